@@ -1,0 +1,58 @@
+"""Reads `config.toml`, and checks what one table says of another."""
+
+import re
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from registry.refs import RefError
+from router.config.settings import Config, Repository
+from router.config.values import choose, convert
+from router.errors import ConfigError
+
+
+def load(file: Path) -> Config:
+    """The settings in `file`, or the defaults if there is no such file."""
+    try:
+        config: Config = convert(_read(file), Config, "", file.parent)
+        _check_forges(config)
+        _check_harnesses(config)
+        repos = tuple(_checked_repo(config, entry, f"repos[{i}]") for i, entry in enumerate(config.repos))
+    except ConfigError as error:
+        raise ConfigError(f"{file}: {error}") from None
+    return replace(config, folder=file.parent, repos=repos)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise ConfigError(f"cannot be read: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError("is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"is not valid TOML: {error}") from None
+
+
+def _check_forges(config: Config) -> None:
+    for name in config.forges:
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            raise ConfigError(f"forges.{name!r} makes a route, so use letters, digits, '.', '-' and '_' only")
+
+
+def _check_harnesses(config: Config) -> None:
+    for name, harness in config.harnesses.items():
+        if harness.kind.lower() == "command" and not harness.argv:
+            raise ConfigError(f"harnesses.{name}.argv is missing")
+
+
+def _checked_repo(config: Config, entry: Repository, key: str) -> Repository:
+    entry = replace(entry, forge=choose(entry.forge, config.forges, f"{key}.forge"))
+    try:
+        config.repo_of(entry)
+    except RefError:
+        raise ConfigError(f'{key}.name must look like "octo/repo", not {entry.name!r}') from None
+    return entry

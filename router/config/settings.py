@@ -1,0 +1,170 @@
+"""Every table and key of `config.toml`, with its default."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple, NewType
+from urllib.parse import urlsplit
+
+from registry.refs import GITHUB_HOST, Repo
+from router.errors import ConfigError
+
+Command = NewType("Command", tuple[str, ...])  # written as a list, or as one line for `sh -c`
+Argv = NewType("Argv", tuple[str, ...])
+Pattern = NewType("Pattern", str)
+Url = NewType("Url", str)
+Login = NewType("Login", str)
+
+_PUBLIC_FORGES = {"github": "https://github.com", "gitlab": "https://gitlab.com", "gitea": "https://gitea.com"}
+_API_PATHS = {"github": "/api/v3", "gitlab": "/api/v4", "gitea": "/api/v1"}
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Server:
+    listen: Address = Address("127.0.0.1", 8787)  # noqa: RUF009 (a tuple)
+
+
+@dataclass(frozen=True)
+class Tmux:
+    socket: Path | None = None
+
+
+@dataclass(frozen=True)
+class Routing:
+    allow: tuple[Login, ...] = ()
+    agents: tuple[Login, ...] = ()
+    session_per_pr: bool = True
+    spawn: Literal["never", "labeled", "always"] = "never"
+    label: str = "agent"
+    harness: str = "claude-code"
+    max_agents: int | None = None
+
+
+@dataclass(frozen=True)
+class Forge:
+    kind: Literal["github", "gitea", "gitlab"]
+    url: Url | None = None
+    api_url: Url | None = None
+    secret_env: str | None = None
+    secret_file: Path | None = None
+    token_env: str | None = None
+    token_file: Path | None = None
+    allow: tuple[Login, ...] | None = None
+    agents: tuple[Login, ...] | None = None
+
+    @property
+    def web(self) -> str:
+        return self.url or _PUBLIC_FORGES[self.kind]
+
+    @property
+    def host(self) -> str:
+        netloc = urlsplit(self.web).netloc.lower()
+        return netloc.removesuffix(":443" if self.web.startswith("https") else ":80")
+
+    @property
+    def api(self) -> str:
+        usual = "https://api.github.com" if self.host == GITHUB_HOST else self.web + _API_PATHS[self.kind]
+        return self.api_url or usual
+
+    def repo(self, path: str) -> Repo:
+        return Repo.parse(f"{self.kind}:{self.host}/{path}")
+
+    def secrets(self) -> list[str]:
+        """One a line, so that the old and the new both work while a secret is rotated."""
+        lines = _read_secret(self.secret_env, self.secret_file).splitlines()
+        return [line.strip() for line in lines if line.strip()]
+
+    def token(self) -> str | None:
+        return _read_secret(self.token_env, self.token_file).strip() or None
+
+
+@dataclass(frozen=True)
+class Repository:
+    forge: str
+    name: str
+    checkout: Path | None = None
+    setup: Command | None = None
+    loop: str | None = None
+
+
+@dataclass(frozen=True)
+class Harness:
+    kind: str = "command"
+    argv: Argv | None = None
+    ready: Pattern | None = None
+    settle: float | None = None
+
+
+@dataclass(frozen=True)
+class Polling:
+    every: float = 0
+
+
+@dataclass(frozen=True)
+class Notify:
+    command: Command | None = None
+    url: Url | None = None
+
+
+@dataclass(frozen=True)
+class Retention:
+    days: float = 30
+
+
+@dataclass(frozen=True)
+class Metrics:
+    listen: Address | None = None
+
+
+@dataclass(frozen=True)
+class Log:
+    format: Literal["text", "json"] = "text"
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: Path = field(default=Path(), metadata={"key": False})  # relative paths start here
+    server: Server = Server()
+    tmux: Tmux = Tmux()
+    routing: Routing = Routing()
+    forges: dict[str, Forge] = field(default_factory=dict)
+    repos: tuple[Repository, ...] = ()
+    harnesses: dict[str, Harness] = field(default_factory=dict)
+    polling: Polling = Polling()
+    notify: Notify = Notify()
+    retention: Retention = Retention()
+    metrics: Metrics = Metrics()
+    log: Log = Log()
+
+    def repo_of(self, entry: Repository) -> Repo:
+        return self.forges[entry.forge].repo(entry.name)
+
+    def repository(self, repo: Repo) -> Repository | None:
+        return next((entry for entry in self.repos if self.repo_of(entry) == repo), None)
+
+    def forge_name(self, repo: Repo) -> str | None:
+        where = (repo.provider, repo.host)
+        return next((name for name, forge in self.forges.items() if (forge.kind, forge.host) == where), None)
+
+    def secret_variables(self) -> set[str]:
+        """The environment variables that no agent may inherit."""
+        return {name for forge in self.forges.values() for name in (forge.secret_env, forge.token_env) if name}
+
+
+def _read_secret(variable: str | None, file: Path | None) -> str:
+    if value := os.environ.get(variable or "", "").strip():
+        return value
+    try:
+        return file.read_text(encoding="utf-8-sig") if file else ""
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from error
+    except UnicodeError:
+        raise ConfigError(f"{file} is not UTF-8 text") from None

@@ -1,0 +1,33 @@
+"""Faults that a user can act on. Anything else that is raised is a bug of ours."""
+
+
+class RouterError(Exception):
+    """Shown as one line, with no traceback."""
+
+    exit_status = 1
+
+
+class UsageError(RouterError):
+    """A wrong argument."""
+
+    exit_status = 2
+
+
+class ConfigError(UsageError):
+    """A mistake in the config. The message names the key."""
+
+
+class StorageError(RouterError):
+    """The inbox could not be read or written."""
+
+
+class Wait(Exception):
+    """Not now, for this reason. `soon` marks a cause that passes within moments, and is looked at more often."""
+
+    def __init__(self, reason: str, *, soon: bool = False) -> None:
+        super().__init__(reason)
+        self.soon = soon
+
+
+class Undeliverable(Exception):
+    """Not ever, for this reason, unless a person steps in."""

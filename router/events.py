@@ -1,0 +1,96 @@
+"""One thing that happened, in the same shape whichever forge it came from and however it got here."""
+
+import hashlib
+from typing import Literal
+
+from msgspec import Struct
+
+from registry.refs import Ref, Repo
+
+SELF_MARKER = "<!-- router:self -->"
+
+Kind = Literal[
+    "comment",
+    "review",
+    "review_comment",
+    "opened",
+    "edited",
+    "labeled",
+    "pushed",
+    "closed",
+    "merged",
+    "reopened",
+    "ci_failed",
+    "conflict",
+    "moved",  # the repository was renamed or transferred
+    "start",  # `sessions start`, or a coordinator's `spawn`
+    "message",  # words from a person, an agent or a loop on this seat
+    "ignored",
+]
+State = Literal["open", "closed", "merged"]
+Verdict = Literal["approved", "changes_requested", "commented"]
+
+
+class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What an event says of its issue or pull request. None means that it does not say."""
+
+    pull: bool = False
+    updated_at: float = 0
+    title: str | None = None
+    body: str | None = None
+    author: str | None = None
+    url: str | None = None
+    state: State | None = None
+    labels: tuple[str, ...] | None = None
+    branch: str | None = None
+    base: str | None = None
+    head: str | None = None
+    fork: bool | None = None
+    closes: tuple[Ref, ...] | None = None  # the forge's own list of closing references
+
+
+class Check(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A CI failure. Reports of one run share their event's `subject` and differ in `reporter`."""
+
+    name: str
+    sha: str
+    reporter: str
+    conclusion: str = "failure"
+    pulls: tuple[Ref, ...] = ()
+    started_at: float = 0
+    job: str = ""  # the forge's handle for looking up the step and the log
+    step: str = ""
+
+
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    key: str  # made from what happened, so that a webhook, its replay and a poll agree on it
+    kind: Kind
+    forge: str = ""  # its name under [forges]; empty for what happened on this seat
+    repo: Repo | None = None
+    ref: Ref | None = None
+    actor: str = ""
+    at: float = 0  # by the forge's clock
+    url: str = ""
+    text: str = ""  # a person's words, or the end of a CI log
+    item: Item | None = None
+    subject: str = ""  # the comment, review or CI run that this is one version of; starts with the ref or repo's key
+    edit: bool = False  # a later version of its subject
+    verdict: Verdict | None = None
+    path: str = ""
+    line: int | None = None
+    labels: tuple[str, ...] = ()  # those just added; empty when the forge does not say which
+    check: Check | None = None
+    moved_from: Repo | None = None
+    repo_id: str = ""  # from forges that do not announce a rename: a known id under a new name is one
+    hint: bool = False  # the webhook named no id: given a token, the real thing is fetched in its place
+    reason: str = ""  # why an `ignored` event is of no use to us
+
+
+def digest(*parts: str) -> str:
+    """A short fingerprint for use in keys."""
+    return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:12]
+
+
+def text_digest(*parts: str) -> str:
+    """A fingerprint of words that is the same however a forge spells line ends."""
+    return digest(*(part.replace("\r\n", "\n").strip() for part in parts))

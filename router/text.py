@@ -1,0 +1,36 @@
+"""Makes other people's text safe to show in a terminal, a log or a prompt."""
+
+import re
+
+_LINE_BREAK = re.compile("\r\n?|[\x85\u2028\u2029]")
+_UNSEEN = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f"  # controls, but for tab and newline
+    "\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb"  # bidi and zero-width marks
+    "\ud800-\udfff]"  # halves of a character, which no encoding can carry
+)
+# Joiners spell Persian and the Indic scripts and build emoji, and tags build flags. Elsewhere they only hide things.
+_STRAY_JOINER = re.compile("(?<![^\x00-\u05ff\u200c\u200d])[\u200c\u200d]")
+_FLAG_OR_TAG = re.compile("(\U0001f3f4[\U000e0061-\U000e007a]{4,6}\U000e007f)|[\U000e0000-\U000e007f]")
+
+
+def clean(text: str) -> str:
+    """The text with plain newlines, and without control, bidi or zero-width characters."""
+    text = _UNSEEN.sub("", _LINE_BREAK.sub("\n", text))
+    return text if text.isascii() else _STRAY_JOINER.sub("", _FLAG_OR_TAG.sub(r"\1", text))
+
+
+def one_line(text: str, limit: int = 500) -> str:
+    """Cleaned, on one line, and at most `limit` characters long."""
+    line = " ".join(clean(text).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def quote(text: str) -> str:
+    """Cleaned, with `> ` before each line, so that no harness takes any of it for a command."""
+    return "\n".join(f"> {line}" for line in clean(text).strip("\n").split("\n"))
+
+
+def cut(text: str, limit: int) -> tuple[str, int]:
+    """The first `limit` bytes of the text, and how many characters that leaves out."""
+    kept = text.encode(errors="replace")[:limit].decode(errors="ignore")
+    return kept, len(text) - len(kept)
