@@ -1,0 +1,42 @@
+"""The harnesses that one config can name."""
+
+from router.config import settings
+from router.errors import ConfigError
+from router.harnesses import kinds
+from router.harnesses.harness import Harness
+
+_ALIASES = {"claude": "claude-code"}  # as the-loop writes it in its records
+
+
+class Harnesses:
+    def __init__(self, config: settings.Config) -> None:
+        self._configured = {name.lower(): _checked(name, entry) for name, entry in config.harnesses.items()}
+        if not self.get(chosen := config.routing.harness):
+            raise ConfigError(f"routing.harness: {chosen!r} is not one of {', '.join(self.names())}")
+
+    def get(self, name: str) -> Harness | None:
+        """A name under `[harnesses]`, or a kind that needs no `argv`."""
+        name = name.strip().lower()
+        if name not in self._configured:
+            name = _ALIASES.get(name, name)
+        if name in self._configured:
+            return self._configured[name]
+        if kinds.exists(name) and kinds.load(name).ARGV:
+            return Harness(name, settings.Harness(kind=name))
+        return None
+
+    def names(self) -> list[str]:
+        return sorted({*self._configured, *(name for name in kinds.names() if kinds.load(name).ARGV)})
+
+    def hidden_variables(self) -> set[str]:
+        """Patterns for the variables by which an agent marks its own children, of every kind."""
+        return {pattern for name in kinds.names() for pattern in kinds.load(name).NESTING}
+
+
+def _checked(name: str, entry: settings.Harness) -> Harness:
+    if not kinds.exists(entry.kind.lower()):
+        raise ConfigError(f"harnesses.{name}.kind: {entry.kind!r} is not one of {', '.join(kinds.names())}")
+    harness = Harness(name, entry)
+    if not harness.argv:
+        raise ConfigError(f"harnesses.{name}.argv is missing: the kind {entry.kind!r} has no program of its own")
+    return harness

@@ -1,0 +1,28 @@
+"""A kind of harness, with the arguments that the config gives it."""
+
+import re
+
+from router.config import settings
+from router.harnesses import kinds
+from router.harnesses.contract import Launch, Start
+
+_PLACEHOLDER = re.compile(r"\{(ref|session_id)\}")
+
+
+class Harness:
+    def __init__(self, name: str, entry: settings.Harness) -> None:
+        self.name = name
+        self.kind = kinds.load(entry.kind.lower())
+        self.argv: tuple[str, ...] = entry.argv or self.kind.ARGV
+        self.settle = self.kind.SETTLE if entry.settle is None else entry.settle
+        self.ready = re.compile(entry.ready, re.MULTILINE) if entry.ready else None
+
+    @property
+    def program(self) -> str:
+        return self.argv[0]
+
+    def start(self, launch: Launch) -> Start:
+        return self.kind.start(self._filled(launch), launch)
+
+    def _filled(self, launch: Launch) -> tuple[str, ...]:
+        return tuple(_PLACEHOLDER.sub(lambda found: str(getattr(launch, found[1])), word) for word in self.argv)
