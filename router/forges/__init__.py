@@ -1,0 +1,27 @@
+"""Verifies a forge's webhooks and turns them into events. No I/O."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from router.config.settings import Forge
+from router.events import Event
+from router.forges import gitea, github, gitlab, keys
+from router.forges.decoding import payload_of
+from router.forges.refusal import Refusal
+from router.forges.signatures import precheck, verify
+
+__all__ = ["Refusal", "precheck", "receive"]
+
+_PARSERS = {"github": github.parse, "gitea": gitea.parse, "gitlab": gitlab.parse}
+
+
+def receive(name: str, forge: Forge, secrets: list[str], headers: Mapping[str, str], body: bytes) -> list[Event]:
+    """The events of one delivery, at least one, or else a `Refusal`. Header names are in lower case."""
+    precheck(forge, secrets, headers)
+    payload = payload_of(body)
+    verify(forge, secrets, headers, payload if forge.kind == "gitea" else body)
+    return [
+        replace(event, key=keys.of_payload(event.key, payload)) if event.kind == "ignored" else event
+        for event in _PARSERS[forge.kind](name, forge, headers, payload)
+    ]

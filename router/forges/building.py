@@ -1,0 +1,109 @@
+"""Builds events, in the same way for every forge and for webhooks and polls alike."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from registry.refs import Ref, Repo
+from router.events import Check, Event, Item, Kind, Verdict
+from router.forges import keys
+from router.text import one_line
+
+_FAILURES = ("failure", "error", "timed_out", "startup_failure")
+
+
+def ignored(forge: str, reason: str, actor: str = "", repo: Repo | None = None) -> Event:
+    key = keys.ignored(repo.key if repo else forge, reason)
+    return Event(key=key, kind="ignored", forge=forge, repo=repo, actor=actor, reason=one_line(reason, 200))
+
+
+def unused(*names: str | None) -> str:
+    """The reason for ignoring a kind of event, or one of its actions."""
+    return f"{'.'.join(one_line(name[:60]) for name in names if name)} events are not routed"
+
+
+class Origin(Struct, frozen=True):
+    """A repository, as reached through the forge of this name in the config."""
+
+    forge: str
+    repo: Repo
+    repo_id: str = ""
+
+    def event(self, key: str, kind: Kind, actor: str, at: float, url: str | None) -> Event:
+        return Event(
+            key=key,
+            kind=kind,
+            forge=self.forge,
+            repo=self.repo,
+            repo_id=self.repo_id,
+            actor=actor,
+            at=at,
+            url=url or "",
+        )
+
+    def ignored(self, reason: str, actor: str = "") -> Event:
+        return replace(ignored(self.forge, reason, actor, self.repo), repo_id=self.repo_id)
+
+    def checked(
+        self, subject: str, check: Check, *, attempt: str, at: float, url: str | None, actor: str, text: str = ""
+    ) -> Event:
+        """One report of a CI run. `attempt` tells a re-run from a replay."""
+        if check.conclusion not in _FAILURES:
+            return self.ignored(f"CI has not failed: {check.name[:100]} is {check.conclusion[:40]}", actor)
+        key = keys.report(subject, check.reporter, attempt)
+        return replace(self.event(key, "ci_failed", actor, at, url), subject=subject, check=check, text=text)
+
+
+class Words(Struct, frozen=True, kw_only=True):
+    """One version of a comment or a review."""
+
+    id: int | str
+    text: str
+    actor: str
+    at: float
+    url: str | None = None
+    edit: bool = False
+
+
+class Topic(Struct, frozen=True):
+    """An issue or a pull request, as one payload shows it."""
+
+    origin: Origin
+    ref: Ref
+    item: Item
+
+    def comment(self, words: Words) -> Event:
+        return self._written("comment", "comment", words)
+
+    def inline_comment(self, words: Words, path: str, line: int | None) -> Event:
+        # Only GitHub numbers these apart. Gitea's hook does not even say that a reply is inline.
+        space: keys.Space = "inline" if self.ref.repo.provider == "github" else "comment"
+        return replace(self._written("review_comment", space, words), path=path, line=line)
+
+    def review(self, words: Words, verdict: Verdict) -> Event:
+        return replace(self._written("review", "review", words), verdict=verdict)
+
+    def review_hint(self, verdict: Verdict, text: str, actor: str, at: float, mark: str = "") -> Event:
+        """A review whose webhook names no id. `mark` is whatever else tells it from one just like it."""
+        name = keys.unnamed_review(at, actor.lower(), verdict, text, self.item.head or "", mark)
+        return replace(self.review(Words(id=name, text=text, actor=actor, at=at), verdict), hint=True)
+
+    def changed(self, kind: Kind, actor: str, at: float = 0, added: tuple[str, ...] = ()) -> Event:
+        """Opened, edited, labeled, pushed, closed, merged or reopened; by default at the item's last update."""
+        at = at or self.item.updated_at
+        event = self.origin.event(keys.change(self.ref, kind, self.item, at, added), kind, actor, at, self.item.url)
+        return replace(event, ref=self.ref, item=self.item, labels=added)
+
+    def relabeled(self, actor: str, added: tuple[str, ...]) -> Event:
+        if not added and self.item.labels is None:
+            return self.ignored("the change of labels names none", actor)
+        return self.changed("labeled", actor, added=added)
+
+    def ignored(self, reason: str, actor: str = "") -> Event:
+        event = self.origin.ignored(reason, actor)
+        return replace(event, key=keys.ignored(self.ref.key, reason), ref=self.ref, item=self.item)
+
+    def _written(self, kind: Kind, space: keys.Space, words: Words) -> Event:
+        subject = keys.text_subject(self.ref, space, words.id)
+        key = keys.text_version(subject, words.text, words.at if words.edit else None)
+        event = self.origin.event(key, kind, words.actor, words.at, words.url or self.item.url)
+        return replace(event, ref=self.ref, item=self.item, subject=subject, text=words.text, edit=words.edit)

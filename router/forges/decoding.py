@@ -1,0 +1,91 @@
+"""From a body to typed objects, within limits."""
+
+import binascii
+from datetime import UTC, datetime
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from registry.refs import RefError, Repo
+from router.config.settings import Forge
+from router.forges.refusal import Refusal
+from router.text import one_line
+
+T = TypeVar("T")
+
+MAX_DEPTH = 200
+_YEAR_2200 = 7_258_118_400
+_FORM = b"payload="
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
+
+Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Number = Annotated[int, Meta(ge=1, lt=10**18)]  # what a ref can hold
+Name = Annotated[str, Meta(max_length=1024, pattern=r"\A[^\x00-\x1f]*\Z")]  # a login, a commit or a repository
+Time = str | None
+
+
+def payload_of(body: bytes) -> bytes:
+    """The JSON of a delivery: the body itself, or the one field of a form."""
+    if not body.startswith(_FORM):
+        return body
+    # Gitea's signature cannot be checked before this is done, and urllib would take seconds over a large form.
+    # Quoted-printable is the same encoding with `=` for `%`, and its decoder is in C.
+    field = body.removeprefix(_FORM).partition(b"&")[0]
+    return binascii.a2b_qp(field.replace(b"=", b"%3D").replace(b"%", b"=").replace(b"+", b" "))
+
+
+def decode(payload: bytes, shape: type[T]) -> T:
+    too_deep = f"the JSON is nested more than {MAX_DEPTH} deep"
+    try:
+        decoded = msgspec.json.decode(payload, type=shape)
+    except msgspec.ValidationError as error:
+        raise wrong_shape(str(error)) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Refusal("not_json", f"the body is not JSON: {one_line(str(error), 200)}") from None
+    except RecursionError:
+        raise Refusal("too_deep", too_deep) from None
+    if _is_too_deep(payload):
+        raise Refusal("too_deep", too_deep)
+    return decoded
+
+
+def _is_too_deep(json: bytes) -> bool:
+    """How deep the decoder goes depends on the Python version and the caller's stack. This limit does not."""
+    if json.count(b"[") + json.count(b"{") <= MAX_DEPTH:
+        return False
+    structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ONE_BRACKET, _ALL_BUT_STRUCTURE)
+    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    for _ in range(MAX_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
+
+
+def wrong_shape(detail: str) -> Refusal:
+    return Refusal("wrong_shape", f"the delivery has the wrong shape: {one_line(detail, 200)}")
+
+
+def need(value: T | None, field: str) -> T:
+    if value is None:
+        raise wrong_shape(f"`{field}` is missing")
+    return value
+
+
+def repo_at(forge: Forge, path: str) -> Repo:
+    try:
+        if (repo := forge.repo(path)).path == path:
+            return repo
+    except RefError:
+        pass
+    raise wrong_shape(f"{path[:100]!r} is not a repository's name")
+
+
+def seconds(time: Time) -> int:
+    """Whole seconds, as a GitLab hook has no finer ones to match its API's; 0 for a missing or absurd time."""
+    try:
+        moment = datetime.fromisoformat((time or "").replace(" UTC", "Z").replace(" +", "+").replace(" -", "-"))
+    except ValueError:
+        return 0
+    stamp = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    return stamp if 0 < stamp < _YEAR_2200 else 0
