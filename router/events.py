@@ -30,6 +30,8 @@ Kind = Literal[
 State = Literal["open", "closed", "merged"]
 Verdict = Literal["approved", "changes_requested", "commented"]
 
+WORDS = ("comment", "review", "review_comment")
+
 
 class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What an event says of its issue or pull request. None means that it does not say."""
@@ -83,6 +85,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     moved_from: Repo | None = None
     repo_id: str = ""  # from forges that do not announce a rename: a known id under a new name is one
     hint: bool = False  # the webhook named no id: given a token, the real thing is fetched in its place
+    history: tuple["Event", ...] = ()  # on an event that starts an agent: the comments so far
     reason: str = ""  # why an `ignored` event is of no use to us
 
 

@@ -31,6 +31,10 @@ class Home(NamedTuple):
     def dispatch_lock(self) -> Path:
         return self.state / "dispatch.lock"
 
+    @property
+    def serve_lock(self) -> Path:
+        return self.state / "serve.lock"
+
     def folder(self, *parts: str) -> Path:
         """A private folder under the state folder, made if need be."""
         path = self.state

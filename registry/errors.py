@@ -1,0 +1,20 @@
+"""What can go wrong with the records."""
+
+from pathlib import Path
+
+
+class StoreError(Exception):
+    """A record could not be read or changed."""
+
+
+class NoRecord(StoreError):
+    def __init__(self, ref: object) -> None:
+        super().__init__(f"there is no record for {ref}")
+
+
+class Unreadable(StoreError):
+    """A file that is not a record. It is left as it is."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path} cannot be read: {cause}")
+        self.path = path

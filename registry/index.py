@@ -1,0 +1,131 @@
+"""Which file holds which record, and which records list a pull request. Derived from the files, and kept in memory."""
+
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from registry import codec
+from registry.errors import StoreError, Unreadable
+from registry.records import Record
+from registry.refs import Ref
+
+# An edit in place shows only in that file's stat. Pausing this long for each file between two looks at all of them
+# keeps the cost near half a percent of a core, however many there are.
+SWEEP_PAUSE = 0.001
+
+Stamp = tuple[int, int, int]
+
+
+class _Entry(NamedTuple):
+    stamp: Stamp
+    refs: tuple[str, ...]  # keys: the record's own, then its pull requests'
+
+
+class Index:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.version = 0  # moves when someone else changes a file
+        self._entries: dict[str, _Entry] = {}
+        self._own: dict[str, set[str]] = defaultdict(set)
+        self._listed: dict[str, set[str]] = defaultdict(set)
+        self._folder_stamp: Stamp | None = None
+        self._next_sweep = 0.0
+        self._lock = threading.RLock()
+
+    def refresh(self, force: bool = False) -> None:
+        with self._lock:
+            stamp = _stamp(self.folder)
+            if force or stamp != self._folder_stamp or time.monotonic() >= self._next_sweep:
+                self._sweep()
+                self._folder_stamp = stamp
+                self._next_sweep = time.monotonic() + SWEEP_PAUSE * len(self._entries)
+
+    def files_of(self, ref: Ref) -> list[str]:
+        with self._lock:
+            return sorted(self._own.get(ref.key, ()))
+
+    def files_listing(self, pull: Ref) -> list[str]:
+        with self._lock:
+            return sorted(self._listed.get(pull.key, ()))
+
+    def own_key(self, name: str) -> str | None:
+        """Whose record this file is or, if it is broken, was."""
+        entry = self._entries.get(name)
+        return entry.refs[0] if entry and entry.refs else None
+
+    def load(self, name: str) -> Record | None:
+        """Read one file afresh, and note what it holds. None if it is gone."""
+        path = self.folder / name
+        with self._lock:
+            stamp, raw = _stamp(path), b""
+            try:
+                record = codec.decode(raw := codec.read(path))
+            except FileNotFoundError:
+                self._note(name, None)
+                return None
+            except (OSError, ValueError) as error:
+                known = self._entries[name].refs if name in self._entries else ()
+                self._note(name, _Entry(stamp, known or tuple(ref.key for ref in codec.salvage_refs(raw))))
+                raise unreadable(path, error) from None
+            self._note(name, _Entry(stamp, _keys(record)))
+            return record
+
+    @contextmanager
+    def replacing(self, name: str, record: Record | None) -> Iterator[None]:
+        """Around a rename or removal of our own, so that it is not taken for someone else's."""
+        with self._lock:
+            version, current = self.version, _stamp(self.folder) == self._folder_stamp
+            yield
+            self._note(name, _Entry(_stamp(self.folder / name), _keys(record)) if record else None)
+            self.version = version
+            if current:
+                self._folder_stamp = _stamp(self.folder)
+
+    def _sweep(self) -> None:
+        present = {name: _stamp(f"{self.folder}/{name}") for name in record_names(self.folder)}
+        for name in self._entries.keys() - present.keys():
+            self._note(name, None)
+        for name, stamp in present.items():
+            if name not in self._entries or self._entries[name].stamp != stamp:
+                with suppress(Unreadable):
+                    self.load(name)
+
+    def _note(self, name: str, entry: _Entry | None) -> None:
+        old = self._entries.pop(name, None)
+        self.version += (old and old.stamp) != (entry and entry.stamp)
+        for place, key in enumerate(old.refs if old else ()):
+            (self._listed if place else self._own)[key].discard(name)
+        if entry:
+            self._entries[name] = entry
+            for place, key in enumerate(entry.refs):
+                (self._listed if place else self._own)[key].add(name)
+
+
+def record_names(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if codec.is_record_name(name)]  # noqa: PTH208 (several times faster)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise StoreError(f"{folder} cannot be listed: {error.strerror}") from None
+
+
+def unreadable(path: Path, error: OSError | ValueError) -> Unreadable:
+    return Unreadable(path, getattr(error, "strerror", None) or str(error))
+
+
+def _keys(record: Record) -> tuple[str, ...]:
+    return (record.ref.key, *(endpoint.ref.key for endpoint in record.endpoints))
+
+
+def _stamp(path: str | Path) -> Stamp:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (several times faster)
+    except OSError:
+        return (0, 0, 0)
+    return (status.st_ino, status.st_ctime_ns, status.st_size)

@@ -1,0 +1,198 @@
+"""A record and its endpoints, as views of the file's own JSON, so that what we do not know survives a write."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, cast, get_args
+
+from registry.errors import StoreError
+from registry.refs import Ref, RefError
+
+Status = Literal["active", "paused", "closed"]
+STATUSES = get_args(Status)
+RECENT_DELIVERIES = 50
+
+
+class Binding(NamedTuple):
+    """Which pane `tmuxTarget` meant when we adopted or spawned it."""
+
+    id: str
+    stamp: str
+    program: str = ""
+    spawned: bool = False
+
+
+def timestamp(seconds: float | None = None) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+class Session:
+    """What a record and an endpoint have in common: an item, and perhaps a conversation about it."""
+
+    def __init__(self, data: Any) -> None:
+        """Raises ValueError, with the cause, if `data` is not a record or an entry of one."""
+        item = data.get("workItem") if isinstance(data, dict) else None
+        if not isinstance(item, dict) or not isinstance(item.get("ref"), str):
+            raise ValueError("it has no workItem.ref")
+        self.data: dict[str, Any] = data
+        self.ref = Ref.parse(item["ref"])
+        if self.status not in STATUSES:
+            raise ValueError(f"its status is none of {', '.join(STATUSES)}")
+
+    @classmethod
+    def new(cls, ref: Ref, *, harness: str = "", cwd: str = "", url: str = "") -> Self:
+        conversation = {"harness": harness, "harnessSessionId": "", "cwd": cwd, "status": "active"}
+        history: dict[str, Any] = {"createdAt": timestamp(), "lastEventAt": None}
+        return cls(
+            {
+                "workItem": _describe(ref),
+                **conversation,
+                **history,
+                "tmuxTarget": "",
+                "recentDeliveries": [],
+                "url": url,
+            }
+        )
+
+    def text(self, key: str) -> str:
+        """A text field; empty if it is missing or not text."""
+        value = self.data.get(key)
+        return value.strip() if isinstance(value, str) else ""
+
+    def put(self, key: str, value: object) -> None:
+        """Set an additive field, or leave it out if it is empty."""
+        if value:
+            self.data[key] = value
+        else:
+            self.data.pop(key, None)
+
+    @property
+    def status(self) -> Status:
+        return cast(Status, str(self.data.get("status") or "active").strip().lower())
+
+    @property
+    def live(self) -> bool:
+        return self.status != "closed"
+
+    @property
+    def harness(self) -> str:
+        return self.text("harness")
+
+    @property
+    def session_id(self) -> str:
+        return self.text("harnessSessionId")
+
+    @property
+    def cwd(self) -> Path | None:
+        return Path(cwd) if (cwd := self.text("cwd")) else None
+
+    @property
+    def target(self) -> str:
+        return self.text("tmuxTarget")
+
+    @property
+    def url(self) -> str:
+        return self.text("url")
+
+    @property
+    def created_at(self) -> str:
+        return self.text("createdAt")
+
+    @property
+    def binding(self) -> Binding | None:
+        """None until a pane is adopted, and again once someone points `tmuxTarget` elsewhere."""
+        pane = self.data.get("tmuxPane")
+        if not isinstance(pane, dict) or pane.get("target") != self.target or not pane.get("stamp"):
+            return None
+        return Binding(str(pane.get("id", "")), str(pane["stamp"]), str(pane.get("program", "")), "spawned" in pane)
+
+    def bind(self, target: str, binding: Binding | None) -> None:
+        self.data["tmuxTarget"] = target
+        self.put("tmuxPane", binding and {"target": target, **{k: v for k, v in binding._asdict().items() if v}})
+
+    def set_status(self, status: Status, reason: str = "") -> None:
+        if status != self.status:
+            self.data["status"] = status
+        if reason or self.live:
+            self.put("closedReason", reason)
+
+    def touch(self, keys: Iterable[str]) -> None:
+        known = self.data.get("recentDeliveries")
+        known = known if isinstance(known, list) else []
+        if new := [key for key in keys if key not in known]:
+            self.data["recentDeliveries"] = (known + new)[-RECENT_DELIVERIES:]
+            self.data["lastEventAt"] = timestamp()
+
+    def rename(self, ref: Ref) -> None:
+        if self.url:
+            self.data["url"] = _replace_path(self.url, self.ref.repo.path, ref.repo.path)
+        self.data["workItem"].update(_describe(ref))
+        self.ref = ref
+
+
+class Record(Session):
+    """A work item, with the pull requests that are linked to it."""
+
+    @property
+    def stopped(self) -> bool:
+        """Closed on purpose rather than by its issue, which ends its pull requests' conversations too."""
+        return not self.live and bool(self.text("closedReason"))
+
+    @property
+    def parent(self) -> Ref | None:
+        with suppress(RefError):
+            return Ref.parse(parent) if (parent := self.text("parent")) else None
+        return None
+
+    @property
+    def endpoints(self) -> list[Session]:
+        """The readable entries of `pullRequests`, each once. Entries nested within those are not read."""
+        found: dict[Ref, Session] = {}
+        for entry in self._entries():
+            with suppress(ValueError):
+                endpoint = Session(entry)
+                found.setdefault(endpoint.ref, endpoint)
+        return [endpoint for ref, endpoint in found.items() if ref != self.ref]
+
+    @property
+    def unreadable_entries(self) -> int:
+        return len(self._entries()) - len(self.endpoints)
+
+    def endpoint(self, pull: Ref) -> Session | None:
+        return next((endpoint for endpoint in self.endpoints if endpoint.ref == pull), None)
+
+    def session(self, ref: Ref) -> Session | None:
+        """The record itself or one of its endpoints."""
+        return self if ref == self.ref else self.endpoint(ref)
+
+    def link(self, pull: Ref, url: str = "") -> Session:
+        if pull == self.ref:
+            raise StoreError(f"{pull} cannot be linked to itself")
+        if endpoint := self.endpoint(pull):
+            return endpoint
+        if self.data.get("pullRequests") and not self._entries():
+            raise StoreError(f"pullRequests in the record of {self.ref} is not a list; mend it by hand")
+        endpoint = Session.new(pull, harness=self.harness, cwd=self.text("cwd"), url=url)
+        self.put("pullRequests", [*self._entries(), endpoint.data])
+        return endpoint
+
+    def unlink(self, pull: Ref) -> None:
+        while endpoint := self.endpoint(pull):
+            self.put("pullRequests", [entry for entry in self._entries() if entry is not endpoint.data])
+
+    def _entries(self) -> list[Any]:
+        entries = self.data.get("pullRequests")
+        return entries if isinstance(entries, list) else []
+
+
+def _describe(ref: Ref) -> dict[str, Any]:
+    if ref.is_local:
+        return {"ref": str(ref), "provider": "local"}
+    owner, _, name = ref.repo.path.rpartition("/")
+    return {"ref": str(ref), "provider": ref.repo.provider, "owner": owner, "repo": name, "number": ref.number}
+
+
+def _replace_path(url: str, old: str, new: str) -> str:
+    start = url.lower().rfind(f"/{old.lower()}/")
+    return url if start < 0 else f"{url[:start]}/{new}{url[start + 1 + len(old) :]}"

@@ -1,0 +1,167 @@
+"""The folder of records. Every change locks the record, reads it again, and replaces its file whole."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from registry import codec, files
+from registry.errors import NoRecord, StoreError, Unreadable
+from registry.index import Index, record_names, unreadable
+from registry.records import Record, Session
+from registry.refs import Ref, Repo
+
+
+class Listing(NamedTuple):
+    records: list[Record]
+    faults: list[Unreadable]
+
+
+class Store:
+    def __init__(self, folder: str | Path, lock_timeout: float = files.LOCK_TIMEOUT) -> None:
+        self.folder = Path(folder)
+        self._lock_timeout = lock_timeout
+        self._scratch = self.folder / ".locks"
+        self._index = Index(self.folder)
+
+    def scan(self) -> Listing:
+        """Every readable record, sorted by ref, and a fault for each file that is not one."""
+        listing = Listing([], [])
+        for name in sorted(record_names(self.folder)):
+            try:
+                listing.records.append(codec.decode(codec.read(f"{self.folder}/{name}")))
+            except FileNotFoundError:
+                continue
+            except (OSError, ValueError) as error:
+                listing.faults.append(unreadable(self.folder / name, error))
+        listing.records.sort(key=lambda record: record.ref.key)
+        return listing
+
+    def refresh(self, force: bool = False) -> int:
+        """Take up what others have changed. The number moves whenever they have."""
+        self._index.refresh(force)
+        return self._index.version
+
+    def get(self, ref: Ref) -> Record | None:
+        """The record that `ref` names, closed or not. Raises Unreadable if its file is broken."""
+        found = self._find(ref)
+        return found[1] if found else None
+
+    def require(self, ref: Ref) -> Record:
+        if record := self.get(ref):
+            return record
+        raise NoRecord(ref)
+
+    def records_listing(self, pull: Ref) -> list[Record]:
+        """The records that list `pull`, closed ones too, earliest link first. Raises Unreadable if one is broken."""
+        self._index.refresh()
+        owners = {self._index.own_key(name) for name in self._index.files_listing(pull)}
+        records = [self.get(Ref.parse(owner)) for owner in owners if owner]
+        links = [(link.created_at, r.ref.key, r) for r in records if r and (link := r.endpoint(pull))]
+        return [record for _, _, record in sorted(links)]
+
+    def record_owning(self, ref: Ref) -> Record | None:
+        """The item's own live record or else the first live one to list it."""
+        own = self.get(ref)
+        return own if own and own.live else next((record for record in self.records_listing(ref) if record.live), None)
+
+    def session_for(self, ref: Ref, session_per_pr: bool = True) -> Session | None:
+        """Who hears of `ref`: its own record, its live endpoint, or the record that lists it."""
+        record = self.record_owning(ref)
+        endpoint = record.endpoint(ref) if record and session_per_pr else None
+        return endpoint if endpoint and endpoint.live else record
+
+    @contextmanager
+    def edit(self, ref: Ref, create: Record | None = None) -> Iterator[Record]:
+        """Lend the record, or `create` if there is none, and write it if it is new or was changed."""
+        with self._locked(ref):
+            found = self._find(ref)
+            if not (record := found[1] if found else create):
+                raise NoRecord(ref)
+            before = json.dumps(record.data) if found else None
+            yield record
+            if json.dumps(record.data) != before:
+                self._write(found[0] if found else self._free_name(ref), record)
+
+    def link_pull_request(self, ref: Ref, pull: Ref, url: str = "") -> Session:
+        with self.edit(ref) as record:
+            return record.link(pull, url)
+
+    def unlink_pull_request(self, ref: Ref, pull: Ref) -> None:
+        with self.edit(ref) as record:
+            record.unlink(pull)
+
+    def close_endpoint(self, ref: Ref, pull: Ref) -> None:
+        with self.edit(ref) as record:
+            if endpoint := record.endpoint(pull):
+                endpoint.set_status("closed")
+
+    def touch(self, ref: Ref, keys: Iterable[str], pull: Ref | None = None) -> None:
+        """Note deliveries to the record's own conversation, or to that of its endpoint `pull`."""
+        with self.edit(ref) as record:
+            if session := record.session(pull or ref):
+                session.touch(keys)
+
+    def delete(self, ref: Ref) -> None:
+        """Remove the record, and its endpoints with it."""
+        with self._locked(ref):
+            if not (found := self._find(ref)):
+                raise NoRecord(ref)
+            with self._index.replacing(found[0], None):
+                (self.folder / found[0]).unlink()
+            files.sync_folder(self.folder)
+
+    def follow_move(self, old: Repo, new: Repo) -> None:
+        """Rename all that lies in a repository that moved, but for an item that has a record under both names."""
+        for listed in self.scan().records:
+            if any(session.ref.repo == old for session in (listed, *listed.endpoints)):
+                with self.edit(listed.ref) as record:
+                    self._rename(record, old, new)
+
+    def _rename(self, record: Record, old: Repo, new: Repo) -> None:
+        for endpoint in record.endpoints:
+            if endpoint.ref.repo == old:
+                endpoint.rename(endpoint.ref.within(new))
+        if record.ref.repo == old and (old == new or not self.get(record.ref.within(new))):
+            record.rename(record.ref.within(new))
+
+    def _find(self, ref: Ref) -> tuple[str, Record] | None:
+        fault = None
+        for name in self._candidates(ref):
+            try:
+                if (record := self._index.load(name)) and record.ref == ref:
+                    return name, record
+            except Unreadable as error:
+                if self._index.own_key(name) in (ref.key, None):
+                    fault = error
+        if fault:
+            raise fault
+        return None
+
+    def _candidates(self, ref: Ref) -> Iterator[str]:
+        """The usual name comes first: most look-ups end there, without the index."""
+        usual, other = codec.file_names(ref)
+        yield usual
+        self._index.refresh()
+        yield from self._index.files_of(ref)
+        yield other
+
+    def _free_name(self, ref: Ref) -> str:
+        for name in codec.file_names(ref):
+            if not (self.folder / name).exists():
+                return name
+        raise StoreError(f"other records have taken both file names for {ref}; rename one")
+
+    @contextmanager
+    def _locked(self, ref: Ref) -> Iterator[None]:
+        try:
+            for folder in (self.folder.parent, self.folder, self._scratch):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with files.locked(self._scratch / f"{codec.file_names(ref)[0]}.lock", self._lock_timeout):
+                yield
+        except OSError as error:
+            raise StoreError(f"the record of {ref} cannot be written in {self.folder}: {error.strerror}") from error
+
+    def _write(self, name: str, record: Record) -> None:
+        files.replace(self.folder / name, codec.encode(record), self._scratch, self._index.replacing(name, record))

@@ -1,0 +1,31 @@
+"""The durable side of the router: events, their deliveries, and what we remember, in one SQLite file."""
+
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from router.events import Event
+from router.inbox.database import Database
+from router.inbox.deliveries import Deliveries, Delivery
+from router.inbox.journal import Entry, Journal
+from router.inbox.memory import Memory
+from router.inbox.shelf import Shelf
+
+__all__ = ["Database", "Delivery", "Entry", "Inbox", "Shelf"]
+
+
+class Inbox:
+    def __init__(self, path: Path) -> None:
+        self.db = Database(path)
+        self.journal = Journal(self.db)
+        self.deliveries = Deliveries(self.db)
+        self.memory = Memory(self.db)
+        self.bell = threading.Event()  # tells this process's dispatcher that there is work
+
+    def accept(self, events: Iterable[Event]) -> list[bool]:
+        """Put the events on disk, in one commit. Says of each whether it is new."""
+        with self.db.transaction():
+            new = [self.journal.add(event) is not None for event in events]
+        if any(new):
+            self.bell.set()
+        return new

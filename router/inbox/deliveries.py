@@ -1,0 +1,134 @@
+"""One queue for each conversation: the events on their way to it, oldest first."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from registry.refs import Ref, Repo
+from router.events import Event
+from router.inbox import codec
+from router.inbox.database import Database
+
+BACKLOG_CAP = 5000
+_THESE = "id IN (SELECT value FROM json_each(?))"
+
+
+class Delivery(NamedTuple):
+    id: int
+    owner: Ref  # the record
+    conversation: Ref  # the record's own ref, or that of one of its endpoints
+    event: Event
+    received_at: float
+    brief: bool  # it starts the conversation
+    state: Literal["pending", "delivered", "dead"]
+    reason: str | None
+    prompt: str  # the id of the prompt that carries it, stored before the paste
+    run: str  # the agent process that the prompt was meant for
+    repeat: bool  # an earlier prompt may have carried it already
+    finished_at: float | None
+
+
+class Backlog(NamedTuple):
+    pending: int = 0
+    dead: int = 0
+    since: float = 0  # when the oldest arrived
+    reason: str | None = None  # the oldest's
+
+
+class Deliveries:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, seq: int, owner: Ref, conversation: Ref, brief: bool = False) -> None:
+        """Past the cap a delivery is dead at once: it is kept, shows, and can be retried."""
+        query = "SELECT 1 FROM deliveries WHERE conversation = ? AND state = 'pending' LIMIT 1 OFFSET ?"
+        full = self._db.execute(query, str(conversation), BACKLOG_CAP - 1)
+        outcome = ("dead", f"the backlog is full at {BACKLOG_CAP}", time.time()) if full else ("pending", None, None)
+        self._db.execute(
+            "INSERT OR IGNORE INTO deliveries (event, owner, conversation, brief, state, reason, finished_at)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(seq, str(owner), str(conversation), brief, *outcome),
+        )
+
+    def waiting(self) -> dict[Ref, int]:
+        """The conversations that have something to hear, each with its newest delivery's id, longest waiting first."""
+        query = "SELECT conversation, max(id) FROM deliveries WHERE state = 'pending' GROUP BY 1 ORDER BY min(id)"
+        return {codec.parse_ref(conversation): newest for conversation, newest in self._db.execute(query)}
+
+    def pending(self, conversation: Ref, limit: int) -> list[Delivery]:
+        """Oldest first, but a prompt that is in flight comes before all."""
+        mine = "conversation = ? AND d.state = 'pending'"
+        in_flight = self._select(f"{mine} AND prompt != '' ORDER BY id", str(conversation))
+        return in_flight or self._select(f"{mine} ORDER BY id LIMIT ?", str(conversation), limit)
+
+    def of_event(self, seq: int) -> list[Delivery]:
+        return self._select("event = ? ORDER BY id", seq)
+
+    def in_flight(self, prompt: str) -> bool:
+        query = "SELECT 1 FROM deliveries WHERE state = 'pending' AND prompt != '' AND prompt = ? LIMIT 1"
+        return bool(self._db.execute(query, prompt))
+
+    def backlogs(self) -> dict[Ref, Backlog]:
+        found: dict[Ref, Backlog] = {}
+        for state in ("dead", "pending"):
+            for conversation, count, since, reason in self._db.execute(
+                "SELECT conversation, count(*), min(received_at), d.reason FROM deliveries d JOIN events ON seq = event"
+                f" WHERE d.state = '{state}' GROUP BY 1"
+            ):
+                ref = codec.parse_ref(conversation)
+                found[ref] = found.get(ref, Backlog())._replace(**{state: count}, since=since, reason=reason)
+        return found
+
+    def begin(self, batch: Sequence[Delivery], prompt: str, run: str) -> None:
+        self._update(batch, "prompt = ?, run = ?", prompt, run)
+
+    def begin_again(self, batch: Sequence[Delivery]) -> None:
+        """Its pane died with the prompt in flight, so we cannot know whether it was read."""
+        self._update(batch, "prompt = '', run = '', repeat = 1")
+
+    def finish(self, batch: Sequence[Delivery]) -> None:
+        self._update(batch, "state = 'delivered', reason = NULL, finished_at = ?", time.time())
+
+    def bury(self, batch: Sequence[Delivery], reason: str) -> None:
+        self._update(batch, "state = 'dead', reason = ?, finished_at = ?", reason, time.time())
+
+    def postpone(self, conversation: Ref, reason: str) -> bool:
+        """Says whether the reason is news."""
+        update = "UPDATE deliveries SET reason = ?1 WHERE conversation = ?2 AND state = 'pending' AND reason IS NOT ?1"
+        return bool(self._db.execute(f"{update} RETURNING 1", reason, str(conversation)))
+
+    def redirect(self, batch: Sequence[Delivery]) -> None:
+        """Hand a pull request's deliveries to the work item's own conversation, unless it has them already."""
+        moved = "conversation = owner, repeat = repeat OR prompt != '', prompt = '', run = '', reason = NULL"
+        with self._db.transaction():
+            self._db.execute(f"UPDATE OR IGNORE deliveries SET {moved} WHERE {_THESE}", _ids(batch))
+            self._db.execute(f"DELETE FROM deliveries WHERE conversation != owner AND {_THESE}", _ids(batch))
+
+    def revive(self) -> int:
+        fresh = "state = 'pending', reason = NULL, repeat = repeat OR prompt != '', prompt = '', finished_at = NULL"
+        return len(self._db.execute(f"UPDATE deliveries SET {fresh} WHERE state = 'dead' RETURNING 1"))
+
+    def follow_move(self, old: Repo, new: Repo) -> None:
+        for column in ("owner", "conversation"):
+            renamed = f"{column} = ?2 || substr({column}, length(?1) + 1)"
+            within = f"{column} > ?1 || '!' AND {column} < ?1 || '$'"
+            self._db.execute(f"UPDATE OR IGNORE deliveries SET {renamed} WHERE {within}", str(old), str(new))
+
+    def _update(self, batch: Sequence[Delivery], assignments: str, *values: object) -> None:
+        self._db.execute(f"UPDATE deliveries SET {assignments} WHERE {_THESE}", *values, _ids(batch))
+
+    def _select(self, clause: str, *values: object) -> list[Delivery]:
+        rows = self._db.execute(
+            "SELECT id, owner, conversation, body, received_at, brief, d.state, d.reason, prompt, run, repeat,"
+            f" finished_at FROM deliveries d JOIN events ON seq = event WHERE {clause}",
+            *values,
+        )
+        return [
+            Delivery(number, codec.parse_ref(owner), codec.parse_ref(conversation), codec.decode(body, Event), *rest)
+            for number, owner, conversation, body, *rest in rows
+        ]
+
+
+def _ids(batch: Sequence[Delivery]) -> str:
+    return json.dumps([delivery.id for delivery in batch])

@@ -1,0 +1,108 @@
+"""Every event that was accepted, in order, and what became of it."""
+
+import time
+from typing import Literal, NamedTuple
+
+from registry.refs import Ref, Repo
+from router.events import Event
+from router.inbox import codec
+from router.inbox.database import Database
+
+# new: not planned yet. held: to be planned again. dead: planning it raised.
+EventState = Literal["new", "held", "done", "dead"]
+_PRUNE_AT_ONCE = 1000
+
+
+class Entry(NamedTuple):
+    seq: int
+    received_at: float
+    state: EventState
+    reason: str | None
+    effects: str  # what it did to the records, one change a line
+    body: bytes
+
+    @property
+    def event(self) -> Event:
+        return codec.decode(self.body, Event)
+
+
+class Journal:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, event: Event) -> int | None:
+        """The event's place in line, or None if we have had it before."""
+        rows = self._db.execute(
+            "INSERT OR IGNORE INTO events (key, ref, received_at, body) SELECT ?1, ?2, ?3, ?4"
+            " WHERE NOT EXISTS (SELECT 1 FROM pruned WHERE key = ?1) RETURNING seq",
+            *(event.key, event.ref and str(event.ref), time.time(), codec.encode(event)),
+        )
+        return rows[0][0] if rows else None
+
+    def get(self, key: str) -> Entry | None:
+        return next(iter(self._select("WHERE key = ?", key)), None)
+
+    def was_pruned(self, key: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM pruned WHERE key = ?", key))
+
+    def new(self, limit: int) -> list[Entry]:
+        return self._select("WHERE state = 'new' ORDER BY seq LIMIT ?", limit)
+
+    def held(self) -> list[Entry]:
+        return self._select("INDEXED BY events_held WHERE state = 'held' ORDER BY seq")
+
+    def dead(self) -> list[Entry]:
+        return self._select("WHERE state = 'dead' ORDER BY seq")
+
+    def held_before(self, seq: int, ref: Ref) -> str | None:
+        """Why an earlier event about the same item is held, if one is."""
+        query = "SELECT reason FROM events INDEXED BY events_held WHERE state = 'held' AND ref = ? AND seq < ? LIMIT 1"
+        rows = self._db.execute(query, str(ref), seq)
+        return rows[0][0] if rows else None
+
+    def latest(self, limit: int, ref: Ref | None = None) -> list[Entry]:
+        """Newest first. With `ref`: those about it, and those told to its record."""
+        if ref is None:
+            return self._select("ORDER BY seq DESC LIMIT ?", limit)
+        told = "SELECT event FROM deliveries WHERE owner = ?1 OR conversation = ?1"
+        return self._select(f"WHERE ref = ?1 OR seq IN ({told}) ORDER BY seq DESC LIMIT ?2", str(ref), limit)
+
+    def about(self, ref: Ref) -> list[Event]:
+        return [entry.event for entry in self._select("WHERE ref = ? ORDER BY seq", str(ref))]
+
+    def settle(
+        self, seq: int, state: EventState, reason: str | None, effects: str = "", awaits: str | None = None
+    ) -> None:
+        update = "UPDATE events SET state = ?, reason = ?, effects = ?, awaits = ? WHERE seq = ?"
+        self._db.execute(update, state, reason, effects, awaits, seq)
+
+    def amend(self, seq: int, event: Event) -> None:
+        """Keep what we have since learned of an event."""
+        update = "UPDATE events SET ref = ?, body = ? WHERE seq = ?"
+        self._db.execute(update, event.ref and str(event.ref), codec.encode(event), seq)
+
+    def recall(self, awaited: str, since: float) -> None:
+        """Put back in line the events that came too early for what they awaited."""
+        update = "UPDATE events SET state = 'new', awaits = NULL WHERE awaits = ? AND received_at >= ?"
+        self._db.execute(update, awaited, since)
+
+    def revive(self) -> int:
+        return len(self._db.execute("UPDATE events SET state = 'new', reason = NULL WHERE state = 'dead' RETURNING 1"))
+
+    def follow_move(self, old: Repo, new: Repo) -> None:
+        update = "UPDATE events SET ref = ?2 || substr(ref, length(?1) + 1) WHERE ref > ?1 || '!' AND ref < ?1 || '$'"
+        self._db.execute(update, str(old), str(new))
+
+    def prune(self, before: float) -> None:
+        """Forget finished events, all but their keys, which keep them from being told again."""
+        unfinished = "SELECT 1 FROM deliveries WHERE event = seq AND state != 'delivered'"
+        finished = f"SELECT seq FROM events WHERE received_at < ? AND state = 'done' AND NOT EXISTS ({unfinished})"
+        while seqs := self._db.execute(f"{finished} LIMIT ?", before, _PRUNE_AT_ONCE):
+            with self._db.transaction():
+                for (seq,) in seqs:
+                    self._db.execute("INSERT OR IGNORE INTO pruned SELECT key FROM events WHERE seq = ?", seq)
+                    self._db.execute("DELETE FROM events WHERE seq = ?", seq)
+
+    def _select(self, clause: str, *values: object) -> list[Entry]:
+        query = f"SELECT seq, received_at, state, reason, effects, body FROM events {clause}"
+        return [Entry(*row) for row in self._db.execute(query, *values)]
