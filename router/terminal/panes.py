@@ -1,0 +1,113 @@
+"""A pane as tmux shows it at one moment, and the marks that we keep on it."""
+
+import re
+import secrets
+from dataclasses import dataclass
+
+from router.terminal.script import all_of, chain, command, equals
+
+
+@dataclass(frozen=True)
+class Pane:
+    id: str
+    session: str
+    pid: int
+    command: str
+    path: str  # the current directory
+    title: str
+    dead: bool
+    exit_status: int | None
+    in_mode: bool
+    attached: bool  # a person's client shows its session
+    stamp: str  # "" if it is not ours
+    receipt: str  # "", "<prompt id>.pasted" or "<prompt id>.sent"
+    ready: bool
+    active: bool = True  # the pane that its session's name stands for
+    input_off: bool = False
+    tty: str = ""
+    cursor: tuple[int, int] = (0, 0)  # column and row, from 0
+
+
+def _marked(name: str) -> str:
+    """A mark's value. Options survive `respawn-pane`, so one that was left for another process reads as empty."""
+    owner = f"#{{@router-{name}-pid}}"
+    return f"#{{?#{{&&:{owner},#{{!=:{owner},#{{pane_pid}}}}}},,#{{@router-{name}}}}}"
+
+
+STAMP, RECEIPT, READY = _marked("stamp"), _marked("receipt"), _marked("ready")
+ALIVE = equals("#{pane_dead}", 0)
+
+# A title or a folder's name may hold any fixed separator, and newlines too.
+_SEPARATOR = f"|{secrets.token_hex(4)}|"
+_END = f"|{secrets.token_hex(4)}|"
+_FIELDS = {
+    "id": "#{pane_id}",
+    "session": "#{session_name}",
+    "pid": "#{pane_pid}",
+    "command": "#{pane_current_command}",
+    "path": "#{pane_current_path}",
+    "title": "#{pane_title}",
+    "dead": "#{pane_dead}",
+    "status": "#{pane_dead_status}",
+    "in_mode": "#{pane_in_mode}",
+    "attached": "#{||:#{session_attached},#{window_active_clients}}",
+    "stamp": STAMP,
+    "receipt": RECEIPT,
+    "ready": READY,
+    "active": "#{&&:#{window_active},#{pane_active}}",
+    "input_off": "#{pane_input_off}",
+    "tty": "#{pane_tty}",
+    "x": "#{cursor_x}",
+    "y": "#{cursor_y}",
+}
+FORMAT = _SEPARATOR.join(_FIELDS.values()) + _END
+
+
+def parse(output: str) -> list[Pane]:
+    rows = (row.split(_SEPARATOR) for row in output.split(_END + "\n")[:-1])
+    return [_pane(dict(zip(_FIELDS, row, strict=True))) for row in rows if row[0]]
+
+
+def mark(target: str, name: str, value: str, *, outlives_process: bool = False) -> str:
+    """The commands that leave a mark on a pane."""
+    return chain(
+        command("set-option", "-p", "-t", target, f"@router-{name}", value),
+        command("set-option", "-pF", "-t", target, f"@router-{name}-pid", "" if outlives_process else "#{pane_pid}"),
+    )
+
+
+def same_process(pane: Pane) -> str:
+    """The condition that an id still means this pane: ids start again with each server."""
+    return all_of(equals("#{pane_id}", pane.id), equals("#{pane_pid}", pane.pid))
+
+
+def same_pane(pane: Pane) -> str:
+    return all_of(same_process(pane), equals(STAMP, pane.stamp))
+
+
+def session_name(ref_text: str) -> str:
+    """A name that tmux keeps as it is and a shell needs no quotes for: `github:octo/repo#15` gives `octo-repo-15`."""
+    words = re.findall(r"\w+", re.sub(r"^\w+:", "", ref_text), re.ASCII)
+    return "-".join(words)[-80:].lstrip("-") or "agent"
+
+
+def _pane(field: dict[str, str]) -> Pane:
+    return Pane(
+        id=field["id"],
+        session=field["session"],
+        pid=int(field["pid"]),
+        command=field["command"],
+        path=field["path"],
+        title=field["title"],
+        dead=field["dead"] == "1",
+        exit_status=int(field["status"]) if field["status"] else None,
+        in_mode=field["in_mode"] != "0",
+        attached=field["attached"] == "1",
+        stamp=field["stamp"],
+        receipt=field["receipt"],
+        ready=field["ready"] == "1",
+        active=field["active"] == "1",
+        input_off=field["input_off"] == "1",
+        tty=field["tty"],
+        cursor=(int(field["x"]), int(field["y"])),
+    )

@@ -1,0 +1,86 @@
+"""The guarded steps that type into a pane. Each is checked and done in one tmux command."""
+
+import os
+import secrets
+import termios
+import time
+
+from router.terminal import client
+from router.terminal.panes import ALIVE, RECEIPT, Pane, mark, same_pane
+from router.terminal.script import all_of, before, chain, command, equals, when
+
+LINE_BYTES = 1000  # a terminal in line mode drops what is past 1,023 bytes on macOS, and 4,095 on Linux
+
+
+def paste(pane: Pane, prompt_id: str, text: str) -> str:
+    typed = _type(pane, _fit_lines(pane, text), "-p")
+    return guarded(pane, equals(RECEIPT, pane.receipt), typed, mark(pane.id, "receipt", f"{prompt_id}.pasted"))
+
+
+def submit(pane: Pane, prompt_id: str) -> str:
+    # Not `send-keys`, which under `synchronize-panes` would press Enter in the neighbours too.
+    enter = _type(pane, "\r")
+    return guarded(pane, equals(RECEIPT, f"{prompt_id}.pasted"), enter, mark(pane.id, "receipt", f"{prompt_id}.sent"))
+
+
+def guarded(pane: Pane, condition: str, *commands: str) -> str:
+    """Do this only if the pane takes input and is as we saw it, and only while we still wait for the answer."""
+    guard = all_of(
+        same_pane(pane),
+        ALIVE,
+        equals("#{pane_in_mode}", 0),
+        equals("#{pane_input_off}", 0),
+        equals("#{pane_current_command}", pane.command),
+        before(time.time() + client.TIMEOUT),
+        condition,
+    )
+    return when(guard, *commands, target=pane.id)
+
+
+def refusal(seen: Pane, now: Pane | None) -> str:
+    """Why a guard refused, from the pane as it was just afterwards."""
+    if now is None or (now.stamp, now.pid) != (seen.stamp, seen.pid):
+        return "the pane is gone"
+    if now.dead:
+        return "the pane's program has exited"
+    if now.in_mode:
+        return "the pane is in copy mode"
+    if now.input_off:
+        return "the pane's input is turned off"
+    if now.command != seen.command:
+        return f"the pane now runs {now.command}"
+    return "the pane changed just before the paste"
+
+
+def _type(pane: Pane, text: str, *flags: str) -> str:
+    if not text:
+        return ""
+    buffer = f"router-{secrets.token_hex(8)}"
+    return chain(
+        command("set-buffer", "-b", buffer, "--", text),
+        command("paste-buffer", "-d", "-r", *flags, "-b", buffer, "-t", pane.id),
+    )
+
+
+def _fit_lines(pane: Pane, text: str) -> str:
+    lines = text.split("\n")
+    if all(len(line.encode()) <= LINE_BYTES for line in lines) or not _in_line_mode(pane.tty):
+        return text
+    return "\n".join(map(_fold, lines))
+
+
+def _fold(line: str) -> str:
+    """Break a long line. The pieces are quoted, so that nobody's text comes to stand at the start of a line."""
+    pieces = []
+    while line:
+        pieces.append(line[:LINE_BYTES].encode()[:LINE_BYTES].decode(errors="ignore"))
+        line = line[len(pieces[-1]) :]
+    return "\n> ".join(pieces)
+
+
+def _in_line_mode(tty: str) -> bool:
+    try:
+        with os.fdopen(os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), "rb", buffering=0) as terminal:
+            return bool(termios.tcgetattr(terminal)[3] & termios.ICANON)
+    except (OSError, termios.error):
+        return False  # the pane has just ended, and the guard will say so

@@ -1,0 +1,57 @@
+"""The processes that have a pane's keyboard: its terminal's foreground process group."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from router.terminal import client
+from router.terminal.panes import Pane
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int
+    state: str  # the first letter that `ps` shows: R running, S or I asleep, T stopped
+    argv: list[str]
+
+
+def foreground(pane: Pane) -> list[Process]:
+    if pane.dead:
+        return []
+    found = from_proc(pane) if sys.platform == "linux" else from_ps(pane)
+    return [process for process in found if process.argv and process.state != "Z"]
+
+
+def from_proc(pane: Pane) -> list[Process]:
+    try:
+        group = int(_stat(pane.pid)[5])
+    except OSError:
+        return []
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208 (a Path for each costs too much)
+        with contextlib.suppress(OSError):  # it has just ended
+            if os.getpgid(pid) == group:
+                state, parent, *_ = _stat(pid)
+                argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0")
+                found.append(Process(pid, int(parent), state.decode(), argv.split("\0") if argv else []))
+    return found
+
+
+def from_ps(pane: Pane) -> list[Process]:
+    """For systems without /proc. `ps` does not show where a word with a space in it ends."""
+    argv = ["/bin/ps", "-ww", "-t", pane.tty.removeprefix("/dev/"), "-o", "pid=,ppid=,stat=,args="]
+    try:
+        listing = subprocess.run(argv, capture_output=True, timeout=client.TIMEOUT).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise client.TmuxError(f"cannot tell what runs in the pane: {error}") from error
+    rows = (os.fsdecode(line).split() for line in listing.splitlines())
+    return [Process(int(pid), int(parent), state[0], words) for pid, parent, state, *words in rows if "+" in state]
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields after the program's name, which may hold anything."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

@@ -1,0 +1,85 @@
+"""Telling the agent in an adopted pane from the shells and wrappers around it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from router.terminal.panes import Pane
+from router.terminal.processes import Process, foreground
+
+_SHELL = re.compile(r"(a|ba|c|da|k|mk|ok|rba|tc|ya|z)?sh(-?[\d.]+)?|fish|nu|elvish|xonsh|pwsh|busybox")
+_INTERPRETER = re.compile(r"(python|pypy|ruby|perl|php|lua)[\d.]*|node|nodejs|bun|deno", re.IGNORECASE)
+_LAUNCHER = re.compile(
+    r"env|sudo|doas|su|login|nice|nohup|time|timeout|stdbuf|flock|watch|xargs|caffeinate|direnv|mise|make|just"
+    r"|uvx?|pipx|poetry|p?npm|npx|yarn|bunx|(npm|npx)-cli|sleep|stty|clear|tput|tmux"
+)
+_READERS = {"cat", "tee", "head", "dd"}  # what a shell script reads its input with
+_TAKES_VALUE = {"-W", "-X", "-o", "-O", "--rcfile", "--init-file", "--require", "--import", "--loader"}
+
+
+def agent_program(pane: Pane) -> str | None:
+    """The foreground program that is neither a shell nor `router`, or None if there is none yet.
+
+    An interpreter is named with its script, as in `python3 agent.py` or `node codex`.
+    """
+    group = foreground(pane)
+    pids = {process.pid for process in group}
+    return _agent_among([process for process in group if process.parent not in pids], group)
+
+
+def in_foreground(pane: Pane, program: str) -> bool:
+    """Whether this program has the pane's keyboard. A bare `codex` also stands for `node codex`."""
+    names = (program_name(process.argv) for process in foreground(pane) if process.state not in "Tt")
+    return any(name == program or name == _subject(program) or _subject(name) == program for name in names)
+
+
+def program_name(argv: Sequence[str]) -> str:
+    first = argv[0] if argv[0].startswith(("/", ".")) else argv[0].partition(" ")[0]  # a title that it gave itself
+    executable = PurePath(first).name.lstrip("-")
+    if _SHELL.fullmatch(executable):
+        script = _script(argv[1:], no_script=r"-[a-zA-Z]*[cis][a-zA-Z]*|--command.*")
+        return executable if script.startswith("-") else f"{executable} {script}".strip()
+    if _INTERPRETER.fullmatch(executable):
+        return f"{executable} {_script(argv[1:], no_script=r'-[A-Zu]*c|-e|--eval')}".strip()
+    return executable
+
+
+def _script(words: Sequence[str], no_script: str) -> str:
+    """The script or module among an interpreter's arguments, or the option that stands in its place."""
+    rest = iter(words)
+    for word in rest:
+        if re.fullmatch(no_script, word):
+            return word
+        if word in _TAKES_VALUE:
+            next(rest, None)
+        elif not word.startswith(("-", "+")) and word != "run":
+            return PurePath(word).name
+    return ""
+
+
+def _subject(name: str) -> str:
+    """What a name is about: `codex` for both `codex` and `node codex.js`."""
+    return re.sub(r"\.(py|[cm]?js|ts|sh|rb|pl)$", "", name.partition(" ")[2]) or name
+
+
+def _is_router(process: Process) -> bool:
+    return _subject(program_name(process.argv)).partition(".")[0] == "router"
+
+
+def _agent_among(siblings: list[Process], group: list[Process]) -> str | None:
+    if any(map(_is_router, siblings)):
+        return None  # the others are its pipeline
+    return next(filter(None, (_agent_at(process, group) for process in siblings)), None)
+
+
+def _agent_at(process: Process, group: list[Process]) -> str | None:
+    name = program_name(process.argv)
+    executable, _, script = name.partition(" ")
+    children = [child for child in group if child.parent == process.pid]
+    if (_SHELL.fullmatch(_subject(name)) and not script) or _LAUNCHER.fullmatch(_subject(name)):
+        return _agent_among(children, group)
+    if not _SHELL.fullmatch(executable):
+        return None if _SHELL.fullmatch(script) else name
+    # A shell script is the agent when it waits for input itself. Otherwise it is a wrapper.
+    reads = process.state in "SI" and all(program_name(child.argv) in _READERS for child in children)
+    return name if reads else _agent_among(children, group)

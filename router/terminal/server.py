@@ -1,0 +1,190 @@
+"""One tmux server, and what the router does with its panes."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from router.errors import Wait
+from router.terminal import client, pasting, spawning
+from router.terminal.client import KeptClient, NoServer, TmuxError
+from router.terminal.panes import FORMAT, STAMP, Pane, mark, parse, same_pane, same_process
+from router.terminal.script import all_of, chain, command, equals, when
+from router.text import clean
+
+_USUAL_PLACES = "/usr/local/bin:/opt/homebrew/bin:/usr/bin"  # cron's PATH lacks the first two
+_LIST = when("#{S:1}", command("list-panes", "-a", "-F", FORMAT))  # it fails on a server with no sessions
+
+
+class Terminal:
+    """Safe to share between threads. A call that tmux does not answer in time raises `TmuxError`.
+
+    With no `socket` this is the user's default server, wherever `$TMUX` points. `hidden` has patterns for variables
+    that no server or pane that we start may inherit. `keep_client` makes calls that follow each other closely several
+    times cheaper, on Linux.
+    """
+
+    def __init__(self, socket: Path | None, hidden: Collection[str] = (), *, keep_client: bool = False) -> None:
+        self._socket = socket.absolute() if socket else None
+        self._hidden = tuple(hidden)
+        self._kept = KeptClient() if keep_client and sys.platform == "linux" else None
+
+    def panes(self) -> list[Pane]:
+        """Every pane, once. Empty only if there are none."""
+        return list({pane.id: pane for pane in parse(self._ask(_LIST))}.values())
+
+    def locate(self, target: str) -> Pane | None:
+        """The pane with this id, or the active one of the session with exactly this name."""
+        listed = parse(self._ask(_LIST))
+        return next((pane for pane in listed if target == pane.id or (target == pane.session and pane.active)), None)
+
+    def find(self, stamp: str, hint: str = "") -> Pane | None:
+        """The pane with this stamp, a live one first. `hint` is the id that it last had."""
+        if not stamp:
+            return None
+        if hint and (pane := self._after("", hint)) and pane.stamp == stamp and not pane.dead:
+            return pane
+        return min((pane for pane in self.panes() if pane.stamp == stamp), key=lambda pane: pane.dead, default=None)
+
+    def own_pane(self) -> Pane | None:
+        """The pane that this process runs in, if that is on this server."""
+        pane_id = os.environ.get("TMUX_PANE")
+        return self.locate(pane_id) if pane_id and self._inside() else None
+
+    def stamp(self, pane: Pane) -> Pane:
+        """The pane with a stamp: the one it has, or else a new one."""
+        marks = mark(pane.id, "stamp", secrets.token_hex(8), outlives_process=True)
+        now = self._after(when(all_of(same_process(pane), equals(STAMP, "")), marks, target=pane.id), pane.id)
+        if now is None or now.pid != pane.pid:
+            raise Wait("the pane is gone", soon=True)
+        return now
+
+    def spawn(self, name: str, stamp: str, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Pane:
+        """Start `argv` in a new session, and the server if need be, unless a live pane has this stamp.
+
+        The pane stays after its program, dead, so that its last output can be read. A dead one with this stamp is
+        replaced. `env` is set whatever is hidden. The system limits one word of `argv`: to 128 KiB on Linux.
+        """
+        panes = self.panes()
+        if live := [pane for pane in panes if pane.stamp == stamp and not pane.dead]:
+            return live[0]
+        if not cwd.is_dir():  # tmux would start it in the home folder
+            raise TmuxError(f"cannot start an agent in {cwd}: there is no such folder")
+        remains = [spawning.remove(pane, "#{pane_dead}") for pane in panes if pane.stamp == stamp]
+        argv = spawning.without(self._hidden_on_server() - env.keys(), argv)
+        taken = {pane.session for pane in panes if pane.stamp != stamp}
+        while True:
+            free = spawning.free_name(name, taken)
+            script = chain(*remains, spawning.create(free, stamp, argv, cwd.absolute(), env), _LIST)
+            panes = parse(self._start_and_run(script, env))
+            if made := [pane for pane in panes if pane.stamp == stamp]:
+                return made[0]
+            taken |= {pane.session for pane in panes}
+            if free not in taken:
+                raise TmuxError(f"tmux could not start the session {free}")
+
+    def send(self, pane: Pane, prompt_id: str, text: str, settle: float) -> None:
+        """Paste `text`, wait `settle` seconds and press Enter, each at most once however often this is called.
+
+        Raises `Wait` unless the pane is still as `pane` shows it. Control characters are dropped. A newline is sent
+        as a line feed, so a raw-mode program can tell it from Enter even without bracketed paste. A program that reads
+        lines gets the prompt line by line; as its terminal would cut a long line, that is folded into quoted pieces.
+        """
+        pasted, sent = f"{prompt_id}.pasted", f"{prompt_id}.sent"
+        if pane.receipt == sent:
+            return
+        paste = "" if pane.receipt == pasted else pasting.paste(pane, prompt_id, clean(text))
+        if settle:
+            self._expect(pane, paste, pasted, sent)
+            paste = ""
+            time.sleep(settle)
+        self._expect(pane, chain(paste, pasting.submit(pane, prompt_id)), sent)
+
+    def press(self, pane: Pane, key: str) -> None:
+        """Press one key, by tmux's name for it, under the guards of a paste."""
+        steps = command("send-keys", "-t", pane.id, "--", key), command("display-message", "-p", "pressed")
+        if not self._ask(pasting.guarded(pane, equals("#{pane_synchronized}", 0), *steps)):
+            raise Wait("the pane cannot take a key now", soon=True)
+
+    def capture(self, pane: Pane, history: int = 0, styled: bool = False) -> str:
+        """The screen, a line for each row, after `history` rows of scrollback. Empty if the pane is gone."""
+        capture = command("capture-pane", "-pe" if styled else "-p", "-S", -history, "-t", pane.id)
+        return self._ask(when(same_process(pane), capture, target=pane.id))
+
+    def mark_ready(self, pane: Pane) -> None:
+        self._ask(when(same_pane(pane), mark(pane.id, "ready", "1"), target=pane.id))
+
+    def kill(self, pane: Pane) -> None:
+        """End the pane, if it is still the one with that stamp."""
+        self._ask(spawning.remove(pane))
+
+    def attach_argv(self, pane: Pane) -> list[str]:
+        """The command that shows this pane to the person at the caller's terminal."""
+        return [*self._argv, "switch-client" if self._inside() else "attach-session", "-t", pane.id]
+
+    def version(self) -> str:
+        """Such as `3.3a`."""
+        try:
+            answer = subprocess.check_output([self._argv[0], "-V"], text=True, timeout=client.TIMEOUT)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise TmuxError(f"tmux could not be run: {error}") from error
+        return answer.strip().removeprefix("tmux ")
+
+    def close(self) -> None:
+        if self._kept:
+            self._kept.close()
+
+    @cached_property
+    def _argv(self) -> list[str]:
+        program = shutil.which("tmux") or shutil.which("tmux", path=_USUAL_PLACES)
+        if program is None:
+            raise TmuxError("tmux is not installed, or not on PATH")
+        return [program, "-u", *(("-S", str(self._socket)) if self._socket else ("-L", "default"))]
+
+    @cached_property
+    def _env(self) -> dict[str, str]:
+        names = os.environ.keys() - {"TMUX", "TMUX_PANE"}
+        return {name: os.environ[name] for name in names if not self._is_hidden(name)}
+
+    def _is_hidden(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self._hidden)
+
+    def _hidden_on_server(self) -> set[str]:
+        lines = self._ask(command("show-environment", "-g")).splitlines() if self._hidden else []
+        return set(filter(self._is_hidden, (line.partition("=")[0] for line in lines if "=" in line)))
+
+    def _inside(self) -> bool:
+        server = os.environ.get("TMUX", "").rpartition(",")[0]
+        return bool(server) and self._ask(command("display-message", "-p", "#{socket_path},#{pid}")) == f"{server}\n"
+
+    def _expect(self, pane: Pane, script: str, *receipts: str) -> None:
+        now = self._after(script, pane.id)
+        if now is None or now.stamp != pane.stamp or now.receipt not in receipts:
+            raise Wait(pasting.refusal(pane, now), soon=True)
+
+    def _after(self, script: str, pane_id: str) -> Pane | None:
+        """Run the script, and return the pane as that leaves it."""
+        shown = parse(self._ask(chain(script, command("display-message", "-p", "-t", pane_id, FORMAT))))
+        return next((pane for pane in shown if pane.id == pane_id), None)
+
+    def _ask(self, script: str) -> str:
+        """The script's output, which is empty when no server runs."""
+        try:
+            return (self._kept.run if self._kept else client.run_once)(self._argv, self._env, script)
+        except NoServer:
+            return ""
+
+    def _start_and_run(self, script: str, env: Mapping[str, str]) -> str:
+        if self._socket:
+            try:
+                self._socket.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            except OSError as error:
+                raise TmuxError(f"cannot make the folder for tmux's socket: {error}") from error
+        path = {"PATH": env["PATH"]} if "PATH" in env else {}  # a pane gets the PATH of the client that makes it
+        return client.run_once([*self._argv, "start-server", ";"], self._env | path, script)

@@ -1,0 +1,72 @@
+"""A real tmux server on a socket of its own."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.waiting import until
+
+
+class Tmux:
+    """Runs from construction until `stop`, with or without sessions, and reads nobody's settings."""
+
+    def __init__(self):
+        # Not pytest's tmp_path: a socket's path is limited to about 100 bytes.
+        self.socket = Path(tempfile.mkdtemp(prefix="tmux-", dir="/tmp")) / "s"
+        self.start()
+
+    def start(self):
+        self.run("start-server", ";", "set-option", "-g", "exit-empty", "off")
+
+    def run(self, *args):
+        """The output of a tmux command, without its last newline. A failure raises."""
+        env = {name: value for name, value in os.environ.items() if name not in ("TMUX", "TMUX_PANE")}
+        argv = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *map(str, args)]
+        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30)
+        assert done.returncode == 0, f"tmux {args}: {done.stderr}"
+        return done.stdout.removesuffix("\n")
+
+    def session(self, name, argv):
+        """Start `argv` in a new session, and return its pane's id."""
+        command = "exec " + shlex.join(map(str, argv))
+        size = ("-x", 200, "-y", 50)
+        return self.run("new-session", "-d", "-s", name, *size, "-P", "-F", "#{pane_id}", "/bin/sh", "-c", command)
+
+    @property
+    def pid(self):
+        return int(self.run("display-message", "-p", "#{pid}"))
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """The server is stopped, as by SIGSTOP, within this block."""
+        pid = self.pid
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+    def kill(self):
+        """End whichever server has the socket. Another can be started on it."""
+        if self._listening():
+            with contextlib.suppress(AssertionError):  # it may be on its way out already
+                self.run("kill-server")
+            until(lambda: not self._listening(), "the tmux server to end")
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def stop(self):
+        self.kill()
+        shutil.rmtree(self.socket.parent, ignore_errors=True)
+
+    def _listening(self):
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self.socket)) == 0
