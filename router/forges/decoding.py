@@ -1,7 +1,9 @@
 """From a body to typed objects, within limits."""
 
 import binascii
+from array import array
 from datetime import UTC, datetime
+from itertools import accumulate
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -14,11 +16,11 @@ from router.text import one_line
 
 T = TypeVar("T")
 
-MAX_DEPTH = 200
+MAX_DEPTH = 100
 _YEAR_2200 = 7_258_118_400
 _FORM = b"payload="
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # 1 and -1, as signed bytes
 
 Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Number = Annotated[int, Meta(ge=1, lt=10**18)]  # what a ref can hold
@@ -55,11 +57,9 @@ def _is_too_deep(json: bytes) -> bool:
     """How deep the decoder goes depends on the Python version and the caller's stack. This limit does not."""
     if json.count(b"[") + json.count(b"{") <= MAX_DEPTH:
         return False
-    structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ONE_BRACKET, _ALL_BUT_STRUCTURE)
-    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
-    for _ in range(MAX_DEPTH):
-        brackets = brackets.replace(b"[]", b"")
-    return bool(brackets)
+    structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _ALL_BUT_STRUCTURE)
+    outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    return max(accumulate(array("b", outside_strings)), default=0) > MAX_DEPTH
 
 
 def wrong_shape(detail: str) -> Refusal:

@@ -156,8 +156,17 @@ class _Job(Struct):
     allow_failure: bool | None = None
 
 
+class _Upstream(Struct):
+    pipeline_id: Id | None = None
+
+
+class _HookPipeline(Pipeline):
+    source: str | None = None
+
+
 class _PipelineHook(Struct):
-    object_attributes: Pipeline
+    object_attributes: _HookPipeline
+    source_pipeline: _Upstream | None = None
     user: User | None = None
     merge_request: _MergeRequest | None = None
     builds: list[_Job] | None = None
@@ -169,4 +178,7 @@ class _PipelineHook(Struct):
         # A fork's pipeline names a merge request of the project that it was forked from.
         if request and origin.repo_id and request.target_project_id not in (None, int(origin.repo_id)):
             return origin.ignored("the pipeline is for a merge request of another project", login(self.user))
-        return self.object_attributes.event(origin, request.iid if request else None, login(self.user), text)
+        pipeline = self.object_attributes
+        upstream = self.source_pipeline if pipeline.source == "parent_pipeline" else None
+        parent = upstream.pipeline_id if upstream else None
+        return pipeline.event(origin, request.iid if request else None, login(self.user), text, parent)

@@ -128,26 +128,33 @@ class Pipeline(Struct):
     sha: Name = ""
     source_sha: Name | None = None
     ref: str | None = None
-    source: str | None = None
     name: str | None = None
     url: str | None = None
     web_url: str | None = None
     finished_at: Time = None
 
-    def event(self, origin: Origin, merge_request: int | None = None, actor: str = "", text: str = "") -> Event:
+    def event(
+        self,
+        origin: Origin,
+        merge_request: int | None = None,
+        actor: str = "",
+        text: str = "",
+        parent: int | None = None,
+    ) -> Event:
+        """A child pipeline is one more report of its parent's run, which it may well fail too."""
         named = _MERGE_REQUEST_REF.fullmatch(self.ref or "")
         number = merge_request or (int(named[1]) if named else None)
         # A merged-results pipeline runs on a commit of its own, and a hook looks the same for any other of an MR.
-        maybe_merged = named[2] != "head" if named else number and self.source == "merge_request_event"
+        maybe_merged = named[2] != "head" if named else number is not None
         check = Check(
             name=self.name or "pipeline",
             sha=self.source_sha or ("" if maybe_merged else self.sha),
-            reporter="pipeline",
+            reporter=f"pipeline:{self.id}" if parent else "pipeline",
             conclusion="failure" if self.status == "failed" else self.status,
             pulls=(Ref(origin.repo, number, merge_request=True),) if number else (),
             job=str(self.id),
         )
-        subject, at = keys.run_subject(origin.repo, "pipeline", self.id), seconds(self.finished_at)
+        subject, at = keys.run_subject(origin.repo, "pipeline", parent or self.id), seconds(self.finished_at)
         return origin.checked(
             subject, check, attempt=str(at), at=at, url=self.web_url or self.url, actor=actor, text=text
         )

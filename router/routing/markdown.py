@@ -10,7 +10,7 @@ _QUOTE = 0  # among containers; a list item is its indent
 _OPENER = re.compile(r" {0,3}(?:(>) ?|(?:[-+*]|[0-9]{1,9}[.)])(?: {1,4}(?! )| ))")
 _FENCE = re.compile(r" {0,3}(`{3,}+(?!.*`)|~{3,}+)")
 _ONE_LINE_BLOCK = re.compile(r" {0,3}(?:#{1,6}(?: |$)|[-=_*]++ *+$)")
-_PARAGRAPH_END = re.compile(r"\n[ >]*+(?:\n|```(?!.*`)|~~~|<!--|(?:[-+*]|1[.)]|#{1,6}) )|\Z")
+_PARAGRAPH_END = re.compile(r"\n[ >]*+(?:\n|`{3,}+(?!.*`)|~~~|<!--|(?:[-+*]|1[.)]|#{1,6}) )|\Z")
 _HIDER = re.compile(r"\\[\\`<]|`+|<!(?=--)|<(?:pre|code)(?=[\s>])", re.ASCII | re.IGNORECASE)
 _CLOSERS = {"<!": "-->", "<pre": "</pre>", "<code": "</code>"}
 
