@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
 from router.errors import RouterError
-from router.terminal.script import command, when
+from router.terminal.script import chain, command, when
 
 TIMEOUT = 5.0  # seconds for tmux to answer
 KEPT_SECONDS = 2.0  # any client keeps a server from exiting after its last session
@@ -73,8 +73,7 @@ class Client:
     def run(self, script: str, deadline: float) -> str:
         end = secrets.token_hex(8)
         _, pipe = self._pipes.pop(0)
-        # In braces, a script that our death cuts short is a syntax error, and none of it runs.
-        whole = when("1", script, command("display-message", "-p", end), self._source_next())
+        whole = chain(script, when("1", command("display-message", "-p", end), self._source_next()))
         with pipe:
             output = self._exchange(pipe, whole.encode(errors="replace"), f"{end}\n".encode(), deadline)
         return output.decode(errors="replace")
@@ -104,7 +103,7 @@ class Client:
             selector.register(pipe, selectors.EVENT_WRITE)
             for descriptor in heard:
                 selector.register(descriptor, selectors.EVENT_READ)
-            while not output.endswith(end):
+            while end not in output:
                 if (left := deadline - time.monotonic()) <= 0:
                     raise NoAnswer
                 if not selector.get_map():
@@ -118,7 +117,7 @@ class Client:
                         heard[key.fd] += chunk
                     else:
                         selector.unregister(key.fd)
-        return output[: -len(end)]
+        return output.partition(end)[0]  # a new server may add what is wrong with its config
 
 
 class KeptClient:

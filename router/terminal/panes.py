@@ -78,7 +78,7 @@ def mark(target: str, name: str, value: str, *, outlives_process: bool = False) 
 
 def same_process(pane: Pane) -> str:
     """The condition that an id still means this pane: ids start again with each server."""
-    return all_of(equals("#{pane_id}", pane.id), equals("#{pane_pid}", pane.pid))
+    return equals("#{pane_id} #{pane_pid}", f"{pane.id} {pane.pid}")
 
 
 def same_pane(pane: Pane) -> str:

@@ -6,35 +6,29 @@ import termios
 import time
 
 from router.terminal import client
-from router.terminal.panes import ALIVE, RECEIPT, Pane, mark, same_pane
+from router.terminal.panes import Pane, same_pane
 from router.terminal.script import all_of, before, chain, command, equals, when
+from router.text import clean
 
 LINE_BYTES = 1000  # a terminal in line mode drops what is past 1,023 bytes on macOS, and 4,095 on Linux
 
 
-def paste(pane: Pane, prompt_id: str, text: str) -> str:
-    typed = _type(pane, _fit_lines(pane, text), "-p")
-    return guarded(pane, equals(RECEIPT, pane.receipt), typed, mark(pane.id, "receipt", f"{prompt_id}.pasted"))
+def paste(pane: Pane, text: str) -> str:
+    return _type(pane, _fit_lines(pane, clean(text)), "-p")
 
 
-def submit(pane: Pane, prompt_id: str) -> str:
-    # Not `send-keys`, which under `synchronize-panes` would press Enter in the neighbours too.
-    enter = _type(pane, "\r")
-    return guarded(pane, equals(RECEIPT, f"{prompt_id}.pasted"), enter, mark(pane.id, "receipt", f"{prompt_id}.sent"))
+def enter(pane: Pane) -> str:
+    return _type(pane, "\r")  # under `synchronize-panes`, `send-keys` would press it in the neighbours too
 
 
 def guarded(pane: Pane, condition: str, *commands: str) -> str:
-    """Do this only if the pane takes input and is as we saw it, and only while we still wait for the answer."""
-    guard = all_of(
-        same_pane(pane),
-        ALIVE,
-        equals("#{pane_in_mode}", 0),
-        equals("#{pane_input_off}", 0),
-        equals("#{pane_current_command}", pane.command),
-        before(time.time() + client.TIMEOUT),
-        condition,
-    )
-    return when(guard, *commands, target=pane.id)
+    """Do this only if the pane takes input and is as we saw it, and only while we still wait for the answer.
+
+    It prints something if it was done.
+    """
+    state = equals("#{pane_dead}#{pane_in_mode}#{pane_input_off}#{pane_current_command}", f"000{pane.command}")
+    guard = all_of(same_pane(pane), state, before(time.time() + client.TIMEOUT), condition)
+    return when(guard, *commands, command("display-message", "-p", "done"), target=pane.id)
 
 
 def refusal(seen: Pane, now: Pane | None) -> str:

@@ -14,7 +14,7 @@ _LAUNCHER = re.compile(
     r"|uvx?|pipx|poetry|p?npm|npx|yarn|bunx|(npm|npx)-cli|sleep|stty|clear|tput|tmux"
 )
 _READERS = {"cat", "tee", "head", "dd"}  # what a shell script reads its input with
-_TAKES_VALUE = {"-W", "-X", "-o", "-O", "--rcfile", "--init-file", "--require", "--import", "--loader"}
+_TAKES_VALUE = re.compile(r"-[WX]|[-+][a-z]*o|--(rcfile|init-file|require|import|loader)")
 
 
 def agent_program(pane: Pane) -> str | None:
@@ -50,7 +50,7 @@ def _script(words: Sequence[str], no_script: str) -> str:
     for word in rest:
         if re.fullmatch(no_script, word):
             return word
-        if word in _TAKES_VALUE:
+        if _TAKES_VALUE.fullmatch(word):
             next(rest, None)
         elif not word.startswith(("-", "+")) and word != "run":
             return PurePath(word).name

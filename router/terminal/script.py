@@ -16,7 +16,10 @@ def chain(*commands: str) -> str:
 
 
 def when(condition: str, *commands: str, target: str = "") -> str:
-    """Check a format and act on it, without a break between the two."""
+    """Check a format and act on it, without a break between the two.
+
+    Whatever changes anything goes in here: should our death cut the script short, an open brace makes it void.
+    """
     check = command("if-shell", "-F", *(("-t", target) if target else ()), condition)
     return f"{check} {{ {chain(*commands)} }}"
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from router.errors import Wait
 from router.terminal import client, pasting, spawning
 from router.terminal.client import KeptClient, NoServer, TmuxError
-from router.terminal.panes import FORMAT, STAMP, Pane, mark, parse, same_pane, same_process
+from router.terminal.panes import FORMAT, RECEIPT, STAMP, Pane, mark, parse, same_pane, same_process
+from router.terminal.programs import agent_program, in_foreground
 from router.terminal.script import all_of, chain, command, equals, when
-from router.text import clean
 
 _USUAL_PLACES = "/usr/local/bin:/opt/homebrew/bin:/usr/bin"  # cron's PATH lacks the first two
 _LIST = when("#{S:1}", command("list-panes", "-a", "-F", FORMAT))  # it fails on a server with no sessions
@@ -99,17 +99,21 @@ class Terminal:
         pasted, sent = f"{prompt_id}.pasted", f"{prompt_id}.sent"
         if pane.receipt == sent:
             return
-        paste = "" if pane.receipt == pasted else pasting.paste(pane, prompt_id, clean(text))
-        if settle:
-            self._expect(pane, paste, pasted, sent)
-            paste = ""
-            time.sleep(settle)
-        self._expect(pane, chain(paste, pasting.submit(pane, prompt_id)), sent)
+        if pane.receipt != pasted and not settle:
+            self._advance(pane, pane.receipt, chain(pasting.paste(pane, text), pasting.enter(pane)), sent)
+            return
+        program = agent_program(pane)
+        if pane.receipt != pasted:
+            self._advance(pane, pane.receipt, pasting.paste(pane, text), pasted)
+        time.sleep(settle)
+        if program and not in_foreground(pane, program):  # to tmux, its wrapper and the shell after it look alike
+            raise Wait(f"{program} has left the pane's foreground", soon=True)
+        self._advance(pane, pasted, pasting.enter(pane), sent)
 
     def press(self, pane: Pane, key: str) -> None:
         """Press one key, by tmux's name for it, under the guards of a paste."""
-        steps = command("send-keys", "-t", pane.id, "--", key), command("display-message", "-p", "pressed")
-        if not self._ask(pasting.guarded(pane, equals("#{pane_synchronized}", 0), *steps)):
+        keystroke = command("send-keys", "-t", pane.id, "--", key)
+        if not self._ask(pasting.guarded(pane, equals("#{pane_synchronized}", 0), keystroke)):
             raise Wait("the pane cannot take a key now", soon=True)
 
     def capture(self, pane: Pane, history: int = 0, styled: bool = False) -> str:
@@ -163,9 +167,12 @@ class Terminal:
         server = os.environ.get("TMUX", "").rpartition(",")[0]
         return bool(server) and self._ask(command("display-message", "-p", "#{socket_path},#{pid}")) == f"{server}\n"
 
-    def _expect(self, pane: Pane, script: str, *receipts: str) -> None:
-        now = self._after(script, pane.id)
-        if now is None or now.stamp != pane.stamp or now.receipt not in receipts:
+    def _advance(self, pane: Pane, old: str, typing: str, new: str) -> None:
+        """Type, and move the receipt from `old` to `new`."""
+        if self._ask(pasting.guarded(pane, equals(RECEIPT, old), typing, mark(pane.id, "receipt", new))):
+            return
+        now = self._after("", pane.id)
+        if now is None or (now.stamp, now.receipt) != (pane.stamp, new):
             raise Wait(pasting.refusal(pane, now), soon=True)
 
     def _after(self, script: str, pane_id: str) -> Pane | None:

@@ -41,4 +41,5 @@ def create(name: str, stamp: str, argv: Sequence[str], cwd: Path, env: Mapping[s
         mark(target, "stamp", stamp),
         command("set-option", "-p", "-t", target, "remain-on-exit", "on"),
         command("set-option", "-t", target, "destroy-unattached", "off"),
+        command("copy-mode", "-q", "-t", target),  # a new server shows its config's errors over its first pane
     )

@@ -54,10 +54,10 @@ class Tmux:
 
     def kill(self):
         """End whichever server has the socket. Another can be started on it."""
-        if self._listening():
+        if self.running:
             with contextlib.suppress(AssertionError):  # it may be on its way out already
                 self.run("kill-server")
-            until(lambda: not self._listening(), "the tmux server to end")
+            until(lambda: not self.running, "the tmux server to end")
 
     def restart(self):
         self.kill()
@@ -67,6 +67,7 @@ class Tmux:
         self.kill()
         shutil.rmtree(self.socket.parent, ignore_errors=True)
 
-    def _listening(self):
+    @property
+    def running(self):
         with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(str(self.socket)) == 0
