@@ -1,5 +1,7 @@
 """The harnesses that one config can name."""
 
+from pathlib import PurePath
+
 from router.config import settings
 from router.errors import ConfigError
 from router.harnesses import kinds
@@ -25,6 +27,12 @@ class Harnesses:
             return Harness(name, settings.Harness(kind=name))
         return None
 
+    def running(self, program: str) -> Harness | None:
+        """The kind that an adopted pane's program, such as `claude` or `node codex.js`, belongs to."""
+        name = _stem(program.rpartition(" ")[2])
+        usual = (self.get(kind) for kind in kinds.names())
+        return next((one for one in usual if one and name in map(_stem, one.kind.ARGV[:1])), None)
+
     def names(self) -> list[str]:
         return sorted({*self._configured, *(name for name in kinds.names() if kinds.load(name).ARGV)})
 
@@ -40,3 +48,7 @@ def _checked(name: str, entry: settings.Harness) -> Harness:
     if not harness.argv:
         raise ConfigError(f"harnesses.{name}.argv is missing: the kind {entry.kind!r} has no program of its own")
     return harness
+
+
+def _stem(program: str) -> str:
+    return PurePath(program).stem

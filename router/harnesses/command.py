@@ -1,7 +1,21 @@
-"""Any program that reads prompts from its terminal."""
+"""Any program that reads prompts from its terminal. It may report its state by running `$ROUTER_HOOK`."""
 
-from router.harnesses.contract import Launch, Start
+from collections.abc import Mapping
+from typing import Any
+
+from router.harnesses.contract import Launch, Reading, Report, Start
 
 
 def start(argv: tuple[str, ...], launch: Launch) -> Start:
-    return Start(argv)
+    return Start(argv, {"ROUTER_HOOK": launch.hook})
+
+
+resume = start  # with the same `{session_id}`; as we cannot know what it remembers, it is briefed again
+
+
+def activity(hook: Mapping[str, Any]) -> Report:
+    return Report(**hook)
+
+
+def compactions(reading: Reading) -> None:
+    return None

@@ -1,10 +1,13 @@
-"""What a kind of harness exports, and the values that pass between it and the core."""
+"""The values that pass between the core and a kind of harness."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from registry.refs import Ref
+
+State = Literal["starting", "working", "idle", "needs-input", "exited", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -14,11 +17,74 @@ class Launch:
     ref: Ref
     session_id: str
     cwd: Path
-    hook: tuple[str, ...] = ()  # the command to run at each of the agent's hooks, with a JSON object on stdin
+    prompt: str = ""  # the first one, for a program that takes it as an argument
+    hook: str = ""  # a line for `sh -c`, which takes one of the agent's reports as a JSON object on stdin
     mcp: tuple[str, ...] = ()  # the command of an MCP server to offer the agent
+    transcript: Path | None = None  # of the session to resume, if a report named it
 
 
 @dataclass(frozen=True)
 class Start:
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
+    prompted: bool = False  # `argv` carries the prompt, and a report will confirm it; otherwise it is pasted
+    remembers: bool = False  # the agent has its earlier conversation, and needs no brief
+
+    def with_prompt(self, prompt: str) -> "Start":
+        """With the prompt as the last argument. Pasted while a program starts, it would lose its Enter."""
+        return replace(self, argv=(*self.argv, "--", prompt), prompted=True) if prompt else self
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one call of the hook says. An empty field says nothing."""
+
+    state: Literal["working", "idle", "needs-input"] | None = None
+    session_id: str = ""
+    transcript: str = ""
+    prompt: str = ""  # the agent has just taken this
+    turn_ended: bool = False
+    compacted: bool = False
+
+
+@dataclass(frozen=True)
+class Screen:
+    styled: str  # a line for each row, with escape sequences for colours
+    cursor: tuple[int, int]  # column and row, from 0
+    attached: bool = False  # a person is looking
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What a screen shows. An empty field says nothing."""
+
+    state: Literal["working", "idle"] | None = None
+    dialog: bool = False
+    limit: str = ""  # the notice that a usage limit is reached
+    draft: str = ""  # typed, and not yet sent
+
+
+@dataclass(frozen=True)
+class Cursor:
+    offset: int
+    fingerprint: str  # by which a kind tells that the bytes before `offset` are still those that it read
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A request to read on in a conversation's transcripts."""
+
+    session_id: str
+    transcripts: tuple[str, ...]  # those that reports named
+    cursors: Mapping[str, Cursor]  # by path, as the last answer left them
+    max_bytes: int
+    max_files: int
+
+
+@dataclass(frozen=True)
+class Found:
+    compactions: tuple[str, ...] = ()  # an id for each; one that was given before counts once
+    cursors: Mapping[str, Cursor] = field(default_factory=dict)  # those that moved
+    lost: bool = False  # a transcript shrank, vanished or was replaced
+    unfinished: bool = False  # there is more than could be read this time
+    unreadable: bool = False

@@ -1,9 +1,38 @@
-"""The `pi` program."""
+"""pi. Its hooks and the MCP server come from the extension beside this file."""
 
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from router.harnesses import command
 from router.harnesses.contract import Launch, Start
+from router.harnesses.screens import InputBox
+from router.harnesses.transcripts import Transcripts
 
 ARGV = ("pi",)
+INTERRUPT = "Escape"
+NESTING = (
+    "AI_AGENT",
+    *(f"PI_{name}" for name in ("CODING_AGENT", "SESSION_ID", "SESSION_FILE", "PROVIDER", "MODEL", "REASONING_LEVEL")),
+)
+
+_TRANSCRIPTS = Transcripts(
+    "PI_CODING_AGENT_DIR",
+    "~/.pi/agent",
+    "sessions/*/*_{}.jsonl",
+    lambda entry: entry.get("id") if entry.get("type") == "compaction" else None,
+)
+
+activity = command.activity
+compactions = _TRANSCRIPTS.read
+read_screen = InputBox(sign="", working="^── [\u2800-\u28ff]", message="$").read
 
 
 def start(argv: tuple[str, ...], launch: Launch) -> Start:
-    return Start(argv)
+    extension = str(Path(__file__).with_name("pi_extension.js"))
+    env = {"ROUTER_HOOK": launch.hook, "ROUTER_MCP": json.dumps(launch.mcp)}
+    return Start((*argv, "--session-id", launch.session_id, "-e", extension), env).with_prompt(launch.prompt)
+
+
+def resume(argv: tuple[str, ...], launch: Launch) -> Start | None:
+    return replace(start(argv, launch), remembers=True) if _TRANSCRIPTS.has_session(launch) else None

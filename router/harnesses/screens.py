@@ -1,0 +1,108 @@
+"""Reading a pane's screen: is there a dialog, a usage-limit notice or a person's draft?
+
+Other people's words are on the screen too. So only the place where the program itself speaks is looked at, and a
+quoted line never counts.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from router.harnesses.contract import Screen, Sight
+
+if TYPE_CHECKING:
+    from rich.text import Span
+
+_RULE = re.compile(r"──.*─")
+_QUOTED = re.compile(r"\s*> ")
+_DIALOG = re.compile(
+    r"\b(enter|esc|escape)(/ctrl\+c)? (to )?(confirm|select|submit|continue|cancel|decline)\b|^[\s│]*[❯›] \d+\. ",
+    re.IGNORECASE,
+)
+_QUESTION = re.compile(r"[\[(]y(es)?/no?[\])]\W*$", re.IGNORECASE)
+_LIMIT = re.compile(
+    r"^\s*(?:(?:[∷⎿■⚠]|Error:).*|You['’]ve )(?:hit your .{0,30}limit|usage.limit|limit reached)", re.IGNORECASE
+)
+_AFTER_PROMPT_SIGN = re.compile(r"[\s│]*\S*[>❯›»]\s(.*)")
+_FOOT_LINES = 8
+
+
+@dataclass(frozen=True)
+class InputBox:
+    """A program that takes its input between two ruled lines at the foot of the screen."""
+
+    sign: str  # a pattern for how the box's first line starts
+    working: str  # a pattern for a line near the box while a turn runs
+    message: str  # a pattern for the line with which each message of the conversation starts
+
+    def read(self, screen: Screen) -> Sight:
+        lines, bright = _lines(screen)
+        rules = [row for row, line in enumerate(lines) if _RULE.fullmatch(line)]
+        if _has_dialog(lines[rules[-1] + 1 :] if rules else lines):
+            return Sight(dialog=True, limit=self._limit(lines))
+        if len(rules) < 2 or not re.match(self.sign, lines[rules[-2] + 1]):
+            return Sight(limit=self._limit(lines), draft=_draft_at_cursor(screen, lines))
+        top, bottom = rules[-2:]
+        if not top < screen.cursor[1] < bottom or _has_dialog(lines[top + 2 : bottom]):
+            return Sight(dialog=True)
+        draft = re.sub(self.sign, "", "\n".join(bright[top + 1 : bottom]), count=1).strip()
+        near = [*_foot(lines[:top])[-3:], lines[top], *lines[bottom:]]
+        if any(re.search(self.working, line) for line in near):
+            return Sight("working", draft=draft)
+        return Sight("idle", limit=self._limit(lines[:top]), draft=draft)
+
+    def _limit(self, lines: list[str]) -> str:
+        """A notice counts only while it is the last word."""
+        lines = "\n".join(lines).rstrip().split("\n")
+        start = max((row for row, line in enumerate(lines) if re.match(self.message, line)), default=0)
+        for row in range(start, len(lines)):
+            if _LIMIT.match(lines[row]):
+                notice = "\n".join(lines[row : row + 3]).partition("\n\n")[0]
+                return " ".join(notice.split()).lstrip("∷⎿■⚠ ")
+        return ""
+
+
+def read_any(screen: Screen) -> Sight:
+    """For a program whose screen we do not know."""
+    lines = [re.sub(r"\x1b\[[\d;:]*m", "", line) for line in screen.styled.split("\n")]
+    last = _foot(lines)[-1:]
+    if _has_dialog(last) or any(map(_QUESTION.search, last)):
+        return Sight(dialog=True)
+    return Sight(draft=_draft_at_cursor(screen, lines))
+
+
+def _lines(screen: Screen) -> tuple[list[str], list[str]]:
+    """The screen's lines, and the same without the dim hints that fill an empty input box."""
+    from rich.ansi import AnsiDecoder  # slow to import, and a hook does without it
+
+    lines, bright = [], []
+    for text in map(AnsiDecoder().decode_line, screen.styled.split("\n")):
+        letters = list(text.plain)
+        for span in text.spans:
+            under_cursor = getattr(span.style, "reverse", False) and span.start == screen.cursor[0]
+            if getattr(span.style, "dim", False) or (under_cursor and _dim_at(text.spans, span.end)):
+                letters[span.start : span.end] = " " * (span.end - span.start)
+        lines.append(text.plain.rstrip())
+        bright.append("".join(letters).rstrip())
+    return lines, bright
+
+
+def _dim_at(spans: "list[Span]", column: int) -> bool:
+    return any(span.start == column and getattr(span.style, "dim", False) for span in spans)
+
+
+def _foot(lines: list[str]) -> list[str]:
+    return [line for line in lines if line.strip() and not _QUOTED.match(line)][-_FOOT_LINES:]
+
+
+def _has_dialog(lines: list[str]) -> bool:
+    return any(map(_DIALOG.search, _foot(lines)))
+
+
+def _draft_at_cursor(screen: Screen, lines: list[str]) -> str:
+    """Words before the cursor. With no prompt sign before them and nobody attached, they are the program's own."""
+    column, row = screen.cursor
+    before = "".join(lines[row : row + 1]).ljust(column)[:column]
+    if after_sign := _AFTER_PROMPT_SIGN.match(before):
+        return after_sign[1].strip()
+    return before.strip() if screen.attached and not before.rstrip().endswith((">", ":", "$", "#")) else ""

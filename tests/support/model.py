@@ -1,0 +1,135 @@
+"""A model server on loopback that speaks the three wire formats of pi, Claude Code and Codex."""
+
+import itertools
+import json
+import threading
+from collections import deque
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+_ids = itertools.count(1)
+
+
+class Model:
+    """Answers "Done." unless told what to do at the agent's next request."""
+
+    def __init__(self):
+        self.requests = []  # of the agent's turns, without those for titles
+        self._script = deque()
+        self._released = threading.Event()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def close(self):
+        self.release()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def will_run(self, command):
+        self._script.append(("run", command))
+
+    def will_hang(self):
+        self._released.clear()
+        self._script.append(("hang", None))
+
+    def will_refuse(self, status, error, headers=None):
+        self._script.append(("refuse", (status, error, headers or {})))
+
+    def release(self):
+        self._released.set()
+
+    def user_messages(self):
+        """The text of each of the user's messages in the latest request."""
+        request = self.requests[-1] if self.requests else {}
+        messages = request.get("messages") or request.get("input") or []
+        return [_text(message["content"]) for message in messages if message.get("role") == "user"]
+
+    def heard(self, text):
+        return [message for message in self.user_messages() if text in message]
+
+    def ever_saw(self, text):
+        return any(text in json.dumps(request) for request in self.requests)
+
+    def next_step(self, request):
+        if not request.get("tools"):
+            return "say", None
+        step = self._script.popleft() if self._script else ("say", None)
+        self.requests.append(request)
+        if step[0] == "hang":
+            self._released.wait(120)
+        return step
+
+
+def _text(content):
+    return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        wire = _WIRES.get(self.path.partition("?")[0])
+        if wire is None:
+            return self._answer(404, "application/json", "{}")
+        verb, detail = self.server.model.next_step(request)
+        if verb == "refuse":
+            status, error, headers = detail
+            return self._answer(status, "application/json", json.dumps({"type": "error", "error": error}), headers)
+        return self._answer(200, "text/event-stream", "".join(wire(detail)))
+
+    def _answer(self, status, kind, body, headers=None):
+        with suppress(ConnectionError):  # an interrupted agent has hung up
+            self.send_response(status)
+            for name, value in {"content-type": kind, "content-length": len(body.encode()), **(headers or {})}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def _event(name, **fields):
+    return f"event: {name}\ndata: {json.dumps({'type': name, **fields})}\n\n"
+
+
+def _chat_completions(command):
+    delta = {"role": "assistant", "content": "Done."}
+    if command:
+        function = {"name": "bash", "arguments": json.dumps({"command": command})}
+        call = {"index": 0, "id": f"call_{next(_ids)}", "type": "function", "function": function}
+        delta = {"role": "assistant", "tool_calls": [call]}
+    for choice in ({"delta": delta}, {"delta": {}, "finish_reason": "tool_calls" if command else "stop"}):
+        yield f"data: {json.dumps({'id': 'chat', 'choices': [{'index': 0, **choice}]})}\n\n"
+    yield "data: [DONE]\n\n"
+
+
+def _messages(command):
+    usage = {"input_tokens": 10, "output_tokens": 2}
+    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}
+    if command:
+        block = {"type": "tool_use", "id": f"toolu_{next(_ids)}", "name": "Bash", "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+    message = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": "mock", "content": []}
+    yield _event("message_start", message={**message, "usage": usage})
+    yield _event("content_block_start", index=0, content_block=block)
+    yield _event("content_block_delta", index=0, delta=delta)
+    yield _event("content_block_stop", index=0)
+    yield _event("message_delta", delta={"stop_reason": "tool_use" if command else "end_turn"}, usage=usage)
+    yield _event("message_stop")
+
+
+def _responses(command):
+    number = next(_ids)
+    item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
+    if command:
+        arguments = {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "May I?"}
+        item = {"type": "function_call", "name": "exec_command", "call_id": f"call_{number}"}
+        item["arguments"] = json.dumps(arguments)
+    yield _event("response.created", response={"id": f"resp_{number}"})
+    yield _event("response.output_item.done", item={"id": f"item_{number}", **item})
+    yield _event("response.completed", response={"id": f"resp_{number}"})
+
+
+_WIRES = {"/v1/chat/completions": _chat_completions, "/v1/messages": _messages, "/v1/responses": _responses}
