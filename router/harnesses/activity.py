@@ -13,7 +13,7 @@ from registry import files
 from router.harnesses.contract import Report
 
 VARIABLE = "ROUTER_ACTIVITY"  # names the file, in an agent's environment
-_PROMPT_ID = re.compile(r"\b[0-9a-f]{12}\b")
+_PROMPT_ID = re.compile(r"\b[0-9a-f]{10}\b")
 _IDS_KEPT = 50
 
 

@@ -12,9 +12,9 @@ from router.harnesses.transcripts import Transcripts
 
 ARGV = ("codex",)
 INTERRUPT = "Escape"
-NESTING = tuple(
-    f"CODEX_{name}"
-    for name in "THREAD_ID SESSION_ID TOOL_CALL_ID CI VERSION PERMISSION_PROFILE SANDBOX* MANAGED_* APPLY_PATCH_*".split()  # noqa: SIM905
+NESTING = (
+    *(f"CODEX_{name}" for name in ("THREAD_ID", "SESSION_ID", "TOOL_CALL_ID", "CI", "VERSION", "PERMISSION_PROFILE")),
+    *(f"CODEX_{name}*" for name in ("SANDBOX", "MANAGED_", "APPLY_PATCH_")),
 )
 
 _EVENTS = (*named_hooks.EVENTS, "Interrupt")

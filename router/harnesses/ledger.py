@@ -4,7 +4,7 @@ import logging
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -19,7 +19,8 @@ Reason = Literal["not-collected", "store-incomplete", "store-unreadable", "harne
 log = logging.getLogger(__name__)
 
 
-class Count(NamedTuple):
+@dataclass(frozen=True)
+class Count:
     count: int | None  # unless known, the least that we saw
     known: bool
     reason: Reason | None

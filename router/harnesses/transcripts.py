@@ -30,7 +30,7 @@ class Transcripts:
         return bool((launch.transcript and launch.transcript.is_file()) or self.find(launch.session_id))
 
     def read(self, reading: Reading) -> Found:
-        named = [*reading.cursors, *reading.transcripts, *self.find(reading.session_id)]
+        named = [*reading.cursors, *reading.transcripts, *map(str, self.find(reading.session_id))]
         scan = _Scan(self.compaction_id, reading.max_bytes, reading.max_files)
         for path in dict.fromkeys(map(os.path.realpath, named)):
             scan.file(path, reading.cursors.get(path))
