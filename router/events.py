@@ -62,6 +62,7 @@ class Check(Struct, frozen=True, kw_only=True, omit_defaults=True):
     started_at: float = 0
     job: str = ""  # the forge's handle for looking up the step and the log
     step: str = ""
+    ran_on: str = ""  # with no `sha`: either a head, outdated if the PR has moved on from it, or a merge of one
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
