@@ -146,9 +146,11 @@ class Pipeline(Struct):
         number = merge_request or (int(named[1]) if named else None)
         # A merged-results pipeline runs on a commit of its own, and a hook looks the same for any other of an MR.
         maybe_merged = named[2] != "head" if named else number is not None
+        head = self.source_sha or ("" if maybe_merged else self.sha)
         check = Check(
             name=self.name or "pipeline",
-            sha=self.source_sha or ("" if maybe_merged else self.sha),
+            sha=head,
+            ran_on="" if head else self.sha,
             reporter=f"pipeline:{self.id}" if parent else "pipeline",
             conclusion="failure" if self.status == "failed" else self.status,
             pulls=(Ref(origin.repo, number, merge_request=True),) if number else (),

@@ -137,6 +137,7 @@ def test_a_retried_pipeline_has_a_new_key_and_a_polled_one_does_not():
 def test_a_commit_that_may_be_a_merged_result_is_not_taken_for_the_head(fields, sha):
     check = one("pipeline", lab_pipeline(**fields), merge_request={"iid": 7, "target_project_id": 9}).check
     assert (check.sha, [str(ref) for ref in check.pulls]) == (sha, [f"{REPO}!7"])
+    assert check.ran_on == ("" if sha else "abc")
 
 
 def test_a_forks_pipeline_does_not_name_the_forks_own_merge_request():
