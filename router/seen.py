@@ -14,6 +14,7 @@ class Seen(Struct, frozen=True, kw_only=True, omit_defaults=True):
     state_at: float = 0  # of the last close, merge or reopening
     started_at: float = 0  # of the last event that started an agent for it
     labels: tuple[str, ...] = ()  # as of the last event about labels
+    former_heads: tuple[str, ...] = ()
     linkage: tuple[Ref, ...] = ()  # the work items that it names now
     owners: tuple[Ref, ...] = ()  # the records that list it, in the order in which they came to
     unlinked: tuple[Ref, ...] = ()  # taken off these by hand, while its linkage still names them

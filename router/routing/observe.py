@@ -1,0 +1,64 @@
+"""Folds what an event says of its item into what we knew. A forge does not deliver in order, so the newest wins."""
+
+from msgspec.structs import asdict, replace
+
+from registry.refs import Ref
+from router.events import Event, Item, State
+from router.routing.linkage import linked_items
+from router.seen import Seen
+
+FORMER_HEADS = 20
+STATE_AFTER: dict[str, State] = {"closed": "closed", "merged": "merged", "reopened": "open"}
+
+
+def observe(before: Seen, event: Event) -> Seen:
+    if event.ref != before.ref or not event.item:
+        return before
+    item, state_at = _merge(before.item, event.item), before.state_at
+    if event.kind in STATE_AFTER and not is_outdated(before, event):
+        item, state_at = replace(item, state=STATE_AFTER[event.kind]), event.at
+    elif event.kind in STATE_AFTER or (state_at and event.item.updated_at <= state_at):
+        item = replace(item, state=before.item.state)
+    linkage = before.linkage if _wording(item) == _wording(before.item) else linkage_of(before.ref, item)
+    labels = event.item.labels if event.kind in ("opened", "labeled") else None
+    return replace(
+        before,
+        item=item,
+        state_at=state_at,
+        labels=before.labels if labels is None else labels,
+        former_heads=_former_heads(before, item),
+        linkage=linkage,
+        unlinked=tuple(ref for ref in before.unlinked if ref in linkage),
+    )
+
+
+def is_outdated(before: Seen, change: Event) -> bool:
+    """Whether a later close, merge or reopening has been applied already."""
+    undoes_merge = before.item.state == "merged" and change.kind != "merged"
+    return undoes_merge or 0 < change.at < before.state_at
+
+
+def linkage_of(ref: Ref, item: Item) -> tuple[Ref, ...]:
+    if not item.pull:
+        return ()
+    named = (*linked_items(ref, item.title or "", item.body or "", item.branch or ""), *(item.closes or ()))
+    return tuple(dict.fromkeys(other for other in named if other != ref))
+
+
+def _former_heads(before: Seen, item: Item) -> tuple[str, ...]:
+    heads = (*before.former_heads, before.item.head)
+    return tuple(head for head in heads if head and head != item.head)[-FORMER_HEADS:]
+
+
+def _wording(item: Item) -> tuple[object, ...]:
+    return (item.pull, item.title, item.body, item.branch, item.closes)
+
+
+def _merge(known: Item, told: Item) -> Item:
+    older, newer = (told, known) if 0 < told.updated_at < known.updated_at else (known, told)
+    said = {name: value for name, value in asdict(newer).items() if value is not None}
+    if newer.closes is None and (newer.title, newer.body) != (older.title, older.body):
+        said["closes"] = None  # the forge's list was drawn from the text as it was
+    return replace(
+        older, **said | {"pull": known.pull or told.pull, "updated_at": max(known.updated_at, told.updated_at)}
+    )

@@ -1,0 +1,85 @@
+"""Which records own an item, and in which conversation each of them hears of it."""
+
+from collections.abc import Sequence
+
+from registry.records import Record
+from registry.refs import Ref
+from router.events import Event
+from router.routing.observe import linkage_of
+from router.routing.plans import Link, Situation, Tell
+from router.routing.policy import Policy
+from router.seen import Seen
+
+
+def names(seen: Seen, event: Event) -> tuple[Ref, ...]:
+    """The linkage now and, should an opening or an edit have been overtaken, as that event had it."""
+    late = event.kind in ("opened", "edited") and event.item and 0 < event.item.updated_at < seen.item.updated_at
+    earlier = linkage_of(seen.ref, event.item) if late and event.item else ()
+    return tuple(dict.fromkeys((*earlier, *seen.linkage)))
+
+
+def link_for(owner: Ref, pull: Seen) -> Link:
+    return Link(owner, pull.ref, pull.item.url or "", ended=pull.item.state in ("closed", "merged"))
+
+
+def links_itself(pull: Seen, owner: Ref, policy: Policy) -> bool:
+    return policy.may_link(pull.item.author) and owner not in pull.unlinked
+
+
+def newly_linked(case: Situation) -> list[Record]:
+    if (case.own and case.own.live) or case.event.kind in ("closed", "merged"):
+        return []
+    unlisted = (record for record in case.named if record.live and not record.endpoint(case.ref))
+    return [record for record in unlisted if links_itself(case.seen, record.ref, case.policy)]
+
+
+def owners(case: Situation) -> list[Record]:
+    """The one that holds the pull request's conversation comes first."""
+    if case.own and case.own.live:
+        return [case.own]
+    listing = [record for record in case.listing if record.live or _still_listens(record, case)]
+    return sorted(listing, key=lambda record: _seniority(record, case)) + newly_linked(case)
+
+
+def tells(case: Situation, records: Sequence[Record]) -> list[Tell]:
+    holder = records[0] if records and _speaks_apart(records[0], case) else None
+    return [Tell(r.ref, case.ref if r is holder else r.ref) for r in records if r is holder or r.live]
+
+
+def why_unowned(case: Situation) -> str:
+    ref, author = case.ref, case.seen.item.author
+    if closed := [record.ref for record in (case.own, *case.listing, *case.named) if record and not record.live]:
+        return f"the record of {closed[0]} is closed; for {ref} to be heard, run `router sessions resume {closed[0]}`"
+    if not case.seen.item.pull:
+        return f"{ref} has no record; `router sessions register {ref}` makes one"
+    if not (linkage := case.seen.linkage):
+        return f"no record lists {ref}, and it names no work item; `router sessions link REF {ref}` links it"
+    by_hand = f"`router sessions link {linkage[0]} {ref}` links it"
+    if not case.policy.may_link(author):
+        return (
+            f"{ref} names {linkage[0]}, but its author ({author or 'unknown'}) is not in `allow` or `agents`; {by_hand}"
+        )
+    if case.seen.unlinked:
+        return f"{ref} was unlinked from {case.seen.unlinked[0]} by hand; {by_hand}"
+    if case.named:
+        return f"no record lists {ref}, and a close adds no link"
+    return f"{ref} names {linkage[0]}, which has no record; `router sessions register {linkage[0]}` makes one"
+
+
+def _still_listens(closed: Record, case: Situation) -> bool:
+    """An open pull request with a conversation of its own outlives its issue."""
+    endpoint = closed.endpoint(case.ref)
+    return bool(endpoint and endpoint.live and endpoint.target and case.policy.session_per_pr and not closed.stopped)
+
+
+def _seniority(record: Record, case: Situation) -> tuple[bool, int]:
+    endpoint, order = record.endpoint(case.ref), case.seen.owners
+    return (not (endpoint and endpoint.target), order.index(record.ref) if record.ref in order else -1)
+
+
+def _speaks_apart(record: Record, case: Situation) -> bool:
+    if record.ref == case.ref or not case.policy.session_per_pr:
+        return False
+    endpoint = record.endpoint(case.ref)
+    live = endpoint.live if endpoint else not link_for(record.ref, case.seen).ended
+    return live and (bool(endpoint and endpoint.target) or case.policy.can_spawn(record.harness))

@@ -1,0 +1,89 @@
+"""What routing is given, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from registry.records import Record, Status
+from registry.refs import Ref, Repo
+from router.events import Event
+from router.routing.policy import Policy
+from router.seen import Seen, Version
+
+
+@dataclass(frozen=True)
+class Situation:
+    """One event, and all that is known of one item that it concerns."""
+
+    event: Event
+    policy: Policy
+    before: Seen
+    seen: Seen  # `before`, with what the event says
+    version: Version | None = None  # the last of the event's subject
+    own: Record | None = None
+    listing: Sequence[Record] = ()  # the records that list it
+    named: Sequence[Record] = ()  # the records that its linkage names
+
+    @property
+    def ref(self) -> Ref:
+        return self.seen.ref
+
+
+class Link(Struct, frozen=True, tag="link"):
+    owner: Ref
+    pull: Ref
+    url: str = ""
+    ended: bool = False
+
+    def __str__(self) -> str:
+        return f"linked {self.pull} to {self.owner}"
+
+
+class SetStatus(Struct, frozen=True, tag="status"):
+    owner: Ref
+    ref: Ref  # the record itself, or one of its endpoints
+    status: Status
+    reason: str = ""
+
+    def __str__(self) -> str:
+        where = f"the record of {self.ref}" if self.ref == self.owner else f"{self.ref} under {self.owner}"
+        return f"set {where} to {self.status}"
+
+
+class Start(Struct, frozen=True, tag="start"):
+    owner: Ref
+    harness: str
+    cwd: str
+    url: str = ""
+
+    def __str__(self) -> str:
+        return f"opened a record for {self.owner}"
+
+
+class Move(Struct, frozen=True, tag="move"):
+    old: Repo
+    new: Repo
+
+    def __str__(self) -> str:
+        return f"moved the records of {self.old} to {self.new}"
+
+
+Change = Link | SetStatus | Start | Move
+
+
+class Tell(NamedTuple):
+    owner: Ref
+    conversation: Ref
+    brief: bool = False
+
+
+@dataclass
+class Plan:
+    seen: Seen
+    changes: list[Change] = field(default_factory=list)
+    tells: list[Tell] = field(default_factory=list)
+    reason: str | None = None  # why nobody is told
+    version: Version | None = None  # to keep as the subject's latest
+    next_event: Event | None = None

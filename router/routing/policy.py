@@ -1,0 +1,46 @@
+"""The part of the config that routing depends on, as it applies to one repository."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from registry.refs import Repo
+from router.config import Config
+from router.events import SELF_MARKER, Event
+
+
+@dataclass(frozen=True)
+class Policy:
+    allow: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
+    session_per_pr: bool = True
+    spawn: str = "never"
+    label: str = "agent"
+    harness: str = ""
+    checkout: Path | None = None
+    can_spawn: Callable[[str], bool] = lambda _harness: False
+
+    @classmethod
+    def of(cls, config: Config, repo: Repo, can_spawn: Callable[[str], bool], forge_name: str = "") -> Self:
+        forge = config.forges.get(forge_name or config.forge_name(repo) or "")
+        routing, entry = config.routing, config.repository(repo)
+        allow = forge.allow if forge and forge.allow is not None else routing.allow
+        agents = forge.agents if forge and forge.agents is not None else routing.agents
+        spawning = (routing.spawn, routing.label, routing.harness, entry.checkout if entry else None)
+        return cls(allow, agents, routing.session_per_pr, *spawning, can_spawn)
+
+    def may_link(self, author: str | None) -> bool:
+        return (author or "").lower() in (*self.allow, *self.agents)
+
+    def objection(self, event: Event) -> str | None:
+        """Why this person's words or commands may not reach an agent."""
+        if not event.actor:
+            return "the forge does not say who did it"
+        if event.actor.lower() in self.agents:
+            return f"{event.actor} is in `agents`, whose words are not delivered"
+        if event.actor.lower() not in self.allow:
+            return f'{event.actor} is not in `allow`; to hear them, add "{event.actor}" to it'
+        if SELF_MARKER in event.text:
+            return "it carries the self marker, so an agent wrote it"
+        return None

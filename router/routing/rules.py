@@ -1,0 +1,159 @@
+"""The routing rules: from a situation to a plan, one small function for each kind of event."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from registry.records import Record, Status
+from registry.refs import Ref
+from router.routing import owners, starting, versions
+from router.routing.commands import commands_in
+from router.routing.observe import is_outdated
+from router.routing.plans import Plan, SetStatus, Situation, Tell
+from router.seen import Seen
+
+Rule = Callable[[Situation, Sequence[Record], Plan], None]
+_COMMANDED_STATUS: dict[str, Status] = {"stop": "closed", "pause": "paused", "resume": "active"}
+
+
+def plan(case: Situation) -> Plan:
+    links = [owners.link_for(record.ref, case.seen) for record in owners.newly_linked(case)]
+    records = owners.owners(case)
+    answer = Plan(_with_owners(case, [link.owner for link in links]), [*links])
+    _RULES[case.event.kind](case, records, answer)
+    if answer.tells:
+        answer.reason = None
+    elif not answer.reason:
+        answer.reason = "there is nothing to tell" if records else owners.why_unowned(case)
+    return answer
+
+
+def _with_owners(case: Situation, added: Sequence[Ref]) -> Seen:
+    listing = [record.ref for record in case.listing]
+    kept = [ref for ref in case.seen.owners if ref in listing]
+    return replace(case.seen, owners=tuple(dict.fromkeys((*kept, *listing, *added))))
+
+
+def _words(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    if not _is_allowed_news(case, records, plan):
+        return
+    event = case.event
+    commands = () if event.edit or case.version else commands_in(event.text)
+    for command in commands:
+        _obey(command, case, records, plan)
+    if event.kind != "review" and _is_only_commands(event.text):
+        plan.reason = plan.reason or "it holds only commands, and each runs once, when it is first posted"
+    elif not plan.tells:
+        plan.tells += owners.tells(case, records)
+
+
+def _is_only_commands(text: str) -> bool:
+    return bool(commands_in(text)) and all(commands_in(line) for line in text.splitlines() if line.strip())
+
+
+def _obey(command: str, case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    if command == "start":
+        _start(case, records, plan)
+    elif not records:
+        plan.reason = owners.why_unowned(case)
+    elif status := _COMMANDED_STATUS.get(command):
+        reason = f"stopped by {case.event.actor}" if command == "stop" else ""
+        plan.changes += [SetStatus(r.ref, r.ref, status, reason) for r in records if r.live or command == "stop"]
+
+
+def _is_allowed_news(case: Situation, records: Sequence[Record], plan: Plan) -> bool:
+    version = versions.text_version(case.event)
+    if stale := versions.why_not_news(case.version, version):
+        plan.reason = stale
+        return False
+    plan.version = version
+    if objection := case.policy.objection(case.event):
+        plan.reason = objection if records else f"{objection}. Also, {owners.why_unowned(case)}"
+    return not objection
+
+
+def _opened(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    plan.version = None if case.version else versions.text_version(case.event)
+    _labeled(case, records, plan)
+
+
+def _labeled(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    if starting.asks_for_agent(case):
+        plan.reason = case.policy.objection(case.event)
+        if not plan.reason:
+            _start(case, records, plan)
+
+
+def _start(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    if live := [record.ref for record in records if record.live]:
+        plan.reason = f"no agent is started, since the record of {live[0]} owns it"
+    elif not plan.tells:
+        starting.start(case, plan)
+
+
+def _edited(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    if not case.seen.item.pull and _is_allowed_news(case, records, plan):
+        plan.tells += owners.tells(case, records)
+
+
+def _ended(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    if _set_everywhere(case, "closed", plan) and case.own not in records:
+        plan.tells += [Tell(record.ref, record.ref) for record in records if record.live]
+
+
+def _reopened(case: Situation, _records: Sequence[Record], plan: Plan) -> None:
+    _set_everywhere(case, "active", plan)
+
+
+def _set_everywhere(case: Situation, status: Status, plan: Plan) -> bool:
+    """Open or close the item's own record, and its endpoint in each record that lists it."""
+    if is_outdated(case.before, case.event):
+        plan.reason = "a later close, merge or reopening came first"
+        return False
+    for record in (case.own, *case.listing):
+        if record and (session := record.session(case.ref)) and session.live == (status == "closed"):
+            plan.changes.append(SetStatus(record.ref, case.ref, status))
+            plan.reason = "there is nothing to tell"
+    return True
+
+
+def _ci_failed(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    check, head = case.event.check, case.seen.item.head
+    if not (check and records):
+        return
+    if head and (check.sha not in ("", head) or check.ran_on in case.seen.former_heads):
+        plan.reason = f"it ran on {(check.sha or check.ran_on)[:12]}, and the head of {case.ref} is now {head[:12]}"
+        return
+    plan.version, is_new = versions.ci_version(case.version, case.event, check)
+    plan.reason = "another report of the same failure was told already"
+    plan.tells += owners.tells(case, records) if is_new else []
+
+
+def _tell(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    plan.tells += owners.tells(case, records)
+
+
+def _message(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+    plan.tells += owners.tells(case, records[:1])
+
+
+def _nothing(_case: Situation, _records: Sequence[Record], _plan: Plan) -> None:
+    """Observing the event was all that there was to do."""
+
+
+_RULES: dict[str, Rule] = {
+    "comment": _words,
+    "review": _words,
+    "review_comment": _words,
+    "opened": _opened,
+    "edited": _edited,
+    "labeled": _labeled,
+    "pushed": _nothing,
+    "closed": _ended,
+    "merged": _ended,
+    "reopened": _reopened,
+    "ci_failed": _ci_failed,
+    "conflict": _tell,
+    "start": _start,
+    "message": _message,
+}

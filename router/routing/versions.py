@@ -1,0 +1,31 @@
+"""Tells news from what we have heard before, where two reports of one thing cannot share a key."""
+
+from router.events import Check, Event, text_digest
+from router.seen import Version
+
+
+def subject_of(event: Event) -> str:
+    if event.kind in ("opened", "edited") and event.ref:
+        return f"{event.ref.key}/text"
+    return event.subject
+
+
+def text_version(event: Event) -> Version:
+    if event.kind in ("opened", "edited") and event.item:
+        return Version(at=event.at, digest=text_digest(event.item.title or "", event.item.body or ""))
+    return Version(at=event.at, digest=text_digest(event.text, event.verdict or ""))
+
+
+def why_not_news(last: Version | None, this: Version) -> str | None:
+    if last and last.digest == this.digest:
+        return "its text is the same as we last saw"
+    if last and 0 < this.at < last.at:
+        return "a later version of its text came first"
+    return None
+
+
+def ci_version(last: Version | None, event: Event, check: Check) -> tuple[Version, bool]:
+    """The run with this report in it, and whether the report is of a new failure."""
+    if last and check.reporter not in last.reporters and not check.started_at > last.at > 0:
+        return Version(at=last.at, reporters=(*last.reporters, check.reporter)), False
+    return Version(at=event.at, reporters=(check.reporter,)), True
