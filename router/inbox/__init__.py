@@ -1,9 +1,11 @@
 """The durable side of the router: events, their deliveries, and what we remember, in one SQLite file."""
 
 import threading
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from router.errors import StorageError
 from router.events import Event
 from router.inbox.database import Database
 from router.inbox.deliveries import Deliveries, Delivery
@@ -29,3 +31,13 @@ class Inbox:
         if any(new):
             self.bell.set()
         return new
+
+    def has_work(self) -> bool:
+        return bool(self.journal.new(1) or self.journal.held() or self.deliveries.waiting())
+
+    def is_writable(self) -> bool:
+        try:
+            Shelf(self.db, "probe", float).put("", time.time())
+        except StorageError:
+            return False
+        return True

@@ -80,6 +80,11 @@ class Deliveries:
                 found[ref] = found.get(ref, Backlog())._replace(**{state: count}, since=since, reason=reason)
         return found
 
+    def deaths(self) -> list[tuple[Ref, float, str]]:
+        """For each conversation and cause, when a delivery first died of it."""
+        query = "SELECT conversation, min(finished_at), reason FROM deliveries WHERE state = 'dead' GROUP BY 1, 3"
+        return [(codec.parse_ref(conversation), at, reason) for conversation, at, reason in self._db.execute(query)]
+
     def begin(self, batch: Sequence[Delivery], prompt: str, run: str) -> None:
         self._update(batch, "prompt = ?, run = ?", prompt, run)
 

@@ -15,6 +15,7 @@ _PRUNE_AT_ONCE = 1000
 
 class Entry(NamedTuple):
     seq: int
+    key: str
     received_at: float
     state: EventState
     reason: str | None
@@ -104,5 +105,5 @@ class Journal:
                     self._db.execute("DELETE FROM events WHERE seq = ?", seq)
 
     def _select(self, clause: str, *values: object) -> list[Entry]:
-        query = f"SELECT seq, received_at, state, reason, effects, body FROM events {clause}"
+        query = f"SELECT seq, key, received_at, state, reason, effects, body FROM events {clause}"
         return [Entry(*row) for row in self._db.execute(query, *values)]

@@ -1,0 +1,1 @@
+"""Plans each event, applies the plan to the records, and takes each delivery to its pane."""

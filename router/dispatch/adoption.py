@@ -1,0 +1,22 @@
+"""Taking over a pane that someone else started."""
+
+from registry import Session
+from registry.records import Binding
+from router.errors import Wait
+from router.harnesses import Harness
+from router.terminal import Pane, Terminal, agent_program, in_foreground
+from router.terminal.programs import program_name
+
+
+def adopt(terminal: Terminal, pane: Pane, harness: Harness | None) -> Binding:
+    """Stamp the pane, and note its agent: the one running, or else the harness's own, or else none yet."""
+    pane = terminal.stamp(pane)
+    return Binding(pane.id, pane.stamp, agent_program(pane) or (program_name(harness.argv) if harness else ""))
+
+
+def require_agent(pane: Pane, session: Session, program: str) -> None:
+    """Wait unless the adopted program has the keyboard: anything else might run what we paste."""
+    if not program:
+        raise Wait(f"no agent runs in {session.target} yet")
+    if not in_foreground(pane, program):
+        raise Wait(f"{session.target} runs {pane.command}, not its agent ({program})")

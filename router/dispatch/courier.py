@@ -1,0 +1,127 @@
+"""Takes what waits for one conversation to its pane, as one prompt, once."""
+
+import logging
+import secrets
+import time
+from collections.abc import Sequence
+
+from registry import Record, Ref, Session, Store, StoreError
+from router.dispatch import prompts
+from router.dispatch.outbox import Outbox
+from router.dispatch.panes import Panes
+from router.errors import StorageError, Undeliverable, Wait
+from router.inbox import Delivery, Inbox, Shelf
+from router.terminal import Pane, Terminal, TmuxError
+
+log = logging.getLogger(__name__)
+
+BATCH_EVENTS = 50
+BATCH_BYTES = 48 << 10
+CAUTIOUS_SETTLE = 0.3
+REVIEW_GATHERS = 1.0  # a forge sends a review and each of its inline comments apart
+
+
+class Courier:
+    def __init__(self, inbox: Inbox, store: Store, outbox: Outbox, terminal: Terminal, panes: Panes) -> None:
+        self._inbox, self._queue, self._store, self._outbox = inbox, inbox.deliveries, store, outbox
+        self._terminal, self._panes = terminal, panes
+        self._instructed = Shelf(inbox.db, "instructed", str)  # by conversation: the run that had the instructions
+
+    def deliver(self, conversation: Ref) -> Wait | None:
+        """Send one prompt, or say why it has to wait."""
+        batch = self._next_batch(conversation)
+        try:
+            if batch:
+                self._send(batch)
+        except (Wait, TmuxError, StoreError) as cause:
+            if self._queue.postpone(conversation, str(cause)):
+                _log(batch, f"waits: {cause}")
+            return cause if isinstance(cause, Wait) else Wait(str(cause))
+        except Undeliverable as cause:
+            self._give_up(batch, str(cause))
+        except StorageError:
+            raise
+        except Exception as error:  # a bug of ours must cost one delivery, not the queue
+            log.exception("the router failed on %s", batch[0].event.key)
+            self._bury(batch[:1], f"the router failed on it: {error!r}")
+        return None
+
+    def _next_batch(self, conversation: Ref) -> list[Delivery]:
+        batch: list[Delivery] = []
+        room = BATCH_BYTES
+        for delivery in self._queue.pending(conversation, BATCH_EVENTS):
+            try:
+                room -= len(prompts.section(delivery).encode())
+            except Exception as error:  # noqa: BLE001 (one that cannot be worded must not take the others with it)
+                self._bury([delivery], f"the router failed on it: {error!r}")
+                continue
+            if batch and not delivery.prompt and (room < 0 or delivery.owner != batch[0].owner):
+                break
+            batch.append(delivery)
+        return batch
+
+    def _send(self, batch: Sequence[Delivery]) -> None:
+        record, session = self._addressee(batch[0])
+        _gather_review(batch)
+        pane = self._panes.reach(record, session)
+        run = f"{pane.stamp}:{pane.pid}"
+        if batch[0].prompt and batch[0].run != run:
+            return self._queue.begin_again(batch)
+        prompt_id = batch[0].prompt or secrets.token_hex(5)
+        self._require_turn(pane, prompt_id)
+        text = prompts.compose(prompt_id, batch, first=self._instructed.get(session.ref.key) != run)
+        self._queue.begin(batch, prompt_id, run)
+        harness = self._panes.harness_of(record, session)
+        self._terminal.send(pane, prompt_id, text, harness.settle if harness else CAUTIOUS_SETTLE)
+        return self._finish(batch, record, session, run)
+
+    def _addressee(self, delivery: Delivery) -> tuple[Record, Session]:
+        self._outbox.check(delivery.owner)
+        if not (record := self._store.get(delivery.owner)):
+            raise Undeliverable(f"the record of {delivery.owner} is gone")
+        if record.status == "paused":
+            raise Wait(f"{record.ref} is paused")
+        if not (session := record.session(delivery.conversation)):
+            raise Undeliverable(f"{record.ref} no longer lists it")
+        if session.status == "paused":
+            raise Wait(f"{session.ref} is paused")
+        return record, session
+
+    def _require_turn(self, pane: Pane, prompt_id: str) -> None:
+        """Two records may share a pane, and its one receipt belongs to the prompt that is in flight there."""
+        last = pane.receipt.partition(".")[0]
+        if last and last != prompt_id and self._queue.in_flight(last):
+            raise Wait("its pane is taking another conversation's prompt", soon=True)
+
+    def _finish(self, batch: Sequence[Delivery], record: Record, session: Session, run: str) -> None:
+        with self._inbox.db.transaction():
+            self._queue.finish(batch)
+            self._instructed.put(session.ref.key, run)
+        self._panes.heard(session)
+        _log(batch, "delivered")
+        try:
+            self._store.touch(record.ref, [delivery.event.key for delivery in batch], session.ref)
+        except StoreError as error:
+            log.warning("could not note a delivery: %s", error)
+
+    def _give_up(self, batch: Sequence[Delivery], reason: str) -> None:
+        if batch[0].conversation == batch[0].owner:
+            return self._bury(batch, reason)
+        self._queue.redirect(batch)
+        return _log(batch, f"goes to {batch[0].owner} instead: {reason}")
+
+    def _bury(self, batch: Sequence[Delivery], reason: str) -> None:
+        self._queue.bury(batch, reason)
+        _log(batch, f"is dead: {reason}", logging.ERROR)
+
+
+def _gather_review(batch: Sequence[Delivery]) -> None:
+    ages = [time.time() - d.received_at for d in batch if d.event.kind in ("review", "review_comment")]
+    if ages and not batch[0].prompt and 0 <= min(ages) < REVIEW_GATHERS and max(ages) < 10 * REVIEW_GATHERS:
+        raise Wait("the rest of the review may be on its way", soon=True)
+
+
+def _log(batch: Sequence[Delivery], outcome: str, level: int = logging.INFO) -> None:
+    for delivery in batch:
+        key = delivery.event.key
+        log.log(level, "delivery of %s to %s %s", key, delivery.conversation, outcome, extra={"key": key})

@@ -1,0 +1,168 @@
+"""The dispatcher's loop: plans what is new, and gives each conversation's delivery and each chore its turn."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from registry import Ref, Store, StoreError
+from registry.files import try_lock
+from router.dispatch.courier import Courier
+from router.dispatch.intake import Intake
+from router.errors import RouterError, Wait
+from router.inbox import Inbox
+
+log = logging.getLogger(__name__)
+
+TICK = 0.25  # how soon we notice what another process wrote
+WORKERS = 16
+STUCK_AFTER = 60.0
+FIRST_PAUSE, LONGEST_SHORT_PAUSE, LONGEST_PAUSE = 0.02, 0.5, 5.0
+
+
+@dataclass
+class Chore:
+    """Work that comes round every so many seconds, and once at the start."""
+
+    every: float
+    run: Callable[[], object]
+    due: float = 0.0
+    running: Future[object] | None = None
+
+
+@dataclass
+class _Turn:
+    newest: int  # the delivery that was last in line at this attempt
+    attempt: Future[Wait | None] | None = None
+    pause: float = 0.0
+    due: float = 0.0
+    soon: bool = False
+
+
+class Dispatcher:
+    """Only the process that holds `lock` dispatches."""
+
+    def __init__(
+        self, lock: Path, inbox: Inbox, store: Store, intake: Intake, courier: Courier, chores: Sequence[Chore]
+    ) -> None:
+        self._lock, self._inbox, self._store = lock, inbox, store
+        self._intake, self._courier, self._chores = intake, courier, chores
+        self._turns: dict[Ref, _Turn] = {}
+        self._versions = (-1, -1)
+        self._nudged = False
+        self._stopping = threading.Event()
+        self._stepped_at = time.monotonic()
+
+    def run(self) -> None:
+        """Until `stop`. What is in flight then is finished."""
+        while not self._stopping.is_set():
+            with try_lock(self._lock, TICK) as taken:
+                if taken:
+                    self._work_until(lambda _busy: self._stopping.is_set())
+
+    def drain(self, patience: float) -> None:
+        """Do what is due, unless another process dispatches. Waits `patience` seconds for what is about to pass."""
+        deadline = time.monotonic() + patience
+        while True:
+            with try_lock(self._lock) as taken:
+                if not taken:
+                    return
+                self._work_until(lambda busy: not busy and (time.monotonic() > deadline or not self._expects()), True)
+            if self._inbox.db.outside_version() == self._versions[0]:  # else someone found the lock held just now
+                return
+
+    def nudge(self) -> None:
+        """Something changed within this process: try again what waits."""
+        self._nudged = True
+        self._inbox.bell.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._inbox.bell.set()
+
+    def is_stuck(self) -> bool:
+        return time.monotonic() - self._stepped_at > STUCK_AFTER
+
+    def _work_until(self, done: Callable[[bool], bool], strict: bool = False) -> None:
+        with ThreadPoolExecutor(WORKERS, "courier") as couriers, ThreadPoolExecutor(WORKERS, "chore") as helpers:
+            while True:
+                self._inbox.bell.clear()
+                try:
+                    more = self._step(couriers, helpers)
+                except (RouterError, StoreError) as error:
+                    if strict:
+                        raise
+                    log.error("cannot dispatch: %s", error)
+                    more = self._stopping.wait(1)
+                if done(more or self._busy()):
+                    return
+                self._inbox.bell.wait(0 if more else self._time_to_next())
+
+    def _step(self, couriers: ThreadPoolExecutor, helpers: ThreadPoolExecutor) -> bool:
+        versions = (self._inbox.db.outside_version(), self._store.refresh())
+        changed = self._nudged or versions != self._versions
+        self._nudged, self._versions = False, versions
+        more = self._intake.run(changed)
+        self._collect(changed)
+        self._send_out(couriers)
+        self._start_chores(helpers)
+        self._stepped_at = time.monotonic()
+        return more
+
+    def _collect(self, changed: bool) -> None:
+        """Take in the finished attempts. A change from outside may be what a conversation waited for."""
+        now = time.monotonic()
+        for conversation, turn in list(self._turns.items()):
+            if turn.attempt and turn.attempt.done():
+                attempt, turn.attempt = turn.attempt, None
+                if (wait := _outcome(attempt)) is None:
+                    del self._turns[conversation]
+                    continue
+                longest = LONGEST_SHORT_PAUSE if wait.soon else max(LONGEST_PAUSE, len(self._turns) / 4)
+                turn.pause, turn.soon = min(longest, max(FIRST_PAUSE, turn.pause * 2)), wait.soon
+                turn.due = now + turn.pause
+            if changed:
+                turn.pause, turn.due = 0.0, min(turn.due, now + FIRST_PAUSE)
+
+    def _send_out(self, couriers: ThreadPoolExecutor) -> None:
+        waiting = self._inbox.deliveries.waiting()
+        self._turns = {ref: turn for ref, turn in self._turns.items() if turn.attempt or ref in waiting}
+        for conversation, newest in waiting.items():
+            turn = self._turns.setdefault(conversation, _Turn(newest))
+            if not turn.attempt and (newest != turn.newest or time.monotonic() >= turn.due):
+                turn.newest, turn.attempt = newest, couriers.submit(self._courier.deliver, conversation)
+                turn.attempt.add_done_callback(lambda _: self._inbox.bell.set())
+
+    def _start_chores(self, helpers: ThreadPoolExecutor) -> None:
+        for chore in self._chores:
+            if chore.running and chore.running.done():
+                _report(chore.running)
+                chore.running = None
+            if not chore.running and time.monotonic() >= chore.due:
+                chore.due, chore.running = time.monotonic() + chore.every, helpers.submit(chore.run)
+                chore.running.add_done_callback(lambda _: self._inbox.bell.set())
+
+    def _busy(self) -> bool:
+        return any(turn.attempt for turn in self._turns.values()) or any(chore.running for chore in self._chores)
+
+    def _expects(self) -> bool:
+        return any(turn.soon for turn in self._turns.values())
+
+    def _time_to_next(self) -> float:
+        now = time.monotonic()
+        return max(0.005, min([TICK, *(turn.due - now for turn in self._turns.values() if not turn.attempt)]))
+
+
+def _outcome(attempt: Future[Wait | None]) -> Wait | None:
+    if error := attempt.exception():
+        _report(attempt)
+        return Wait(str(error))
+    return attempt.result()
+
+
+def _report(finished: "Future[object] | Future[Wait | None]") -> None:
+    if error := finished.exception():
+        log.error("%s", error, exc_info=None if isinstance(error, RouterError | StoreError) else error)

@@ -1,0 +1,122 @@
+"""What the human should know. Each notice is kept for `router inbox`, and sent once through `[notify]`."""
+
+import html
+import logging
+import os
+import subprocess
+import time
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from registry import Ref, Store, StoreError
+from router.config import Config
+from router.inbox import Inbox, Shelf
+from router.text import one_line
+
+log = logging.getLogger(__name__)
+
+TOO_LONG = 30 * 60
+ATTEMPTS = 5
+SEND_TIMEOUT = 10
+
+
+class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    key: str
+    at: float
+    ref: Ref | None
+    text: str
+
+
+class _Unsent(Struct, frozen=True):
+    channels: tuple[str, ...]
+    attempts: int = 0
+
+
+class Notices:
+    def __init__(self, config: Config, inbox: Inbox, store: Store) -> None:
+        self._config, self._inbox, self._store = config, inbox, store
+        self._notices = Shelf(inbox.db, "notices", Notice)
+        self._unsent = Shelf(inbox.db, "unsent notices", _Unsent)
+
+    def tell(self, key: str, ref: Ref | None, text: str) -> None:
+        """Once for each `key`, however often it is called."""
+        channels = tuple(name for name in ("command", "url") if getattr(self._config.notify, name))
+        with self._inbox.db.transaction():
+            if not self._notices.get(key):
+                self._notices.put(key, Notice(key=key, at=time.time(), ref=ref, text=one_line(text, 2000)))
+                self._unsent.put(key, _Unsent(channels))
+
+    def newest_first(self) -> list[Notice]:
+        return sorted(self._notices.values(), key=lambda notice: -notice.at)
+
+    def watch_queues(self) -> None:
+        for entry in self._inbox.journal.dead():
+            self.tell(f"dead/{entry.key}", None, f"The event {entry.key} is dead: {entry.reason}")
+        for entry in self._inbox.journal.held():
+            if time.time() - entry.received_at > TOO_LONG:
+                self.tell(f"held/{entry.reason}", None, f"Events have waited for long: {entry.reason}")
+        for ref, died_at, reason in self._inbox.deliveries.deaths():
+            self.tell(f"dead/{ref.key}/{died_at}", ref, f"A delivery to {ref} is dead: {reason}")
+        for ref, backlog in self._inbox.deliveries.backlogs().items():
+            if backlog.pending and time.time() - backlog.since > TOO_LONG and not self._is_paused(ref):
+                text = f"{ref} has not heard an event for over {TOO_LONG // 60} minutes: {backlog.reason}"
+                self.tell(f"late/{ref.key}/{backlog.since}", ref, text)
+
+    def send(self) -> None:
+        for key, unsent in self._unsent.items():
+            notice = self._notices.get(key)
+            failed = tuple(channel for channel in unsent.channels if notice and not self._sent(channel, notice))
+            if failed and unsent.attempts + 1 < ATTEMPTS:
+                self._unsent.put(key, replace(unsent, channels=failed, attempts=unsent.attempts + 1))
+            else:
+                self._unsent.delete(key)
+
+    def prune(self, before: float) -> None:
+        """A notice about a queue stays while its cause does, or it would be sent again."""
+        troubled = self._inbox.deliveries.backlogs()
+        for key, notice in self._notices.items():
+            if notice.at < before and notice.ref and notice.ref not in troubled:
+                self._notices.delete(key)
+
+    def _is_paused(self, ref: Ref) -> bool:
+        try:
+            record = self._store.record_owning(ref)
+        except StoreError:
+            return False
+        return bool(record and record.status == "paused")
+
+    def _sent(self, channel: str, notice: Notice) -> bool:
+        fault = self._run_command(notice) if channel == "command" else self._post(notice)
+        if fault:
+            log.warning("notify.%s failed: %s", channel, fault)
+        return not fault
+
+    def _run_command(self, notice: Notice) -> str | None:
+        hidden = self._config.secret_variables()
+        env = {name: value for name, value in os.environ.items() if name not in hidden}
+        env |= {"ROUTER_NOTICE": notice.text, "ROUTER_NOTICE_REF": str(notice.ref or "")}
+        argv, text = self._config.notify.command or ("true",), f"{notice.text}\n".encode()
+        try:
+            subprocess.run(
+                argv,
+                input=text,
+                env=env,
+                cwd=self._config.folder,
+                stdout=subprocess.DEVNULL,
+                timeout=SEND_TIMEOUT,
+                check=True,
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            return str(error)
+        return None
+
+    def _post(self, notice: Notice) -> str | None:
+        import httpx  # slow to import, and rarely needed
+
+        body = {"text": html.escape(notice.text, quote=False)}  # Slack reads `<!channel>` and `<url|text>`
+        try:
+            answer = httpx.post(self._config.notify.url or "", json=body, timeout=SEND_TIMEOUT)
+        except httpx.HTTPError as error:
+            return type(error).__name__  # its text may hold the URL, which is a secret
+        return None if answer.is_success else f"it answered {answer.status_code}"

@@ -1,0 +1,112 @@
+"""Builds a seat's parts, each when it is first needed: a command pays only for what it uses."""
+
+from __future__ import annotations
+
+import time
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from registry import Store
+from router.home import Home
+
+if TYPE_CHECKING:
+    from router.config import Config
+    from router.dispatch.engine import Chore, Dispatcher
+    from router.dispatch.notices import Notices
+    from router.dispatch.outbox import Outbox
+    from router.dispatch.situations import Situations
+    from router.harnesses import Harnesses
+    from router.inbox import Inbox
+    from router.terminal import Terminal
+
+
+class Seat:
+    def __init__(self, home: Home, serving: bool = False) -> None:
+        self.home = home
+        self.serving = serving  # this process is `router serve`
+        self.store = Store(home.sessions)
+
+    def reloaded(self) -> Seat:
+        """This seat under the config as it is now. Raises ConfigError for a bad one."""
+        seat = Seat(self.home, self.serving)
+        seat.store, seat.inbox = self.store, self.inbox
+        seat.check_config()
+        return seat
+
+    def check_config(self) -> None:
+        _ = self.config, self.harnesses
+
+    def close(self) -> None:
+        if "terminal" in vars(self):
+            self.terminal.close()
+        if "inbox" in vars(self):
+            self.inbox.db.close()
+
+    @cached_property
+    def config(self) -> Config:
+        from router.config import load
+
+        return load(self.home.config_file)
+
+    @cached_property
+    def inbox(self) -> Inbox:
+        from router.inbox import Inbox
+
+        return Inbox(self.home.inbox)
+
+    @cached_property
+    def harnesses(self) -> Harnesses:
+        from router.harnesses import Harnesses
+
+        return Harnesses(self.config)
+
+    @cached_property
+    def terminal(self) -> Terminal:
+        from router.terminal import Terminal
+
+        hidden = self.config.secret_variables() | self.harnesses.hidden_variables()
+        return Terminal(self.config.tmux.socket, hidden, keep_client=self.serving)
+
+    @cached_property
+    def outbox(self) -> Outbox:
+        from router.dispatch.outbox import Outbox
+
+        return Outbox(self.inbox, self.store)
+
+    @cached_property
+    def situations(self) -> Situations:
+        from router.dispatch.situations import Situations
+
+        return Situations(self.config, self.inbox, self.store, self.outbox, self.harnesses)
+
+    @cached_property
+    def notices(self) -> Notices:
+        from router.dispatch.notices import Notices
+
+        return Notices(self.config, self.inbox, self.store)
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        from router.dispatch.courier import Courier
+        from router.dispatch.engine import Dispatcher
+        from router.dispatch.intake import Intake
+        from router.dispatch.panes import Panes
+
+        intake = Intake(self.inbox, self.outbox, self.situations, lookups=None)
+        panes = Panes(self.store, self.terminal, self.harnesses)
+        courier = Courier(self.inbox, self.store, self.outbox, self.terminal, panes)
+        return Dispatcher(self.home.dispatch_lock, self.inbox, self.store, intake, courier, self._chores())
+
+    def _chores(self) -> list[Chore]:
+        from router.dispatch.engine import Chore
+
+        return [Chore(2, self._notify), Chore(3600, self._prune)]
+
+    def _notify(self) -> None:
+        self.notices.watch_queues()
+        self.notices.send()
+
+    def _prune(self) -> None:
+        before = time.time() - self.config.retention.days * 86400
+        self.inbox.journal.prune(before)
+        self.notices.prune(before)
