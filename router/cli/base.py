@@ -1,0 +1,121 @@
+"""What every command shares: the seat, the options, lazy loading, and errors without tracebacks."""
+
+import importlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from registry import StoreError
+from router.errors import RouterError, Wait
+from router.home import Home
+from router.wiring import Seat
+
+F = TypeVar("F", bound=Callable[..., Any])
+_HOME, _SEAT = "router.home", "router.seat"
+
+
+class Command(click.Command):
+    """Takes `--home` after its name too, and shows its examples in `--help`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params.append(home_option(hidden=True))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (RouterError, StoreError, Wait) as error:
+            warn(f"router: {error}")
+            ctx.exit(getattr(error, "exit_status", 1))
+
+
+class Group(click.Group):
+    """Imports a subcommand only when it is used. `lazy` maps each name to its module under `router.cli`."""
+
+    def __init__(self, *args: Any, lazy: Mapping[str, str] | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._lazy = lazy or {}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self._lazy, *self.commands]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._lazy:
+            return super().get_command(ctx, cmd_name)
+        module = importlib.import_module(f"router.cli.{self._lazy[cmd_name]}")
+        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+
+
+def command(name: str, *examples: str) -> Callable[[Callable[..., Any]], Command]:
+    return click.command(name, cls=Command, epilog=epilog(*examples))
+
+
+def group(name: str, *examples: str, lazy: Mapping[str, str] | None = None) -> Callable[[Callable[..., Any]], Group]:
+    return click.group(name, cls=Group, epilog=epilog(*examples), lazy=lazy)
+
+
+def epilog(*examples: str) -> str:
+    return "\b\nExample:\n" + "\n".join(f"  {example}" for example in examples)
+
+
+def home_option(hidden: bool = False) -> click.Option:
+    def keep(ctx: click.Context, _option: click.Parameter, folder: str | None) -> None:
+        if folder:
+            ctx.meta[_HOME] = folder
+
+    text = "Keep the config and all state in this folder. [env: ROUTER_HOME]"
+    return click.Option(
+        ["--home"], type=click.Path(file_okay=False), callback=keep, expose_value=False, hidden=hidden, help=text
+    )
+
+
+def current_home() -> Home:
+    return Home.find(click.get_current_context().meta.get(_HOME))
+
+
+def current_seat() -> Seat:
+    ctx = click.get_current_context()
+    if _SEAT not in ctx.meta:
+        ctx.meta[_SEAT] = Seat(current_home())
+        ctx.find_root().call_on_close(ctx.meta[_SEAT].close)
+    seat: Seat = ctx.meta[_SEAT]
+    return seat
+
+
+def format_option(function: F) -> F:
+    """Passes `as_json`."""
+    choices = click.Choice(["table", "json"], case_sensitive=False)
+    option = click.option("--format", "as_json", type=choices, default="table", callback=lambda _c, _p, v: v == "json")
+    return option(function)
+
+
+def ref_argument(name: str = "ref", **options: Any) -> Callable[[F], F]:
+    """Passes the text; completes from the records."""
+    return click.argument(name, shell_complete=_complete_ref, **options)
+
+
+def print_json(value: object) -> None:
+    """A list has one item a line."""
+    if isinstance(value, list) and value:
+        click.echo("[\n" + ",\n".join(map(json.dumps, value)) + "\n]")
+    else:
+        click.echo(json.dumps(value, indent=2))
+
+
+def say(text: str) -> None:
+    from router.text import clean
+
+    click.echo(clean(text))
+
+
+def warn(text: str) -> None:
+    from router.text import one_line
+
+    click.echo(one_line(text, 2000), err=True)
+
+
+def _complete_ref(ctx: click.Context, _argument: click.Parameter, typed: str) -> list[str]:
+    refs = [str(record.ref) for record in Seat(Home.find(ctx.meta.get(_HOME))).store.scan().records]
+    return [ref for ref in refs if ref.lower().startswith(typed.lower())]

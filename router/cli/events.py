@@ -1,0 +1,57 @@
+"""`router events` and `router explain`."""
+
+import click
+
+from router.cli.base import command, current_seat, format_option, group, print_json, ref_argument, say
+from router.cli.tables import print_table
+from router.operations import events as operations
+from router.text import one_line
+
+TABLE_ROWS = 50
+
+
+@group("events", "router events list")
+def events() -> None:
+    """What arrived, and where it went."""
+
+
+@command("list", "router events list --limit 10", "router events list --format json")
+@click.option("--limit", type=click.IntRange(1, 10**9), help=f"[default: {TABLE_ROWS} in a table, all in JSON]")
+@format_option
+def list_(limit: int | None, as_json: bool) -> None:
+    """Show events, newest first."""
+    stories = operations.latest(current_seat(), limit or (None if as_json else TABLE_ROWS))
+    if as_json:
+        print_json([story.as_json() for story in stories])
+    elif stories:
+        print_table(["RECEIVED", "KIND", "ACTOR", "OUTCOME", "KEY", "DETAIL"], map(_row, stories))
+    else:
+        say("No event has arrived yet.")
+
+
+@command("retry", "router events retry")
+def retry() -> None:
+    """Put dead deliveries back in line."""
+    say(f"{operations.retry(current_seat())} put back in line.")
+
+
+@command("explain", "router explain github:octo/repo#15", "router explain KEY  # a key from `router events list`")
+@ref_argument("subject", metavar="KEY|REF")
+@format_option
+def explain(subject: str, as_json: bool) -> None:
+    """Tell the story of one event, or of an item's latest."""
+    stories = operations.explain(current_seat(), subject)
+    if as_json:
+        return print_json([story.as_json() | {"story": story.in_words()} for story in stories])
+    told = ["\n  ".join(one_line(line, 2000) for line in (story.event.key, *story.in_words())) for story in stories]
+    return say("\n\n".join(told) or f"No event about {subject} has arrived. `router doctor` checks the way here.")
+
+
+def _row(story: operations.Story) -> list[object]:
+    ways = [f"to {d.conversation}" + (f": {d.reason}" if d.reason else "") for d in story.deliveries]
+    event, detail = story.event, story.entry.reason or "; ".join(ways)
+    return [story.as_json()["receivedAt"], event.kind, event.actor, story.outcome, event.key, detail]
+
+
+events.add_command(list_)
+events.add_command(retry)

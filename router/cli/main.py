@@ -1,0 +1,30 @@
+"""The entry point, and the table of commands."""
+
+import click
+
+from router.cli.base import Group, epilog, home_option
+
+_COMMANDS = {
+    "serve": "serve",
+    "sessions": "sessions",
+    "events": "events",
+    "explain": "events",
+    "inbox": "notices",
+}
+
+
+@click.group(
+    "router",
+    cls=Group,
+    lazy=_COMMANDS,
+    params=[home_option()],
+    epilog=epilog("router demo", 'eval "$(_ROUTER_COMPLETE=bash_source router)"  # completion; zsh and fish too'),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="forge-router")
+def cli() -> None:
+    """Deliver GitHub, Gitea and GitLab events into the tmux pane of the agent that owns them."""
+
+
+def main() -> None:
+    cli(prog_name="router")

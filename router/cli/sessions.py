@@ -1,0 +1,35 @@
+"""`router sessions`, and its `list`, which status bars call and which therefore imports little."""
+
+from router.cli.base import command, current_seat, format_option, group, print_json, say, warn
+
+_VERBS = {
+    "list": "sessions",
+    "show": "standings",
+    "attach": "standings",
+    **dict.fromkeys(["register", "link", "unlink", "pause", "resume", "close", "reset"], "records"),
+}
+
+
+@group("sessions", "router sessions register github:octo/repo#15 --target issue-15", lazy=_VERBS)
+def sessions() -> None:
+    """Work items, their pull requests and their panes.
+
+    A REF is written like github:octo/repo#15, or as the item's URL.
+    """
+
+
+@command("list", "router sessions list", "router sessions list --format json | jq -r '.[].workItem.ref'")
+@format_option
+def list_(as_json: bool) -> None:
+    """Show every record, with its pull requests under it."""
+    records, faults = current_seat().store.scan()
+    for fault in faults:
+        warn(f"warning: {fault}")
+    if as_json:
+        print_json([record.data for record in records])
+    elif records:
+        from router.cli.standings import print_standings
+
+        print_standings(records)
+    else:
+        say("There are no records yet. `router sessions register REF` adopts a pane.")

@@ -1,0 +1,57 @@
+"""The commands that look at conversations: the table of `sessions list`, `show` and `attach`."""
+
+import os
+from collections.abc import Sequence
+
+from registry import Record
+from router.cli.base import command, current_seat, format_option, print_json, ref_argument, say, warn
+from router.cli.tables import print_table
+from router.inbox.deliveries import Backlog
+from router.operations import overview
+from router.operations.naming import ref_of
+from router.operations.sessions import own_record
+
+
+@command("show", "router sessions show github:octo/repo#15")
+@ref_argument()
+@format_option
+def show(ref: str, as_json: bool) -> None:
+    """Show one record."""
+    seat = current_seat()
+    record = own_record(seat, ref_of(seat, ref))
+    if as_json:
+        return print_json(record.data)
+    print_standings([record])
+    say("")
+    for key in ("url", "cwd", "harnessSessionId", "createdAt", "lastEventAt", "closedReason"):
+        if value := record.text(key):
+            say(f"{key}: {value}")
+    return None
+
+
+@command("attach", "router sessions attach github:octo/repo#15")
+@ref_argument()
+def attach(ref: str) -> None:
+    """Show a record's pane in this terminal."""
+    seat = current_seat()
+    argv = overview.attach_argv(seat, ref_of(seat, ref))
+    os.execv(argv[0], argv)
+
+
+def print_standings(records: Sequence[Record]) -> None:
+    for record in records:
+        if count := record.unreadable_entries:
+            warn(f"warning: {record.ref} has {count} unreadable or repeated entries in pullRequests, which are kept")
+    rows = map(_row, overview.standings(current_seat(), records))
+    print_table(["REF", "STATUS", "HARNESS", "TMUX", "PANE", "WAITING"], rows)
+
+
+def _row(standing: overview.Standing) -> list[object]:
+    session = standing.session
+    name = session.ref if session is standing.record else f"  └ {session.ref}"
+    return [name, session.status, session.harness, session.target, standing.presence, _waiting(standing.backlog)]
+
+
+def _waiting(backlog: Backlog) -> str:
+    counts = [f"{count} {word}" for count, word in ((backlog.pending, "pending"), (backlog.dead, "dead")) if count]
+    return ", ".join(counts) + (f": {backlog.reason}" if backlog.reason else "")

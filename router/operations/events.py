@@ -1,0 +1,101 @@
+"""What became of each event."""
+
+from typing import Any, NamedTuple
+
+from registry import Ref
+from registry.records import timestamp
+from router.errors import RouterError, UsageError
+from router.events import Event
+from router.inbox import Delivery, Entry
+from router.operations.dispatching import dispatch
+from router.operations.naming import ref_of
+from router.wiring import Seat
+
+EXPLAINED = 10
+
+
+class Story(NamedTuple):
+    entry: Entry
+    event: Event
+    deliveries: list[Delivery]
+
+    @property
+    def outcome(self) -> str:
+        """One of "waiting", "dead", "delivered" and "ignored"."""
+        states = {delivery.state for delivery in self.deliveries}
+        if self.entry.state == "dead" or "dead" in states:
+            return "dead"
+        if self.entry.state != "done" or "pending" in states:
+            return "waiting"
+        return "delivered" if states else "ignored"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "key": self.event.key,
+            "kind": self.event.kind,
+            "ref": str(self.event.ref) if self.event.ref else None,
+            "actor": self.event.actor,
+            "receivedAt": timestamp(self.entry.received_at),
+            "outcome": self.outcome,
+            "reason": self.entry.reason,
+            "deliveries": [
+                {"conversation": str(d.conversation), "state": d.state, "reason": d.reason} for d in self.deliveries
+            ],
+        }
+
+    def in_words(self) -> list[str]:
+        event, entry = self.event, self.entry
+        what = f"{event.kind.replace('_', ' ')} on {event.ref or event.repo or 'no item'}"
+        lines = [f"Received {timestamp(entry.received_at)}: {what}, by {event.actor or 'nobody named'}."]
+        lines += [f"It {effect}." for effect in entry.effects.splitlines()]
+        if entry.state == "new":
+            lines.append("It is stored, and waits for `router serve` or `router poll` to route it.")
+        elif entry.reason:
+            lines.append(_UNROUTED[entry.state].format(entry.reason))
+        return lines + [_delivery_in_words(delivery) for delivery in self.deliveries]
+
+
+_UNROUTED = {
+    "held": "It waits: {}.",
+    "dead": "It is dead: {}. `router events retry` puts it back in line.",
+    "done": "It went to no conversation: {}.",
+}
+
+
+def latest(seat: Seat, limit: int | None, ref: Ref | None = None) -> list[Story]:
+    return [_story(seat, entry) for entry in seat.inbox.journal.latest(-1 if limit is None else limit, ref)]
+
+
+def explain(seat: Seat, key_or_ref: str) -> list[Story]:
+    """One event by its key, or an item's latest, oldest first."""
+    key = key_or_ref.strip()
+    if entry := seat.inbox.journal.get(key):
+        return [_story(seat, entry)]
+    if seat.inbox.journal.was_pruned(key):
+        raise RouterError(f"{key} was finished, and pruned after {seat.config.retention.days:g} days")
+    try:
+        return latest(seat, EXPLAINED, ref_of(seat, key))[::-1]
+    except UsageError:
+        raise RouterError(f"{key!r} is neither a ref nor the key of an event; see `router events list`") from None
+
+
+def retry(seat: Seat) -> int:
+    """Put all that is dead back in line, and say how much that was."""
+    with seat.inbox.db.transaction():
+        revived = seat.inbox.deliveries.revive() + seat.inbox.journal.revive()
+    dispatch(seat)
+    return revived
+
+
+def _story(seat: Seat, entry: Entry) -> Story:
+    return Story(entry, entry.event, seat.inbox.deliveries.of_event(entry.seq))
+
+
+def _delivery_in_words(delivery: Delivery) -> str:
+    to = delivery.conversation
+    if delivery.state == "delivered":
+        repeat = ", marked as a possible repeat" if delivery.repeat else ""
+        return f"It was delivered to {to} at {timestamp(delivery.finished_at)}, as {delivery.prompt}{repeat}."
+    if delivery.state == "dead":
+        return f"Its delivery to {to} is dead: {delivery.reason}. `router events retry` puts it back in line."
+    return f"It waits for {to}: {delivery.reason or 'it is next in line'}."

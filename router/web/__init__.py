@@ -1,0 +1,1 @@
+"""What `router serve` listens with."""

@@ -1,0 +1,103 @@
+"""The listener that faces the internet: webhooks and a health check, and nothing else."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from router import forges
+from router.config import Forge
+from router.errors import ConfigError, StorageError
+from router.events import Event
+from router.web.commits import GroupCommit
+from router.wiring import Seat
+
+log = logging.getLogger(__name__)
+
+MAX_BODY = 25 << 20
+BODY_TIMEOUT = 30
+
+
+class Rejection(Exception):
+    def __init__(self, status: int, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.cause = status, cause
+
+
+class Receiver:
+    def __init__(self, seat: Callable[[], Seat]) -> None:
+        self._seat = seat  # a new one after each reload
+        self._commit = GroupCommit(lambda events: seat().inbox.accept(events))
+        self._storage_fault: str | None = None
+        routes = [Route("/webhooks/{name}", self._webhook, methods=["POST"]), Route("/healthz", self._health)]
+        self.app = Starlette(routes=routes)
+
+    async def _webhook(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        try:
+            events = await self._read(name, request)
+            new = await self._store(events)
+        except (Rejection, forges.Refusal) as refusal:
+            log.warning("refused a delivery to /webhooks/%.100s with %d: %s", name, refusal.status, refusal)
+            return JSONResponse({"error": str(refusal)}, refusal.status)
+        for event, is_new in zip(events, new, strict=True):
+            if not is_new:
+                log.info("event %s (%s): a duplicate", event.key, event.kind, extra={"key": event.key})
+        return JSONResponse({"events": [event.key for event in events], "duplicate": not any(new)}, 202)
+
+    async def _read(self, name: str, request: Request) -> list[Event]:
+        if not (forge := self._seat().config.forges.get(name)):
+            raise Rejection(404, "unknown_forge", "no forge has this name in the config")
+        length = request.headers.get("content-length", "")
+        if length.isdecimal() and int(length) > MAX_BODY:
+            raise _too_large()
+        secrets, headers = _secrets(forge), dict(request.headers)
+        forges.precheck(forge, secrets, headers)
+        return forges.receive(name, forge, secrets, headers, await _body(request))
+
+    async def _store(self, events: list[Event]) -> list[bool]:
+        try:
+            new = await self._commit.accept(events)
+        except StorageError as error:
+            self._storage_fault = f"the event could not be stored: {error.__cause__}"
+            raise Rejection(503, "storage", self._storage_fault) from error
+        self._storage_fault = None
+        return new
+
+    async def _health(self, _request: Request) -> Response:
+        if self._seat().dispatcher.is_stuck():
+            return JSONResponse({"error": "the dispatcher is stuck"}, 503)
+        if self._storage_fault and not await asyncio.to_thread(self._seat().inbox.is_writable):
+            return JSONResponse({"error": self._storage_fault}, 503)
+        return JSONResponse({"status": "ok"})
+
+
+async def _body(request: Request) -> bytes:
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT):
+            async for chunk in request.stream():
+                if (size := size + len(chunk)) > MAX_BODY:
+                    raise _too_large()
+                chunks.append(chunk)
+    except TimeoutError:
+        raise Rejection(408, "too_slow", f"the body took over {BODY_TIMEOUT} s to arrive") from None
+    except ClientDisconnect:
+        raise Rejection(400, "cut_short", "the body was cut short") from None
+    return b"".join(chunks)
+
+
+def _secrets(forge: Forge) -> list[str]:
+    try:
+        return forge.secrets()
+    except ConfigError as error:
+        log.error("%s", error)
+        return []
+
+
+def _too_large() -> Rejection:
+    return Rejection(413, "too_large", f"the body is larger than the limit of {MAX_BODY >> 20} MiB")

@@ -1,0 +1,117 @@
+"""`router serve`: the listeners and the dispatcher, from start to SIGTERM."""
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+import uvloop
+from starlette.types import ASGIApp
+
+from registry.files import try_lock
+from router.config import Address
+from router.errors import ConfigError, RouterError
+from router.web.receiver import Receiver
+from router.wiring import Seat
+
+log = logging.getLogger(__name__)
+
+GRACE = 10
+
+
+def serve(seat: Seat) -> None:
+    seat.check_config()
+    seat.home.folder()
+    with try_lock(seat.home.serve_lock, timeout=1) as taken:
+        if not taken:
+            raise RouterError(f"another `router serve` is running on {seat.home.state}")
+        uvloop.run(Service(seat).run())
+
+
+class Service:
+    def __init__(self, seat: Seat) -> None:
+        self.seat = seat
+        self._successor: Seat | None = None
+        self._listeners: list[_Listener] = []
+
+    async def run(self) -> None:
+        _ = self.seat.dispatcher  # whatever is wrong with the seat shows before we listen
+        self._listeners = [_Listener(*each) for each in self._apps()]
+        loop = asyncio.get_running_loop()
+        for number, handler in (
+            (signal.SIGTERM, self._stop),
+            (signal.SIGINT, self._stop),
+            (signal.SIGHUP, self._reload),
+        ):
+            loop.add_signal_handler(number, handler)
+        dispatching = asyncio.create_task(self._dispatch())
+        dispatching.add_done_callback(lambda _: self._stop())
+        try:
+            await asyncio.gather(*(listener.listen() for listener in self._listeners))
+        finally:
+            self._successor = None
+            self.seat.dispatcher.stop()
+            await dispatching
+            self.seat.terminal.close()
+        log.info("stopped")
+
+    def _apps(self) -> list[tuple[str, Address, ASGIApp]]:
+        return [("webhooks", self.seat.config.server.listen, Receiver(lambda: self.seat).app)]
+
+    async def _dispatch(self) -> None:
+        await asyncio.to_thread(self.seat.dispatcher.run)
+        while self._successor:
+            self.seat.terminal.close()
+            self.seat, self._successor = self._successor, None
+            log.info("reloaded the config; a changed `listen` takes a restart")
+            await asyncio.to_thread(self.seat.dispatcher.run)
+
+    def _reload(self) -> None:
+        try:
+            successor = self.seat.reloaded()
+            _ = successor.dispatcher
+        except ConfigError as error:
+            log.error("keeping the old config: %s", error)
+        else:
+            self._successor = successor
+            self.seat.dispatcher.stop()
+
+    def _stop(self) -> None:
+        for listener in self._listeners:
+            listener.should_exit = True
+
+
+class _Listener(uvicorn.Server):
+    def __init__(self, name: str, address: Address, app: ASGIApp) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                http="httptools",
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,
+                timeout_graceful_shutdown=GRACE,
+            )
+        )
+        self._name, self._socket = name, _bind(address)
+
+    async def listen(self) -> None:
+        log.info("listening for %s on http://%s", self._name, Address(*self._socket.getsockname()[:2]))
+        await self.serve([self._socket])
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the service has them, for all of its listeners
+
+
+def _bind(address: Address) -> socket.socket:
+    try:
+        return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
+    except OSError as error:
+        raise RouterError(f"cannot listen on {address}: {error.strerror}") from None

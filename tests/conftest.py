@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.seat import Seat
+from tests.support.tmux import Tmux
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def tmux():
+    server = Tmux()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def seat(tmp_path, tmux):
+    seat = Seat(tmp_path, tmux)
+    yield seat
+    seat.close()
+
+
+@pytest.fixture
+def shared():
+    """The folder of outside samples beside the checkout. Tests over it run in addition, when it is there."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "payloads").is_dir():
+        pytest.skip("there are no outside samples beside the checkout")
+    return folder
