@@ -49,7 +49,8 @@ class Repo(_Name):
             provider, parts = match[1].lower(), match[2].split("/")
             if provider == "github" and len(parts) == 2:
                 parts.insert(0, GITHUB_HOST)
-            if len(parts) == 3 or (provider == "gitlab" and len(parts) > 3):
+            fits = len(parts) == 3 or (provider == "gitlab" and len(parts) > 3)
+            if fits and not {".", ".."} & set(parts):  # the path becomes part of an API's URL
                 return cls(provider, parts[0], "/".join(parts[1:]))
         raise RefError(f"{text[:200]!r} is not a repository such as github:octo/repo or gitea:HOST/octo/repo")
 

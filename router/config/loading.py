@@ -38,7 +38,9 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _check_forges(config: Config) -> None:
-    for name in config.forges:
+    for name, forge in config.forges.items():
+        if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[^?#]*)?", forge.web, re.ASCII):
+            raise ConfigError(f"forges.{name}.url must be the address of the forge's front page, with an ASCII host")
         if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
             raise ConfigError(f"forges.{name!r} makes a route, so use letters, digits, '.', '-' and '_' only")
 

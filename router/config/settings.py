@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, NewType
 from urllib.parse import urlsplit
 
-from registry.refs import GITHUB_HOST, Repo
+from registry.refs import GITHUB_HOST, RefError, Repo
 from router.errors import ConfigError
 
 Command = NewType("Command", tuple[str, ...])  # written as a list, or as one line for `sh -c`
@@ -75,6 +75,8 @@ class Forge:
         return self.api_url or usual
 
     def repo(self, path: str) -> Repo:
+        if "/" not in path:  # or GitHub's host would be read as the owner
+            raise RefError(f"{path[:200]!r} is not a repository such as octo/repo")
         return Repo.parse(f"{self.kind}:{self.host}/{path}")
 
     def secrets(self) -> list[str]:

@@ -1,8 +1,8 @@
 """Turns TOML values into the types that `settings` declares, naming the key of any that does not fit."""
 
 import dataclasses
-import math
 import re
+import sys
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -76,7 +76,7 @@ def _path(value: object, key: str) -> Path:
 
 
 def _number(value: object, key: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= sys.float_info.max:
         raise ConfigError(f"{key} must be a number, 0 or more")
     return value
 
@@ -97,7 +97,7 @@ def _address(value: object, key: str) -> Address:
 def _url(value: object, key: str) -> str:
     try:
         parts = urlsplit(_word(value, key))
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc:
             return parts.geturl().rstrip("/")
     except ValueError:
         pass
@@ -107,14 +107,14 @@ def _url(value: object, key: str) -> str:
 def _pattern(value: object, key: str) -> str:
     try:
         return re.compile(_expect(value, str, key)).pattern
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ConfigError(f"{key} is not a regular expression: {error}") from None
 
 
 def _argv(value: object, key: str) -> tuple[str, ...]:
     words = tuple(_expect(word, str, f"{key}[{i}]") for i, word in enumerate(_expect(value, list, key)))
-    if not words:
-        raise ConfigError(f"{key} must name a program")
+    if not words or not words[0] or "\0" in "".join(words):
+        raise ConfigError(f"{key} must name a program, and hold no NUL")
     return words
 
 
@@ -127,6 +127,6 @@ _SCALARS: dict[Any, Callable[[object, str], object]] = {
     Url: _url,
     Pattern: _pattern,
     Argv: _argv,
-    Command: lambda value, key: ("sh", "-c", value) if isinstance(value, str) else _argv(value, key),
-    Login: lambda value, key: _word(value, key).removeprefix("@").lower(),
+    Command: lambda value, key: ("sh", "-c", _word(value, key)) if isinstance(value, str) else _argv(value, key),
+    Login: lambda value, key: _word(_word(value, key).removeprefix("@"), key).lower(),
 }

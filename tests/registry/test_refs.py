@@ -64,6 +64,8 @@ def test_look_alikes_differ(one, other):
         "github:octo/re\npo#1",
         "gitea:octo/repo#1",
         "local:../x",
+        "github:../..#1",
+        "gitlab:h/a/./b#1",
     ],
 )
 def test_what_is_no_ref(text):
