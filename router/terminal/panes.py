@@ -16,7 +16,7 @@ class Pane:
     path: str  # the current directory
     title: str
     dead: bool
-    exit_status: int | None
+    exit_status: int | None  # a dead pane may lack it: after a signal, or when tmux missed the exit
     in_mode: bool
     attached: bool  # a person's client shows its session
     stamp: str  # "" if it is not ours

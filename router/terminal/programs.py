@@ -76,7 +76,7 @@ def _agent_at(process: Process, group: list[Process]) -> str | None:
     name = program_name(process.argv)
     executable, _, script = name.partition(" ")
     children = [child for child in group if child.parent == process.pid]
-    if (_SHELL.fullmatch(_subject(name)) and not script) or _LAUNCHER.fullmatch(_subject(name)):
+    if _SHELL.fullmatch(name) or _LAUNCHER.fullmatch(_subject(name)):
         return _agent_among(children, group)
     if not _SHELL.fullmatch(executable):
         return None if _SHELL.fullmatch(script) else name

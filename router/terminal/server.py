@@ -68,8 +68,9 @@ class Terminal:
     def spawn(self, name: str, stamp: str, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Pane:
         """Start `argv` in a new session, and the server if need be, unless a live pane has this stamp.
 
-        The pane stays after its program, dead, so that its last output can be read. A dead one with this stamp is
-        replaced. `env` is set whatever is hidden. The system limits one word of `argv`: to 128 KiB on Linux.
+        The pane stays after its program, dead, so that its last output can be read, though tmux now and then drops
+        what was written at the very moment of the exit. A dead pane with this stamp is replaced. `env` is set whatever
+        is hidden. The system limits one word of `argv`: to 128 KiB on Linux.
         """
         panes = self.panes()
         if live := [pane for pane in panes if pane.stamp == stamp and not pane.dead]:
