@@ -1,0 +1,126 @@
+"""A throwaway seat: its own folder, tmux server and `router serve`, none of which outlives the demo."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+import tomli_w
+
+from router.errors import RouterError
+from router.home import Home
+from router.operations.demo.github import USER, GitHub
+from router.terminal import Terminal
+
+T = TypeVar("T")
+PATIENCE = 30  # seconds for any one step
+# The stand-in for an agent. With echo off, its pane shows only what was really submitted to it.
+AGENT = ["sh", "-c", "stty -echo; echo READY; exec cat"]
+_ROUTER = [sys.executable, "-P", "-m", "router"]
+
+
+class Stage:
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        self.home = Home.find(folder)
+        self._cleanup = cleanup
+        self._socket = folder / "tmux"
+        self._terminal = Terminal(self._socket)
+        self._env = {name: value for name, value in os.environ.items() if name not in ("TMUX", "TMUX_PANE")}
+        self._env |= {"ROUTER_HOME": str(folder), "ROUTER_DEMO_SECRET": secrets.token_hex(32)}
+
+    def start_agent(self, session: str) -> None:
+        if not shutil.which("tmux"):
+            raise RouterError("tmux is not on the PATH; install it with your package manager")
+        tmux = ["tmux", "-u", "-f", os.devnull, "-S", str(self._socket)]
+        self._cleanup.callback(subprocess.run, [*tmux, "kill-server"], capture_output=True, timeout=PATIENCE)
+        self._run([*tmux, "new-session", "-d", "-s", session, "-x", "200", "-y", "50", *AGENT])
+        self.until("the agent to start", lambda: "READY" in self.screen(session))
+
+    def serve(self) -> GitHub:
+        """Start the router. Returns the forge that calls it."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self._configure(address)
+        with (self.home.state / "serve.log").open("wb") as log:
+            server = subprocess.Popen([*_ROUTER, "serve"], env=self._env, stdout=log, stderr=log, process_group=0)
+        self._cleanup.callback(_stop, server)
+        http = self._cleanup.enter_context(
+            httpx.Client(base_url=f"http://{address}", timeout=PATIENCE, trust_env=False)
+        )
+        self.until("`router serve` to answer", lambda: self._answers(server, http))
+        return GitHub(http, self._env["ROUTER_DEMO_SECRET"])
+
+    def router(self, *arguments: str) -> str:
+        return self._run([*_ROUTER, *arguments])
+
+    def listing(self, what: str) -> list[dict[str, Any]]:
+        return list(json.loads(self.router(what, "list", "--format", "json")))
+
+    def screen(self, session: str) -> str:
+        pane = self._terminal.locate(session)
+        return self._terminal.capture(pane, history=200) if pane else ""
+
+    def until(self, what: str, look: Callable[[], T | None]) -> T:
+        deadline = time.monotonic() + PATIENCE
+        while not (seen := look()):
+            if time.monotonic() > deadline:
+                raise self._failure(f"waited {PATIENCE} s in vain for {what}")
+            time.sleep(0.03)
+        return seen
+
+    def _configure(self, address: str) -> None:
+        config = {
+            "server": {"listen": address},
+            "tmux": {"socket": str(self._socket)},
+            "routing": {"allow": [USER]},
+            "forges": {"github": {"kind": "github", "secret_env": "ROUTER_DEMO_SECRET"}},
+            "harnesses": {"demo": {"kind": "command", "argv": AGENT, "ready": "READY"}},
+        }
+        self.home.config_file.write_text(tomli_w.dumps(config), encoding="utf-8")
+
+    def _answers(self, server: subprocess.Popen[bytes], http: httpx.Client) -> bool:
+        if server.poll() is not None:
+            raise self._failure("`router serve` ended")
+        with suppress(httpx.TransportError):
+            return http.get("/healthz").is_success
+        return False
+
+    def _run(self, argv: list[str]) -> str:
+        done = subprocess.run(
+            argv, env=self._env, cwd=self.home.state, capture_output=True, errors="replace", timeout=PATIENCE
+        )
+        if done.returncode:
+            raise RouterError(f"`{' '.join(argv)}` failed: {done.stderr.strip()}")
+        return done.stdout
+
+    def _failure(self, what: str) -> RouterError:
+        log = self.home.state / "serve.log"
+        last = log.read_text(encoding="utf-8", errors="replace").splitlines()[-10:] if log.exists() else []
+        return RouterError("\n".join([what, *last]))
+
+
+@contextmanager
+def staged() -> Iterator[Stage]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="router-demo-") as folder, ExitStack() as cleanup:
+            yield Stage(Path(folder), cleanup)
+    except (httpx.HTTPError, subprocess.TimeoutExpired) as error:
+        raise RouterError(f"the demo could not go on: {error}") from error
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    server.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        server.wait(5)
+    server.kill()
+    server.wait()

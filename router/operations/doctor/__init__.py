@@ -1,0 +1,73 @@
+"""Looks a seat over, and says how to mend each fault. It mends nothing itself."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from registry import StoreError
+from router import config
+from router.errors import ConfigError, RouterError, StorageError
+from router.home import Home
+from router.inbox import Inbox
+from router.operations.doctor import programs, settings, state
+from router.operations.findings import Finding, Patient, fault, ok
+
+Check = Callable[[Patient], Iterable[Finding]]
+
+# These mean nothing without a readable config.
+SETUP_CHECKS: dict[str, Check] = {
+    "forges": settings.forges,
+    "secrets": settings.secrets,
+    "checkouts": settings.checkouts,
+    "tmux": programs.tmux,
+    "harnesses": programs.harnesses,
+    "serve": programs.serve,
+}
+STATE_CHECKS: dict[str, Check] = {
+    "records": state.records,
+    "modes": state.modes,
+    "deliveries": state.deliveries,
+}
+
+
+def examine(home: Home) -> Iterator[tuple[str, Finding]]:
+    """Each finding, after the name of its check."""
+    loaded, finding = _load_config(home)
+    yield "config", finding
+    inbox, finding = _open_inbox(home)
+    try:
+        yield "inbox", finding
+        patient = Patient(home, loaded or config.Config(), inbox)
+        for name, check in (SETUP_CHECKS | STATE_CHECKS if loaded else STATE_CHECKS).items():
+            yield from ((name, finding) for finding in _run(check, patient))
+    finally:
+        if inbox:
+            inbox.db.close()
+
+
+def _run(check: Check, patient: Patient) -> Iterator[Finding]:
+    try:
+        yield from check(patient)
+    except (RouterError, StoreError, OSError) as error:
+        yield fault(str(error), "mend that, and run `router doctor` again for the rest of this check")
+
+
+def _load_config(home: Home) -> tuple[config.Config | None, Finding]:
+    try:
+        loaded = config.load(home.config_file)
+    except ConfigError as error:
+        return None, fault(str(error), "correct the file; the checks that depend on it were left out")
+    if not home.config_file.exists():
+        return None, fault(f"there is no {home.config_file}", "run `router init`")
+    return loaded, ok(str(home.config_file))
+
+
+def _open_inbox(home: Home) -> tuple[Inbox | None, Finding]:
+    try:
+        if not home.inbox.exists():
+            return None, ok("no event has come yet")
+        inbox = Inbox(home.inbox)
+    except (StorageError, OSError) as error:
+        return None, state.inbox_fault(home, error)
+    if damage := state.inbox_damage(home, inbox):
+        inbox.db.close()
+        return None, damage
+    return inbox, ok(str(home.inbox))

@@ -1,0 +1,73 @@
+"""Checks of a config that loads, but may not do what its author means."""
+
+import ipaddress
+from collections.abc import Iterator
+
+from router.config import Config, Forge
+from router.errors import ConfigError
+from router.operations.findings import Finding, Patient, fault, note, ok
+
+
+def forges(patient: Patient) -> Iterator[Finding]:
+    config = patient.config
+    if not config.forges:
+        yield fault("no forge is configured", 'add [forges.github] with kind = "github", or the same for your forge')
+    for name, forge in config.forges.items():
+        yield from _audience(config, name, forge)
+        if advice := allowed_hosts_advice(config, forge):
+            yield note(f"{name}: Gitea sends no webhook to a loopback or private address unless told to", advice)
+
+
+def allowed_hosts_advice(config: Config, forge: Forge) -> str | None:
+    if forge.kind != "gitea":
+        return None
+    try:
+        address = ipaddress.ip_address(config.server.listen.host.replace("localhost", "127.0.0.1"))
+    except ValueError:
+        return None
+    hosts = "loopback" if address.is_loopback else "loopback,private" if address.is_unspecified else address
+    setting = f"ALLOWED_HOST_LIST = external,{hosts}"
+    return None if address.is_global else f"without a public proxy, set {setting} under [webhook] in Gitea's app.ini"
+
+
+def secrets(patient: Patient) -> Iterator[Finding]:
+    for name, forge in patient.config.forges.items():
+        try:
+            yield _secret(name, forge)
+        except ConfigError as error:
+            yield fault(f"{name}: {error}", f"put the webhook's secret there, or correct forges.{name}.secret_file")
+
+
+def checkouts(patient: Patient) -> Iterator[Finding]:
+    config = patient.config
+    folders = {entry.name: entry.checkout for entry in config.repos if entry.checkout}
+    for name, folder in folders.items():
+        if (folder / ".git").exists() or (folder / "HEAD").exists():
+            yield ok(f"{name}: {folder}")
+        else:
+            yield fault(f"{name}: {folder} is not a git checkout", "clone it there, or correct its `checkout`")
+    if config.routing.spawn != "never" and not folders:
+        yield fault("routing.spawn is on, but no repository has a checkout", "give a [[repos]] entry a `checkout`")
+
+
+def _audience(config: Config, name: str, forge: Forge) -> Iterator[Finding]:
+    key, allow = ("routing", config.routing.allow) if forge.allow is None else (f"forges.{name}", forge.allow)
+    agents = config.routing.agents if forge.agents is None else forge.agents
+    if heard := [login for login in allow if login not in agents]:
+        yield ok(f"{name}: {forge.web}, hearing {', '.join(heard)}")
+    else:
+        yield fault(f"{name}: nobody's words may reach an agent", f"add your login to {key}.allow")
+    for login in sorted({*allow} & {*agents}):
+        yield note(f"{name}: {login} is in both allow and agents, so is not heard", "take a person out of agents")
+
+
+def _secret(name: str, forge: Forge) -> Finding:
+    if forge.secrets():
+        return ok(f"{name}: set")
+    refused = "so every webhook is refused"
+    if forge.secret_file:
+        return fault(f"{name}: {forge.secret_file} is empty, {refused}", "put the webhook's secret in it")
+    if forge.secret_env:
+        return fault(f"{name}: ${forge.secret_env} is not set, {refused}", "set it wherever `router serve` runs")
+    say = note if forge.token_env or forge.token_file else fault  # a seat that only polls needs none
+    return say(f"{name}: no secret is configured, {refused}", f"set forges.{name}.secret_file or secret_env")

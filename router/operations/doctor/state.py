@@ -1,0 +1,86 @@
+"""Checks of what a seat has stored."""
+
+import shlex
+import sqlite3
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from registry import Store
+from router.errors import StorageError
+from router.home import Home
+from router.inbox import Inbox
+from router.operations.findings import Finding, Patient, fault, note, ok
+
+
+def records(patient: Patient) -> Iterator[Finding]:
+    listing = Store(patient.home.sessions).scan()
+    yield ok(f"{len(listing.records)} readable in {patient.home.sessions}")
+    for error in listing.faults:
+        yield fault(str(error), "mend it, or move it out of the folder; its events wait until then")
+    for record in listing.records:
+        if count := record.unreadable_entries:
+            yield fault(f"{record.ref}: unusable entries in pullRequests: {count}", "mend or remove them in its file")
+    for ref, count in Counter(record.ref for record in listing.records).items():
+        if count > 1:
+            yield fault(f"{count} files are records of {ref}, and only one is used", "move the others out")
+
+
+def modes(patient: Patient) -> Iterator[Finding]:
+    home, forges = patient.home, patient.config.forges.values()
+    secret = {home.inbox, *(file for forge in forges for file in (forge.secret_file, forge.token_file) if file)}
+    paths = {home.config_file.parent, home.config_file, home.state, home.sessions, *secret}
+    findings = [finding for path in sorted(paths) if path.exists() and (finding := _exposure(path, path in secret))]
+    yield from findings or [ok("other users can read nothing")]
+
+
+def deliveries(patient: Patient) -> Iterator[Finding]:
+    if not (inbox := patient.inbox):
+        return
+    findings = []
+    for ref, backlog in inbox.deliveries.backlogs().items():
+        explain = f"`router explain {shlex.quote(str(ref))}` says why"
+        if backlog.dead:
+            findings.append(fault(f"{ref}: {backlog.dead} dead", f"{explain}; mend that, then `router events retry`"))
+        if backlog.pending:
+            findings.append(note(f"{ref}: {backlog.pending} waiting: {backlog.reason or 'not tried yet'}"))
+    for reason, count in Counter(entry.reason for entry in inbox.journal.held()).items():
+        findings.append(note(f"{count} not routed yet: {reason}"))
+    for reason, count in Counter(entry.reason for entry in inbox.journal.dead()).items():
+        findings.append(fault(f"{count} could not be routed: {reason}", "mend that, then `router events retry`"))
+    yield from findings or [ok("none is waiting or dead")]
+
+
+def inbox_damage(home: Home, inbox: Inbox) -> Finding | None:
+    try:
+        [(verdict,)] = inbox.db.execute("PRAGMA quick_check(1)")
+    except StorageError as error:
+        return inbox_fault(home, error)
+    return None if verdict == "ok" else _damaged(home, verdict)
+
+
+def inbox_fault(home: Home, error: Exception) -> Finding:
+    cause = error.__cause__ or error
+    if type(cause) is sqlite3.DatabaseError:  # its subclasses are for faults that leave the file whole
+        return _damaged(home, str(cause))
+    fix = "keep the file; see that it is yours, that its disk has room, and that no newer router wrote it"
+    return fault(f"{home.inbox} cannot be used: {cause}", fix)
+
+
+def _damaged(home: Home, cause: str) -> Finding:
+    return fault(
+        f"{home.inbox} is damaged, and is left as it is: {cause}",
+        f"stop the router, and move {home.inbox.name}* to another folder, OLD. Save what can be saved with"
+        f" `sqlite3 OLD/{home.inbox.name} .recover | sqlite3 {shlex.quote(str(home.inbox))}`, or just start again:"
+        " the records are not affected, but an empty inbox has forgotten what was waiting",
+    )
+
+
+def _exposure(path: Path, secret: bool) -> Finding | None:
+    mode = stat.S_IMODE(path.stat().st_mode)
+    if not mode & 0o077:
+        return None
+    say = fault if secret or mode & stat.S_IWOTH else note
+    fix = f"chmod {700 if path.is_dir() else 600} {shlex.quote(str(path))}"
+    return say(f"{path} is open to other users (mode {mode:o})", fix)
