@@ -12,6 +12,7 @@ from router.home import Home
 if TYPE_CHECKING:
     from router.config import Config
     from router.dispatch.engine import Chore, Dispatcher
+    from router.dispatch.intake import Intake
     from router.dispatch.notices import Notices
     from router.dispatch.outbox import Outbox
     from router.dispatch.situations import Situations
@@ -86,16 +87,20 @@ class Seat:
         return Notices(self.config, self.inbox, self.store)
 
     @cached_property
+    def intake(self) -> Intake:
+        from router.dispatch.intake import Intake
+
+        return Intake(self.inbox, self.outbox, self.situations, lookups=None)
+
+    @cached_property
     def dispatcher(self) -> Dispatcher:
         from router.dispatch.courier import Courier
         from router.dispatch.engine import Dispatcher
-        from router.dispatch.intake import Intake
         from router.dispatch.panes import Panes
 
-        intake = Intake(self.inbox, self.outbox, self.situations, lookups=None)
         panes = Panes(self.store, self.terminal, self.harnesses)
         courier = Courier(self.inbox, self.store, self.outbox, self.terminal, panes)
-        return Dispatcher(self.home.dispatch_lock, self.inbox, self.store, intake, courier, self._chores())
+        return Dispatcher(self.home.dispatch_lock, self.inbox, self.store, self.intake, courier, self._chores())
 
     def _chores(self) -> list[Chore]:
         from router.dispatch.engine import Chore

@@ -8,6 +8,7 @@ from router.routing.linkage import linked_items
 from router.seen import Seen
 
 FORMER_HEADS = 20
+SAME_MOMENT = 5
 STATE_AFTER: dict[str, State] = {"closed": "closed", "merged": "merged", "reopened": "open"}
 
 
@@ -36,6 +37,12 @@ def is_outdated(before: Seen, change: Event) -> bool:
     """Whether a later close, merge or reopening has been applied already."""
     undoes_merge = before.item.state == "merged" and change.kind != "merged"
     return undoes_merge or 0 < change.at < before.state_at
+
+
+def is_repeated(before: Seen, change: Event) -> bool:
+    """A webhook and a poll may give one change times that differ a little, and so different keys."""
+    applied = before.state_at > 0 and before.item.state == STATE_AFTER[change.kind]
+    return applied and abs(change.at - before.state_at) <= SAME_MOMENT
 
 
 def linkage_of(ref: Ref, item: Item) -> tuple[Ref, ...]:

@@ -8,7 +8,7 @@ from registry.records import Record, Status
 from registry.refs import Ref
 from router.routing import owners, starting, versions
 from router.routing.commands import commands_in
-from router.routing.observe import is_outdated
+from router.routing.observe import is_outdated, is_repeated
 from router.routing.plans import Plan, SetStatus, Situation, Tell
 from router.seen import Seen
 
@@ -97,7 +97,9 @@ def _edited(case: Situation, records: Sequence[Record], plan: Plan) -> None:
 
 
 def _ended(case: Situation, records: Sequence[Record], plan: Plan) -> None:
-    if _set_everywhere(case, "closed", plan) and case.own not in records:
+    if is_repeated(case.before, case.event):
+        plan.reason = "we had heard of it already"
+    elif _set_everywhere(case, "closed", plan) and case.own not in records:
         plan.tells += [Tell(record.ref, record.ref) for record in records if record.live]
 
 
