@@ -1,0 +1,17 @@
+"""`router poll`."""
+
+from router.cli.base import command, current_seat, warn
+from router.operations import poll as operations
+
+
+@command("poll", "router poll", "* * * * * router poll  # in a crontab")
+def poll() -> None:
+    """Ask the forges what has happened, once, and deliver it.
+
+    Reads each repository under [[repos]]. Prints nothing unless something is wrong.
+    """
+    faults = operations.poll(current_seat())
+    for fault in faults:
+        warn(f"router: cannot poll {fault}")
+    if faults:
+        raise SystemExit(1)

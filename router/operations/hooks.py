@@ -1,0 +1,77 @@
+"""Sets a repository's webhook up on its forge."""
+
+from contextlib import closing
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from registry import RefError, Repo
+from router.config import Config, Forge
+from router.errors import ConfigError, UsageError
+from router.forges.building import Origin
+from router.polling import hooks
+from router.polling.api import Api
+from router.polling.errors import ForgeError
+from router.polling.readers import reader_for
+from router.polling.state import State
+from router.polling.transport import Transport
+from router.wiring import Seat
+
+_NEEDS = {
+    "github": "the scope admin:repo_hook, or write access to Webhooks",
+    "gitea": "the scope write:repository",
+    "gitlab": "the scope api",
+}
+
+
+class Installed(NamedTuple):
+    forge: Forge
+    repo: Repo
+    url: str
+    replaced: bool
+
+
+def install(seat: Seat, repository: str, url: str) -> Installed:
+    name, repo = _find(seat.config, repository.strip())
+    forge, url = seat.config.forges[name], _route(url.strip(), name)
+    if not (secrets := forge.secrets()):
+        raise ConfigError(f"the forge {name} has no webhook secret: set forges.{name}.secret_file or secret_env")
+    try:
+        with closing(Transport(name, forge, State(seat.inbox.db).limits)) as transport:
+            replaced = hooks.install(reader_for(Api(transport), Origin(name, repo)), url, secrets[0])
+    except ForgeError as error:
+        needs = f"; it takes an administrator's token with {_NEEDS[forge.kind]}" if error.status in (403, 404) else ""
+        raise ForgeError(f"cannot install the webhook on {repo}: {error}{needs}") from None
+    return Installed(forge, repo, url, replaced)
+
+
+def _find(config: Config, text: str) -> tuple[str, Repo]:
+    found = [(name, repo) for name, forge in config.forges.items() if (repo := _read(forge, text))]
+    listed = [(name, repo) for name, repo in found if (entry := config.repository(repo)) and entry.forge == name]
+    match listed or found:
+        case [one]:
+            return one
+        case []:
+            raise UsageError(f"{text!r} is not a repository of a forge in the config; give its name, such as octo/repo")
+    raise UsageError(f"say which one you mean: {' or '.join(str(repo) for _, repo in listed or found)}")
+
+
+def _read(forge: Forge, text: str) -> Repo | None:
+    """A repository's name, its web URL, or its name with the forge's kind and host."""
+    if text.lower().startswith(f"{forge.web.lower()}/"):
+        text = text[len(forge.web) + 1 :].rstrip("/").removesuffix(".git")
+    try:
+        repo = Repo.parse(text) if ":" in text else forge.repo(text)
+    except RefError:
+        return None
+    return repo if (repo.provider, repo.host) == (forge.kind, forge.host) else None
+
+
+def _route(url: str, forge_name: str) -> str:
+    """A URL with no path gets the forge's route."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        parts = urlsplit("")
+    if parts.scheme not in ("http", "https") or not parts.hostname or " " in url:
+        raise UsageError(f"--url must be like https://seat.example.com/webhooks/{forge_name}")
+    return parts._replace(path=parts.path.rstrip("/") or f"/webhooks/{forge_name}").geturl()

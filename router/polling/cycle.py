@@ -1,0 +1,144 @@
+"""One poll of one repository. It only reads: what it finds is stored afterwards, all at once or not at all."""
+
+from msgspec.structs import replace
+
+from registry.refs import Ref
+from router.events import Event, Item
+from router.forges.building import Topic
+from router.inbox import Shelf
+from router.polling import deriving
+from router.polling.audience import Audience
+from router.polling.clock import ForgeClock
+from router.polling.errors import GONE, ForgeError
+from router.polling.readers.contract import Reader
+from router.polling.state import Cursor, OpenPull
+from router.polling.vouching import as_vouched
+
+
+class Cycle:
+    def __init__(self, reader: Reader, cursor: Cursor, audience: Audience, texts: Shelf[str]) -> None:
+        self.reader, self.cursor, self._audience, self._texts = reader, cursor, audience, texts
+        self._first = not cursor.read_at
+        self._pulls = dict(cursor.pulls)
+        self._items: dict[Ref, Item] = {}  # the pull requests that this cycle has read
+        self._found: list[Event] = []
+        self.news: list[Event] = []
+        self.texts: dict[str, str] = {}  # those that changed
+        self.fault = ""  # in watching CI, which holds nothing else back
+
+    def run(self) -> None:
+        """Fills `news`, in order, and advances `cursor` to go with it."""
+        since = (self._beginning() if self._first else self.cursor.read_at) - self.reader.overlap
+        self._read_changes(since)
+        if self._first:
+            self._take_stock()
+        checked_at = self.cursor.checked_at or since + self.reader.overlap
+        for number in sorted(self._pulls.keys() | {ref.number for ref in self._items}):
+            self._watch(self._pull_ref(number), checked_at - self.reader.overlap)
+        # Of two with one key, such as two closes in a second, the later keeps its place.
+        found = {event.key.removeprefix(self.cursor.repo.key): event for event in reversed(self._found)}
+        news = [e for key, e in reversed(found.items()) if key not in self.cursor.found and self._is_news(e)]
+        times = {"read_at": self._clock.now, "checked_at": checked_at if self.fault else self._clock.now}
+        self.news = deriving.in_order(news)
+        self.cursor = replace(self.cursor, pulls=self._pulls, found=frozenset(found), **times)
+
+    @property
+    def _clock(self) -> ForgeClock:
+        assert self.reader.api.transport.clock, "a reply has come by now"
+        return self.reader.api.transport.clock
+
+    def _beginning(self) -> float:
+        registered = self._audience.first_registration()
+        return self._clock.now if registered is None else self._clock.translate(registered)
+
+    def _read_changes(self, since: float) -> None:
+        changes = self.reader.changes(since)
+        events = list(changes.words)
+        for changed in changes.items:
+            derived = list(deriving.item_events(changed, since, self._note_wording(changed.topic)))
+            events += derived
+            if changed.topic.item.pull:
+                self._note_pull(changed.topic, told=any(event.kind == "opened" for event in derived))
+        for event in events:
+            if event.at >= since and event.kind != "ignored":
+                reworded = event.ref and self._text_key(event.ref) in self.texts
+                self._found.append(as_vouched(event, self.reader, self._audience.policy) if reworded else event)
+
+    def _take_stock(self) -> None:
+        """Later edits are found by comparing with this, and an older pull request may belong to a record too."""
+        for topic in self.reader.open_items():
+            if self._text_key(topic.ref) not in self.texts:
+                self._note_wording(topic)
+                if topic.item.pull:
+                    self._note_pull(topic)
+
+    def _note_wording(self, topic: Topic) -> str | None:
+        """Gives the one before."""
+        key, wording = self._text_key(topic.ref), deriving.wording(topic.item)
+        last = self.texts.get(key) or self._texts.get(key)
+        if wording != last:
+            self.texts[key] = wording
+        return last
+
+    def _note_pull(self, pull: Topic, told: bool = False) -> None:
+        known, head, is_open = self._pulls.get(pull.ref.number), pull.item.head or "", pull.item.state == "open"
+        if not told and (known.head != head if known else is_open):
+            self._found.append(deriving.snapshot(pull))
+        self._items[pull.ref] = pull.item
+        if is_open:
+            self._pulls[pull.ref.number] = replace(known or OpenPull(), head=head)
+        else:
+            self._pulls.pop(pull.ref.number, None)
+
+    def _watch(self, ref: Ref, since: float) -> None:
+        """Neither a CI result nor a conflict moves a pull request's time, so each one that is worked on is asked."""
+        if not self._audience.wants_checks(ref, self._items.get(ref)):
+            return
+        try:
+            pull, conflicted = self.reader.pull(ref)
+            self._note_pull(pull)
+            self._note_conflict(pull, conflicted)
+            failures = (event for event in self.reader.checks(pull, since) if event.kind == "ci_failed")
+            self._found += [event for event in failures if self._was_heard(event.at, ref, pull.item)]
+        except ForgeError as error:
+            if error.status in GONE:
+                self._pulls.pop(ref.number, None)
+            else:
+                self.fault = self.fault or str(error)
+
+    def _note_conflict(self, pull: Topic, conflicted: bool | None) -> None:
+        known = self._pulls.get(pull.ref.number)
+        if not known or conflicted in (None, known.conflicted):
+            return
+        if conflicted and not self.reader.is_sure_of_conflict(pull.ref):
+            return
+        self._pulls[pull.ref.number] = OpenPull(known.head, bool(conflicted), known.conflicts + bool(conflicted))
+        if conflicted:
+            event = pull.changed("conflict", "", self._clock.now)
+            self._found.append(replace(event, key=f"{event.key}/{known.conflicts}"))
+
+    def _is_news(self, event: Event) -> bool:
+        """Not history: a record hears what happened since it was registered, and the first poll starts nothing."""
+        if not (event.ref and event.item) or event.kind == "conflict":
+            return True
+        if deriving.is_snapshot(event):
+            return (
+                not self._first
+                or event.item.state == "open"
+                or self._was_heard(event.item.updated_at, event.ref, event.item)
+            )
+        if event.kind in ("opened", "labeled") and self._first:
+            return False
+        if event.kind in ("closed", "merged", "reopened") and self._audience.is_listed(event.ref):
+            return True
+        return self._was_heard(event.at, event.ref, event.item)
+
+    def _was_heard(self, at: float, ref: Ref, item: Item) -> bool:
+        since = self._audience.listens_since(ref, item)
+        return not self._first if since is None else at >= self._clock.translate(since)
+
+    def _pull_ref(self, number: int) -> Ref:
+        return Ref(self.cursor.repo, number, merge_request=self.cursor.repo.provider == "gitlab")
+
+    def _text_key(self, ref: Ref) -> str:
+        return self.cursor.scope + ref.key.removeprefix(ref.repo.key)

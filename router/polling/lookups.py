@@ -1,0 +1,123 @@
+"""Adds to an event, just before it is planned, what only the forge's API can say."""
+
+from __future__ import annotations
+
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict, replace
+
+from registry import Ref, Store
+from router.config import Config
+from router.events import Event, Item
+from router.forges.building import Topic
+from router.inbox import Inbox
+from router.polling import logs
+from router.polling.asking import Asker
+from router.polling.audience import Audience
+from router.polling.twins import SLACK, Twins, likeness
+from router.routing.policy import Policy
+
+if TYPE_CHECKING:
+    from router.polling.readers.contract import Reader
+
+CLOSES_LAST = 60  # seconds for which an owned pull request's closing references are not asked for again
+
+
+class Lookups:
+    def __init__(self, config: Config, inbox: Inbox, store: Store) -> None:
+        self._config, self._inbox, self._store = config, inbox, store
+        self._asker, self._twins = Asker(config, inbox.db), Twins(inbox.db)
+        self._closes_asked: dict[Ref, float] = {}
+
+    def close(self) -> None:
+        self._asker.close()
+
+    def complete(self, event: Event) -> list[Event]:
+        self._asker.begin()
+        if event.hint and (real := self._asker.ask(event, partial(_reviews_behind, event))):
+            return real
+        if event.check:
+            return [self._with_log(event)]
+        if event.kind == "review" and event.repo and event.repo.provider != "github":
+            event = self._twins.settle(event)
+        return [self._with_closes(self._with_item(event))]
+
+    def comments(self, event: Event) -> list[Event] | None:
+        """Those that will be told after the start, on their own, are left out."""
+        if not event.ref:
+            return None
+        self._asker.begin()
+        ref, item = event.ref, event.item or Item()
+        said = self._asker.ask(event, lambda reader: reader.comments(Topic(reader.origin, ref, item)))
+        return said and [replace(one, item=None) for one in said if not self._comes_later(one, event)]
+
+    def _comes_later(self, comment: Event, start: Event) -> bool:
+        entry = self._inbox.journal.get(comment.key)
+        if entry:
+            return entry.state == "new" and comment.key != start.key
+        return start.kind != "start" and comment.at > start.at > 0
+
+    def _with_item(self, event: Event) -> Event:
+        if not (ref := event.ref) or not self._lacks_item(event, ref):
+            return event
+        if not (topic := self._asker.ask(event, lambda reader: reader.item(ref))):
+            return event
+        # What the event says stays: the forge may have moved on, and the events in between are still to come.
+        said = {name: value for name, value in asdict(event.item).items() if value is not None} if event.item else {}
+        return replace(event, item=replace(topic.item, **said))
+
+    def _lacks_item(self, event: Event, ref: Ref) -> bool:
+        if event.kind == "start":
+            return event.item is None
+        if not (event.item and event.item.pull):
+            return False
+        seen = self._inbox.memory.seen(ref).item
+        return not ((event.item.branch or seen.branch) and (event.item.author or seen.author))
+
+    def _with_closes(self, event: Event) -> Event:
+        ref, item = event.ref, event.item
+        if not (ref and item and item.pull) or ref.repo.provider == "gitea" or event.kind in ("closed", "merged"):
+            return event
+        if not self._asker.can_ask(event) or not self._wants_closes(event, ref, item):
+            return event
+        closes = self._asker.ask(event, lambda reader: reader.closes(ref))
+        return event if closes is None else replace(event, item=replace(item, closes=closes))
+
+    def _wants_closes(self, event: Event, ref: Ref, item: Item) -> bool:
+        """A link made by hand sends no event of its own, so any event is a reason to look."""
+        if not self._policy(event).may_link(item.author or self._inbox.memory.seen(ref).item.author):
+            return False
+        now = time.monotonic()
+        self._closes_asked = {pull: at for pull, at in self._closes_asked.items() if now - at < CLOSES_LAST}
+        if ref in self._closes_asked and event.kind != "edited" and self._audience(event).is_listed(ref):
+            return False
+        self._closes_asked[ref] = now
+        return True
+
+    def _with_log(self, event: Event) -> Event:
+        check = event.check
+        if not check or check.step or not self._asker.can_ask(event) or not self._audience(event).wants_report(event):
+            return event
+        if not (job := self._asker.ask(event, lambda reader: reader.failed_job(check, event.url))):
+            return event
+        log = self._asker.ask(event, lambda reader: reader.api.log_end(job.log_url))
+        text = "\n\n".join(filter(None, (event.text[: logs.CHARACTERS], logs.ending(log or ""))))
+        return replace(event, check=replace(check, step=job.step), text=text)
+
+    def _policy(self, event: Event) -> Policy:
+        assert event.repo
+        return Policy.of(self._config, event.repo, lambda _harness: False, event.forge)
+
+    def _audience(self, event: Event) -> Audience:
+        return Audience(self._store, self._inbox.memory, self._policy(event), ())
+
+
+def _reviews_behind(hint: Event, reader: Reader) -> list[Event]:
+    """The reviews that a hint may mean, with their inline comments. The inbox drops those that it has had."""
+    if not (hint.ref and hint.item):
+        return []
+    reviews = reader.reviews(Topic(reader.origin, hint.ref, hint.item), hint.at - SLACK)
+    meant = [words for words in reviews if likeness(words[0]) == likeness(hint) and words[0].at <= hint.at + SLACK]
+    return [event for words in meant for event in words]

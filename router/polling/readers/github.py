@@ -1,0 +1,138 @@
+"""GitHub's API, and that of GitHub Enterprise."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from registry.refs import Ref
+from router.events import Check, Event
+from router.forges.building import Topic
+from router.forges.decoding import Time, seconds
+from router.forges.github_checks import CheckRun, WorkflowRun
+from router.forges.objects import Comment, Issue, Label, Review, Status, User, login
+from router.polling.api import Query
+from router.polling.clock import stamp
+from router.polling.errors import GONE, tolerating
+from router.polling.readers.common import CommonReader, Job, ListedComment
+from router.polling.readers.contract import Changed, Changes, FailedJob, Mark, Pull
+from router.polling.readers.github_graph import closing_references, reworded_at
+
+T = TypeVar("T")
+Dated = TypeVar("Dated", Issue, ListedComment)
+
+_PAGE = 100
+_WEEK = 7 * 24 * 3600
+_MARKS: dict[str, Any] = {kind: kind for kind in ("labeled", "closed", "merged", "reopened")}
+
+
+class _IssueEvent(Struct):
+    event: str = ""
+    actor: User | None = None
+    created_at: Time = None
+    label: Label | None = None
+    issue: Issue | None = None
+
+
+class GitHubReader(CommonReader):
+    def open_items(self) -> Iterator[Topic]:
+        for issue in self._list("issues", Issue, state="open"):
+            if not issue.pull_request:
+                yield issue.topic(self.origin)
+        for pull in self._list("pulls", Issue, state="open"):
+            yield pull.topic(self.origin, pull=True)
+
+    def changes(self, since: float) -> Changes:
+        listed, marks = self._updated("issues", Issue, since, state="all"), self._marks(since)
+        changes = Changes([], [])
+        for issue in listed:
+            with tolerating(*GONE):
+                changes.items.append(self._changed(issue, marks[issue.number]))
+        comments = self._updated("issues/comments", ListedComment, since)
+        changes.words.extend(comment.event(topic) for comment, topic in self._placed(comments, changes.items, since))
+        changes.words.extend(self._review_words(changes.items, since))
+        return changes
+
+    def pull(self, ref: Ref) -> Pull:
+        pull = self._pull_request(ref.number)
+        return Pull(pull.topic(self.origin, pull=True), None if pull.mergeable is None else not pull.mergeable)
+
+    def checks(self, pull: Topic, since: float) -> list[Event]:
+        sha = pull.item.head or ""
+        url = f"{self.url}/commits/{sha}/check-runs"
+        checks = self.api.pages_if_allowed(url, CheckRun, within="check_runs", per_page=_PAGE)
+        # A fine-grained token may not read check runs, but can be given those of Actions.
+        runs = self._list("actions/runs", WorkflowRun, "workflow_runs", head_sha=sha) if checks is None else checks
+        statuses = self._list(f"commits/{sha}/status", Status, "statuses")
+        return [*(run.event(self.origin) for run in runs), *(status.event(self.origin, sha) for status in statuses)]
+
+    def comments(self, topic: Topic) -> list[Event]:
+        return [comment.event(topic) for comment in self._list(f"issues/{topic.ref.number}/comments", Comment)]
+
+    def closes(self, pull: Ref) -> tuple[Ref, ...] | None:
+        return closing_references(self.api, pull)
+
+    def may_be_reworded(self, ref: Ref, after: float) -> bool:
+        with tolerating(403, 404):
+            at = reworded_at(self.api, ref)
+            return at is None or at >= after
+        return True
+
+    def failed_job(self, check: Check, url: str) -> FailedJob | None:
+        if check.reporter == "workflow":
+            return self._first_failed(self._list(f"actions/runs/{check.job}/jobs", Job, "jobs"))
+        if check.reporter == "status":
+            return None
+        suite = check.reporter == "suite"
+        job = self._first_failed_check(check.job) if suite else check.job
+        # A job of Actions has the id of its check run. Another app's check has no job.
+        return self._first_failed([self.api.get(f"{self.url}/actions/jobs/{job}", Job)]) if job else None
+
+    def _first_failed_check(self, suite: str) -> str:
+        runs = self._list(f"check-suites/{suite}/check-runs", CheckRun, "check_runs")
+        return next((str(run.id) for run in runs if run.event(self.origin).kind == "ci_failed"), "")
+
+    def _list(self, path: str, shape: type[T], within: str = "", **query: Query) -> Iterator[T]:
+        return self.api.pages(f"{self.url}/{path}", shape, within=within, per_page=_PAGE, **query)
+
+    def _updated(self, path: str, shape: type[Dated], since: float, **query: Query) -> list[Dated]:
+        """Newest first: then any change alters the first page, and one made between two pages hides no entry."""
+        held = stamp(since // _WEEK * _WEEK)  # an ETag belongs to one URL
+        entries = self._list(path, shape, "", sort="updated", direction="desc", since=held, **query)
+        return list(takewhile(lambda entry: seconds(entry.updated_at) >= since, entries))
+
+    def _marks(self, since: float) -> dict[int, list[Mark]]:
+        marks = defaultdict(list)
+        recent = takewhile(lambda entry: seconds(entry.created_at) >= since, self._list("issues/events", _IssueEvent))
+        for entry in reversed(list(recent)):
+            if entry.issue and (kind := _MARKS.get(entry.event)):
+                label = entry.label.name if entry.label else ""
+                marks[entry.issue.number].append(Mark(kind, login(entry.actor), seconds(entry.created_at), label))
+        return marks
+
+    def _review_words(self, items: list[Changed], since: float) -> Iterator[Event]:
+        pulls = {changed.topic.ref: changed.topic for changed in items if changed.topic.item.pull}
+        inline = defaultdict(list)
+        for comment, topic in self._placed(self._updated("pulls/comments", ListedComment, since), items, since):
+            pulls[topic.ref] = topic
+            inline[topic.ref].append(comment)
+        for topic in pulls.values():
+            with tolerating(*GONE):
+                yield from self._words(topic, inline[topic.ref], since)
+
+    def _words(self, topic: Topic, updated: list[ListedComment], since: float) -> Iterator[Event]:
+        path = f"pulls/{topic.ref.number}/reviews"
+        reviews: dict[int | None, Review] = {review.id: review for review in self._list(path, Review)}
+        inline = {comment.id: comment for comment in updated}
+        for review in reviews.values():
+            if seconds(review.submitted_at) >= since:
+                yield review.event(topic)
+                for comment in self._list(f"{path}/{review.id}/comments", ListedComment):
+                    comment.pull_request_review_id = review.id
+                    inline.setdefault(comment.id, comment)  # this list has no `line`; the other may keep a draft's time
+        for _, comment in sorted(inline.items()):
+            its = reviews.get(comment.pull_request_review_id)
+            if not its or its.submitted_at:
+                yield comment.inline_event(topic, seconds(its.submitted_at) if its else 0)

@@ -1,0 +1,290 @@
+"""A stand-in for GitHub Enterprise, written from GitHub's docs. People act on it as they do on `GiteaRepo`."""
+
+import hashlib
+import hmac
+import json
+
+from tests.support.standin import TOKEN, StandIn, answer, post_hook
+
+_REPO = r"/api/v3/repos/([^/]+/[^/]+)"
+_STATES = {"REQUEST_CHANGES": "CHANGES_REQUESTED", "COMMENT": "COMMENTED"}
+
+
+class GitHub(StandIn):
+    kind, token = "github", TOKEN
+
+    def __init__(self):
+        super().__init__()
+        self.repos, self.former_names = {}, {}
+        self.spent = 0  # of the rate limit
+        self.routes = [(f"(\\w+) {_REPO}(.*)", self._repository), ("POST /api/graphql", self._graph)]
+
+    def new_repo(self):
+        name = f"octo/repo{len(self.repos) + 1}"
+        self.repos[name] = GitHubRepo(self, name)
+        return self.repos[name]
+
+    def handle(self, request):
+        if request.headers["Authorization"] != f"Bearer {TOKEN}":
+            return answer(401, {"message": "Bad credentials"})
+        reply = super().handle(request)
+        if reply.status == 200 and request.method == "GET":
+            etag = reply.headers["ETag"] = f'W/"{hashlib.sha256(reply.body).hexdigest()}"'
+            if request.headers["If-None-Match"] == etag:
+                return answer(304, b"", ETag=etag, X_RateLimit_Remaining=5000 - self.spent)
+        self.spent += 1
+        reply.headers["X-RateLimit-Remaining"] = str(5000 - self.spent)
+        return reply
+
+    def _repository(self, request, method, name, rest):
+        if name in self.former_names:
+            return answer(301, {}, Location=request.url.replace(name, self.former_names[name]))
+        try:
+            return self.repos[name].serve(request, method, rest.strip("/").split("/"))
+        except KeyError:
+            return answer(404, {"message": "Not Found"})
+
+    def _graph(self, request):
+        asked = request.json["variables"]
+        repo = self.repos[f"{asked['owner']}/{asked['name']}"]
+        nodes = [
+            {"number": n, "repository": {"nameWithOwner": repo.name}} for n in repo.closing.get(asked["number"], ())
+        ]
+        if "closingIssuesReferences" in request.json["query"]:
+            return {"data": {"repository": {"pullRequest": {"closingIssuesReferences": {"nodes": nodes}}}}}
+        item = {"lastEditedAt": repo.edited_at.get(asked["number"]), "timelineItems": {"nodes": []}}
+        return {"data": {"repository": {"issueOrPullRequest": item}}}
+
+
+class GitHubRepo:
+    def __init__(self, server, name):
+        self.server, self.name, self.id = server, name, next(server.ids)
+        self.issues, self.pulls, self.jobs, self.logs, self.closing, self.hooks = {}, {}, {}, {}, {}, {}
+        self.comments, self.inline, self.reviews, self.events, self.checks, self.statuses = [], [], [], [], [], []
+        self.drafts, self.edited_at = {}, {}
+
+    def ref(self, number):
+        return f"github:{self.server.host}/{self.name}#{number}"
+
+    def open_issue(self, title="An issue", body="", by="octo"):
+        number = self._open(title, body, by)
+        self._send("issues", "opened", by, issue=self.issues[number])
+        return number
+
+    def open_pull(self, body="", branch="work", title="A change", by="octo"):
+        number, home = self._open(title, body, by), {"full_name": self.name}
+        self.issues[number]["pull_request"] = {"merged_at": None}
+        head = {"ref": branch, "sha": f"{next(self.server.ids):040}", "repo": home}
+        self.pulls[number] = {"head": head, "base": {"ref": "main", "repo": home}, "mergeable": True}
+        self._changed(number, "opened", by)
+        return number
+
+    def push(self, number):
+        self.pulls[number]["head"]["sha"] = f"{next(self.server.ids):040}"
+        self._changed(number, "synchronize", "octo")
+
+    def comment(self, number, text, by="rev"):
+        self.comments.append(comment := self._words(text, by, issue_url=f"{self.server.url}/issues/{number}"))
+        self._touch(number)
+        self._send("issue_comment", "created", by, issue=self.issues[number], comment=comment)
+        return comment["id"]
+
+    def edit_comment(self, comment, text):
+        next(one for one in self.comments if one["id"] == comment).update(body=text, updated_at=self.server.now())
+
+    def edit(self, number, by="octo", state=None, **fields):
+        self.issues[number].update(fields)
+        if fields:
+            self.edited_at[number] = self.server.now()
+        if state:
+            self.issues[number].update(state=state, closed_at=self.server.now() if state == "closed" else None)
+            self._mark(number, "closed" if state == "closed" else "reopened", by)
+        self._changed(number, {"closed": "closed", "open": "reopened", None: "edited"}[state], by)
+
+    def label(self, number, name, by="octo"):
+        self.issues[number]["labels"].append({"name": name})
+        self._mark(number, "labeled", by, label={"name": name})
+        self._changed(number, "labeled", by, label={"name": name})
+
+    def review(self, number, verdict, text="", inline=(), by="rev"):
+        review = {"id": next(self.server.ids), "state": "PENDING", "user": {"login": by}, "body": text, "pull": number}
+        place = {"pull_request_url": f"{self.server.url}/pulls/{number}", "pull_request_review_id": review["id"]}
+        self.reviews.append(review)
+        self.drafts[review["id"]] = [
+            self._words(words, by, path=path, line=line, **place) for path, line, words in inline
+        ]
+        if verdict != "PENDING":
+            self.submit(number, review["id"], verdict, text)
+        return review["id"]
+
+    def submit(self, number, draft, verdict, text):
+        """The inline comments keep the times of their drafts."""
+        review = next(one for one in self.reviews if one["id"] == draft)
+        review.update(state=_STATES.get(verdict, verdict), body=text, submitted_at=self.server.now())
+        self.inline += self.drafts[draft]
+        self._touch(number)
+        by, pull = review["user"]["login"], self._pull(number)
+        self._send("pull_request_review", "submitted", by, pull_request=pull, review=review)
+        for comment in self.drafts[draft]:
+            self._send("pull_request_review_comment", "created", by, pull_request=pull, comment=comment)
+
+    def status(self, number, state, context="ci/test"):
+        status = {"id": next(self.server.ids), "state": state, "context": context, "created_at": self.server.now()}
+        self.statuses.append(
+            status := status | {"sha": self.pulls[number]["head"]["sha"], "description": "2 tests failed"}
+        )
+        self._send("status", None, "octo", **status)
+
+    def fail_job(self, number, step, log):
+        """A job of Actions. `log` is its text, or the answer to asking for it."""
+        job, now = next(self.server.ids), self.server.now()
+        run = {"id": job, "name": "test", "status": "completed", "conclusion": "failure", "completed_at": now}
+        run |= {"head_sha": self.pulls[number]["head"]["sha"], "check_suite": {"id": job}, "updated_at": now}
+        steps = [
+            {"name": "Set up", "conclusion": "success"},
+            {"name": step, "conclusion": "failure", "completed_at": now},
+        ]
+        self.checks.append(run)
+        self.jobs[job], self.logs[job] = (
+            run | {"steps": steps},
+            answer(200, log.encode()) if isinstance(log, str) else log,
+        )
+        self._send("check_run", "completed", "octo", check_run=run)
+        return job
+
+    def set_conflict(self, number, conflicted):
+        self.pulls[number]["mergeable"] = None if conflicted is None else not conflicted
+
+    def merge(self, number):
+        now = self.server.now()
+        self.issues[number].update(state="closed", closed_at=now, pull_request={"merged_at": now})
+        self._mark(number, "merged", "octo")
+        self._mark(number, "closed", "octo")
+        self._changed(number, "closed", "octo")
+
+    def rename(self, name):
+        old, self.name = self.name, f"octo/{name}"
+        self.server.repos[self.name] = self.server.repos.pop(old)
+        self.server.former_names[old] = self.name
+
+    def installed_hooks(self):
+        return [hook["config"]["url"] for hook in self.hooks.values()]
+
+    def serve(self, request, method, path):
+        if path[0] == "hooks":
+            return self._serve_hooks(request, method, path)
+        if (one := self._one(path)) is not None:
+            return one
+        entries, within = self._many(request.query, path)
+        return self.server.page(request, entries, 30, within)
+
+    def _one(self, path):
+        match path:
+            case [""]:
+                return {"id": self.id, "full_name": self.name}
+            case ["issues", number] if number.isdecimal():
+                return self.issues[int(number)]
+            case ["pulls", number] if number.isdecimal():
+                return self._pull(int(number))
+            case ["actions", "jobs", job]:
+                return self.jobs[int(job)]
+            case ["actions", "jobs", job, "logs"]:
+                return self.logs[int(job)]
+        return None
+
+    def _many(self, query, path):
+        lists = {
+            "issues": list(self.issues.values()),
+            "pulls": [self._pull(number) for number in self.pulls],
+            "issues/comments": self.comments,
+            "pulls/comments": self.inline,
+        }
+        match path:
+            case _ if "/".join(path) in lists:
+                return _select(lists["/".join(path)], query), None
+            case ["issues", "events"]:
+                return [event | {"issue": self.issues[event["issue"]]} for event in reversed(self.events)], None
+            case ["issues", number, "comments"]:
+                return [one for one in self.comments if one["issue_url"].endswith(f"/{number}")], None
+            case ["pulls", number, "reviews"]:
+                return [review for review in self.reviews if review["pull"] == int(number)], None
+            case ["pulls", _, "reviews", review, "comments"]:
+                return self.drafts[int(review)], None
+        return self._ci(query, path)
+
+    def _ci(self, query, path):
+        match path:
+            case ["commits", sha, "status"]:
+                return list({one["context"]: one for one in self.statuses if one["sha"] == sha}.values()), "statuses"
+            case ["commits", sha, "check-runs"]:
+                return [run for run in self.checks if run["head_sha"] == sha], "check_runs"
+            case ["check-suites", suite, "check-runs"]:
+                return [run for run in self.checks if run["id"] == int(suite)], "check_runs"
+            case ["actions", "runs"]:
+                runs = [run for run in self.checks if run["head_sha"] == query["head_sha"]]
+                return [
+                    run | {"html_url": f"{self.server.url}/actions/runs/{run['id']}"} for run in runs
+                ], "workflow_runs"
+            case ["actions", "runs", run, "jobs"]:
+                return [self.jobs[int(run)]], "jobs"
+        raise KeyError(path)
+
+    def _serve_hooks(self, request, method, path):
+        if method == "GET":
+            return self.server.page(request, list(self.hooks.values()), 30)
+        number = int(path[1]) if path[1:] else next(self.server.ids)
+        if method == "DELETE":
+            del self.hooks[number]
+            return answer(204, b"")
+        if method == "POST" and request.json["config"]["url"] in self.installed_hooks():
+            return answer(422, {"message": "Hook already exists on this repository"})
+        self.hooks[number] = request.json | {"id": number}
+        return self.hooks[number]
+
+    def _open(self, title, body, by):
+        number = len(self.issues) + 1
+        self.issues[number] = self._words(body, by, number=number, title=title, state="open", labels=[], closed_at=None)
+        return number
+
+    def _words(self, body, by, **more):
+        times = {"created_at": self.server.now(), "updated_at": self.server.now()}
+        return {"id": next(self.server.ids), "body": body, "user": {"login": by}, **times, **more}
+
+    def _pull(self, number):
+        issue = dict(self.issues[number])
+        return issue | issue.pop("pull_request") | self.pulls[number]
+
+    def _touch(self, number):
+        self.issues[number]["updated_at"] = self.server.now()
+
+    def _mark(self, number, event, by, **more):
+        self.events.append(
+            {"event": event, "actor": {"login": by}, "created_at": self.server.now(), "issue": number, **more}
+        )
+
+    def _changed(self, number, action, by, **more):
+        self._touch(number)
+        if number in self.pulls:
+            self._send("pull_request", action, by, pull_request=self._pull(number), **more)
+        else:
+            self._send("issues", action, by, issue=self.issues[number], **more)
+
+    def _send(self, kind, action, by, **payload):
+        envelope = {"action": action, "repository": {"id": self.id, "full_name": self.name}, "sender": {"login": by}}
+        body = json.dumps(envelope | payload).encode()
+        for hook in self.hooks.values():
+            if hook["active"] and kind in hook["events"]:
+                signature = hmac.digest(hook["config"]["secret"].encode(), body, "sha256").hex()
+                post_hook(
+                    hook["config"]["url"], body, {"X-GitHub-Event": kind, "X-Hub-Signature-256": f"sha256={signature}"}
+                )
+
+
+def _select(entries, query):
+    state, order = query.get("state", "open"), f"{query.get('sort', 'created')}_at"
+    chosen = [
+        one
+        for one in entries
+        if state in ("all", one.get("state", state)) and one["updated_at"] > query.get("since", "")
+    ]
+    return sorted(chosen, key=lambda one: (one[order], one["id"]), reverse=query.get("direction") == "desc")

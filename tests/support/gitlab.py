@@ -1,0 +1,232 @@
+"""A stand-in for GitLab, written from its docs. People act on it as they do on `GiteaRepo`.
+
+A merge request's number is given as a negative one here, since issues and merge requests count apart.
+"""
+
+import json
+from datetime import datetime
+from urllib.parse import quote, unquote
+
+from tests.support.standin import TOKEN, StandIn, answer, post_hook
+
+_LISTS = {"issues": 1, "merge_requests": -1}
+
+
+class GitLab(StandIn):
+    kind, token = "gitlab", TOKEN
+
+    def __init__(self):
+        super().__init__()
+        self.repos, self.former_names = {}, {}
+        self.routes = [(r"(\w+) /api/v4/projects/([^/]+)(.*)", self._project)]
+
+    def new_repo(self):
+        name = f"group/sub/repo{len(self.repos) + 1}"
+        self.repos[name] = GitLabRepo(self, name)
+        return self.repos[name]
+
+    def handle(self, request):
+        if request.headers["PRIVATE-TOKEN"] != TOKEN:
+            return answer(401, {"message": "401 Unauthorized"})
+        return super().handle(request)
+
+    def _project(self, request, method, name, rest):
+        if moved := self.former_names.get(unquote(name)):
+            return answer(301, {}, Location=request.url.replace(name, quote(moved, safe="")))
+        try:
+            repos = self.repos | {str(repo.id): repo for repo in self.repos.values()}
+            found = repos[unquote(name)].serve(request, method, rest.strip("/").split("/"))
+        except KeyError:
+            return answer(404, {"message": "404 Project Not Found"})
+        return self.page(request, found, 20) if isinstance(found, list) else found
+
+
+class GitLabRepo:
+    def __init__(self, server, name):
+        self.server, self.name, self.id = server, name, next(server.ids)
+        self.items, self.details, self.pipelines, self.logs, self.commits, self.hooks = {}, {}, {}, {}, {}, {}
+        self.closing = {}
+
+    def ref(self, number):
+        return f"gitlab:{self.server.host}/{self.name}{'!' if number < 0 else '#'}{abs(number)}"
+
+    def open_issue(self, title="An issue", body="", by="octo"):
+        return self._open(max(self.items, default=0) + 1 if any(n > 0 for n in self.items) else 1, title, body, by)
+
+    def open_pull(self, body="", branch="work", title="A change", by="octo"):
+        branches = {"source_branch": branch, "target_branch": "main", "sha": f"{next(self.server.ids):040}"}
+        return self._open(min([0, *self.items]) - 1, title, body, by, has_conflicts=False, **branches)
+
+    def push(self, number):
+        old, self.items[number]["sha"] = self.items[number]["sha"], f"{next(self.server.ids):040}"
+        self._changed(number, "update", "octo", oldrev=old)
+
+    def comment(self, number, text, by="rev", **more):
+        note = {
+            "id": next(self.server.ids),
+            "body": text,
+            "author": _user(by),
+            "system": False,
+            **self._times(),
+            **more,
+        }
+        self.details[number]["notes"].append(note)
+        if self.server.time() - datetime.fromisoformat(self.items[number]["updated_at"]).timestamp() >= 60:
+            self.items[number]["updated_at"] = self.server.now()
+        if not note["system"]:
+            about = {"merge_request" if number < 0 else "issue": self._hooked(number)}
+            self._send("note", by, note | {"note": text, "action": "create"}, **about)
+        return note["id"]
+
+    def edit_comment(self, comment, text):
+        for number, details in self.details.items():
+            for note in (note for note in details["notes"] if note["id"] == comment):
+                note.update(body=text, updated_at=self.server.now())
+                self.items[number]["updated_at"] = self.server.now()
+
+    def edit(self, number, by="octo", state=None, **fields):
+        fields = {"description" if name == "body" else name: value for name, value in fields.items()}
+        self.items[number].update(fields)
+        for name in fields:
+            self.comment(number, "changed title" if name == "title" else "changed the description", by, system=True)
+        if state:
+            closed = state == "closed"
+            self.items[number].update(
+                state="closed" if closed else "opened", closed_at=self.server.now() if closed else None
+            )
+            self._mark(number, "resource_state_events", by, state="closed" if closed else "reopened")
+        self._changed(
+            number, {"closed": "close", "open": "reopen", None: "update"}[state], by, {name: {} for name in fields}
+        )
+
+    def label(self, number, name, by="octo"):
+        before = list(self.items[number]["labels"])
+        self.items[number]["labels"].append(name)
+        self._mark(number, "resource_label_events", by, action="add", label={"name": name})
+        self._changed(number, "update", by, {"labels": {"previous": before, "current": [*before, name]}})
+
+    def review(self, number, verdict, text="", inline=(), by="rev"):
+        """GitLab has no review as such: there is an approval, and there are notes."""
+        if verdict == "APPROVED":
+            self.comment(number, "approved this merge request", by, system=True)
+            self._changed(number, "approved", by)
+        if text:
+            self.comment(number, text, by)
+        for path, line, words in inline:
+            self.comment(number, words, by, position={"new_path": path, "new_line": line})
+
+    def status(self, number, state, merged_results=False, log=""):
+        item, pipeline = self.items[number], next(self.server.ids)
+        run = {"id": pipeline, "status": "failed" if state == "failure" else state, "finished_at": self.server.now()}
+        run |= {"sha": item["sha"], "ref": item["source_branch"], **self._times()}
+        if merged_results:
+            run |= {"sha": f"{pipeline:040}", "ref": f"refs/merge-requests/{-number}/merge"}
+            self.commits[run["sha"]] = {"parent_ids": ["0" * 40, item["sha"]]}
+        self.pipelines[pipeline], self.logs[pipeline] = run, log
+        self._send("pipeline", "octo", run)
+
+    def set_conflict(self, number, conflicted):
+        self.items[number].update(has_conflicts=bool(conflicted), merge_status="checking" if conflicted is None else "")
+
+    def merge(self, number):
+        self.items[number].update(state="merged", merged_at=self.server.now())
+        self._mark(number, "resource_state_events", "octo", state="merged")
+        self._changed(number, "merge", "octo")
+
+    def rename(self, name):
+        old, self.name = self.name, f"group/{name}"
+        self.server.repos[self.name] = self.server.repos.pop(old)
+        self.server.former_names[old] = self.name
+
+    def installed_hooks(self):
+        return [hook["url"] for hook in self.hooks.values()]
+
+    def serve(self, request, method, path):
+        match path:
+            case [""]:
+                return {"id": self.id, "path_with_namespace": self.name}
+            case ["hooks", *number]:
+                return self._serve_hooks(request, method, int(number[0]) if number else next(self.server.ids))
+            case [kind] if kind in _LISTS:
+                return _select([item for n, item in self.items.items() if n * _LISTS[kind] > 0], request.query)
+            case [kind, iid] if kind in _LISTS:
+                return self.items[int(iid) * _LISTS[kind]]
+            case ["merge_requests", iid, "closes_issues"]:
+                return [{"iid": n, "project_id": self.id} for n in self.closing.get(-int(iid), ())] + [{"id": "JIRA-1"}]
+            case [kind, iid, what] if kind in _LISTS:
+                entries = self.details[int(iid) * _LISTS[kind]][what]
+                return _select(entries, request.query) if what == "notes" else entries
+        return self._serve_ci(request, path)
+
+    def _serve_ci(self, request, path):
+        match path:
+            case ["pipelines"]:
+                return [run | {"finished_at": None} for run in _select(self.pipelines.values(), request.query)]
+            case ["pipelines", number]:
+                return self.pipelines[int(number)]
+            case ["pipelines", number, "jobs"]:
+                allowed = {"id": 1, "name": "lint", "stage": "test", "status": "failed", "allow_failure": True}
+                return [allowed, {"id": int(number), "name": "unit", "stage": "test", "status": "failed"}]
+            case ["jobs", number, "trace"]:
+                return answer(200, self.logs[int(number)].encode())
+            case ["repository", "commits", sha]:
+                return self.commits[sha]
+        raise KeyError(path)
+
+    def _serve_hooks(self, request, method, number):
+        if method == "GET":
+            return list(self.hooks.values())
+        if method == "DELETE":
+            del self.hooks[number]
+            return answer(204, b"")
+        self.hooks[number] = request.json | {"id": number}
+        return self.hooks[number]
+
+    def _open(self, number, title, body, by, **more):
+        item = {
+            "id": next(self.server.ids),
+            "iid": abs(number),
+            "title": title,
+            "description": body,
+            "author": _user(by),
+        }
+        self.items[number] = item | {"state": "opened", "labels": [], **self._times(), **more}
+        self.details[number] = {"notes": [], "resource_label_events": [], "resource_state_events": []}
+        self._changed(number, "open", by)
+        return number
+
+    def _times(self):
+        return {"created_at": self.server.now(), "updated_at": self.server.now()}
+
+    def _mark(self, number, what, by, **more):
+        self.details[number][what].append({"user": _user(by), "created_at": self.server.now(), **more})
+
+    def _hooked(self, number):
+        """A hook names the author by id alone."""
+        item = dict(self.items[number])
+        return item | {"author_id": item.pop("author")["id"], "author": None}
+
+    def _changed(self, number, action, by, changes=None, **more):
+        self.items[number]["updated_at"] = self.server.now()
+        attributes = self._hooked(number) | {"action": action, **more}
+        self._send("merge_request" if number < 0 else "issue", by, attributes, changes=changes)
+
+    def _send(self, kind, by, attributes, **more):
+        project = {"id": self.id, "path_with_namespace": self.name}
+        payload = {"object_kind": kind, "user": _user(by), "project": project, "object_attributes": attributes, **more}
+        for hook in self.hooks.values():
+            if hook.get(f"{kind}_events") or hook.get(f"{kind}s_events"):
+                post_hook(hook["url"], json.dumps(payload), {"X-Gitlab-Token": hook["token"]})
+
+
+def _user(name):
+    return {"id": sum(name.encode()), "username": name}
+
+
+def _select(entries, query):
+    wanted = {name: query[name] for name in ("state", "status") if name in query}
+    chosen = [
+        one for one in entries if wanted.items() <= one.items() and one["updated_at"] >= query.get("updated_after", "")
+    ]
+    order = query.get("order_by", "created_at")
+    return sorted(chosen, key=lambda one: (one[order], one["id"]), reverse=query.get("sort") != "asc")
