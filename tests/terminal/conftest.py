@@ -4,15 +4,7 @@ import pytest
 
 from router.terminal import Terminal
 from tests.support import agent
-from tests.support.tmux import Tmux
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def tmux():
-    server = Tmux()
-    yield server
-    server.stop()
 
 
 @pytest.fixture
