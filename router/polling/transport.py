@@ -3,7 +3,6 @@
 import re
 import time
 from contextlib import suppress
-from importlib.metadata import version
 from typing import NamedTuple
 
 import httpx
@@ -36,7 +35,7 @@ class Transport:
     def __init__(self, name: str, forge: Forge, limits: Limits) -> None:
         self.name, self.forge, self._limits = name, forge, limits
         self._credentials = _credentials(name, forge)
-        self._http = httpx.Client(headers={"User-Agent": f"forge-router/{version('forge-router')}"})
+        self._http = httpx.Client(headers={"User-Agent": "forge-router"})
         self.deadline = float("inf")  # for all requests together, by `time.monotonic`
         self.clock: ForgeClock | None = None  # from the first reply since it was cleared
         self.redirected = False

@@ -99,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
         target, raw = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = SimpleNamespace(method=self.command, url=self.path, path=target.path, headers=self.headers)
         request.query, request.json, request.status = dict(parse_qsl(target.query)), json.loads(raw or "null"), 0
-        stand_in = self.server.stand_in
+        stand_in, request.raw = self.server.stand_in, raw
         reply = stand_in.serve(request)
         self.send_response_only(reply.status)
         for name, value in {"Date": formatdate(stand_in.time(), usegmt=True), **reply.headers}.items():

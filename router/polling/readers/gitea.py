@@ -18,7 +18,7 @@ from router.polling.readers.common import CommonReader, Job, ListedComment
 from router.polling.readers.contract import Changes, FailedJob, Mark, Pull
 
 _PAGE = 50
-_MERGE_CHECK_SECONDS = 5
+MERGE_CHECK_SECONDS = 5
 
 
 class _Entry(Struct):
@@ -82,7 +82,7 @@ class GiteaReader(CommonReader):
 
     def is_sure_of_conflict(self, pull: Ref) -> bool:
         """Gitea says the same of a conflict and of a check that is still running."""
-        for _ in range(_MERGE_CHECK_SECONDS):
+        for _ in range(MERGE_CHECK_SECONDS):
             time.sleep(1)
             if not self.pull(pull).conflicted:
                 return False
