@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.desk import Desk
 from tests.support.seat import Seat
 from tests.support.tmux import Tmux
 
@@ -31,3 +32,10 @@ def shared():
     if not (folder / "payloads").is_dir():
         pytest.skip("there are no outside samples beside the checkout")
     return folder
+
+
+@pytest.fixture
+def desk(tmp_path):
+    desk = Desk(tmp_path)
+    yield desk
+    desk.seat.close()

@@ -1,0 +1,71 @@
+"""A seat's inbox, planner and records within the test's own process, with no tmux and no HTTP."""
+
+import json
+
+from registry import Record, Ref
+from router import forges, wiring
+from router.home import Home
+from tests.support.seat import SECRET, signed
+
+CONFIG = """
+[routing]
+allow = ["octo", "rev"]
+agents = ["octo-bot"]
+harness = "mine"
+spawn = "labeled"
+[forges.github]
+kind = "github"
+[[repos]]
+forge = "github"
+name = "octo/repo"
+checkout = "."
+[harnesses.mine]
+argv = ["true"]
+"""
+
+
+class Desk:
+    def __init__(self, folder):
+        (folder / "config.toml").write_text(CONFIG)
+        self.seat = wiring.Seat(Home.find(folder))
+
+    def restart(self):
+        self.seat.close()
+        self.seat = wiring.Seat(self.seat.home)
+
+    def add(self, *refs, harness="mine"):
+        for ref in map(Ref.parse, refs):
+            with self.seat.store.edit(ref, create=Record.new(ref, harness=harness)):
+                pass
+
+    def send(self, *hooks):
+        """Route these, and return the key of the last."""
+        for name, payload in hooks:
+            body = json.dumps(payload).encode()
+            events = forges.receive("github", self.seat.config.forges["github"], [SECRET], signed(name, body), body)
+            self.accept(*events)
+        return events[-1].key
+
+    def accept(self, *events):
+        self.seat.inbox.accept(events)
+        self.route()
+
+    def route(self):
+        self.seat.store.refresh(force=True)
+        while self.seat.intake.run(records_changed=True):
+            pass
+
+    def queue(self, ref):
+        return self.seat.inbox.deliveries.pending(Ref.parse(ref), 1000)
+
+    def told(self, ref):
+        return [delivery.event.text or delivery.event.kind for delivery in self.queue(ref)]
+
+    def reason(self, key):
+        return self.seat.inbox.journal.get(key).reason
+
+    def record(self, ref):
+        return self.seat.store.get(Ref.parse(ref))
+
+    def endpoints(self, ref):
+        return {endpoint.ref.number: endpoint.status for endpoint in self.record(ref).endpoints}
