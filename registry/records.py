@@ -146,6 +146,11 @@ class Record(Session):
         return None
 
     @property
+    def opened_by(self) -> str:
+        """For a thread, who opened it in the console: "human" or "tester". Empty for any other record."""
+        return self.text("openedBy")
+
+    @property
     def endpoints(self) -> list[Session]:
         """The readable entries of `pullRequests`, each once. Entries nested within those are not read."""
         found: dict[Ref, Session] = {}

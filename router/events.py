@@ -25,6 +25,7 @@ Kind = Literal[
     "moved",  # the repository was renamed or transferred
     "start",  # `sessions start`, or a coordinator's `spawn`
     "message",  # words from a person, an agent or a loop on this seat
+    "reply",  # an agent's answer in a thread
     "ignored",
 ]
 State = Literal["open", "closed", "merged"]
@@ -87,6 +88,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     repo_id: str = ""  # from forges that do not announce a rename: a known id under a new name is one
     hint: bool = False  # the webhook named no id: given a token, the real thing is fetched in its place
     history: tuple["Event", ...] = ()  # on an event that starts an agent: the comments so far
+    wants_reply: bool = False  # a message in a thread, whose writer does not see the pane
     reason: str = ""  # why an `ignored` event is of no use to us
 
 

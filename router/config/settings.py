@@ -127,6 +127,13 @@ class Metrics:
 
 
 @dataclass(frozen=True)
+class Console:
+    listen: Address | None = None
+    tester_listen: Address | None = None
+    url: Url | None = None  # where a proxy or a tunnel shows `listen`
+
+
+@dataclass(frozen=True)
 class Log:
     format: Literal["text", "json"] = "text"
 
@@ -144,6 +151,7 @@ class Config:
     notify: Notify = Notify()
     retention: Retention = Retention()
     metrics: Metrics = Metrics()
+    console: Console = Console()
     log: Log = Log()
 
     def repo_of(self, entry: Repository) -> Repo:

@@ -26,6 +26,7 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     at: float
     ref: Ref | None
     text: str
+    audience: str = "human"  # or "tester"
 
 
 class _Unsent(Struct, frozen=True):
@@ -40,15 +41,16 @@ class Notices:
         self._unsent = Shelf(inbox.db, "unsent notices", _Unsent)
 
     def tell(self, key: str, ref: Ref | None, text: str) -> None:
-        """Once for each `key`, however often it is called."""
+        """Once for each `key`, however often it is called. What concerns a tester's thread goes to the tester alone."""
         channels = tuple(name for name in ("command", "url") if getattr(self._config.notify, name))
+        notice = Notice(key=key, at=time.time(), ref=ref, text=one_line(text, 2000), audience=self._audience(ref))
         with self._inbox.db.transaction():
             if not self._notices.get(key):
-                self._notices.put(key, Notice(key=key, at=time.time(), ref=ref, text=one_line(text, 2000)))
-                self._unsent.put(key, _Unsent(channels))
+                self._notices.put(key, notice)
+                self._unsent.put(key, _Unsent(channels if notice.audience == "human" else ()))
 
-    def newest_first(self) -> list[Notice]:
-        return sorted(self._notices.values(), key=lambda notice: -notice.at)
+    def newest_first(self, audience: str = "human") -> list[Notice]:
+        return sorted((n for n in self._notices.values() if n.audience == audience), key=lambda notice: -notice.at)
 
     def watch_queues(self) -> None:
         for entry in self._inbox.journal.dead():
@@ -78,6 +80,13 @@ class Notices:
         for key, notice in self._notices.items():
             if notice.at < before and notice.ref and notice.ref not in troubled:
                 self._notices.delete(key)
+
+    def _audience(self, ref: Ref | None) -> str:
+        try:
+            record = self._store.get(ref) if ref and ref.is_local else None
+        except StoreError:
+            record = None  # only the human can mend it
+        return "tester" if record and record.opened_by == "tester" else "human"
 
     def _is_paused(self, ref: Ref) -> bool:
         try:

@@ -6,9 +6,9 @@ from registry.records import timestamp
 from router.wiring import Seat
 
 
-def latest(seat: Seat) -> list[dict[str, Any]]:
+def latest(seat: Seat, audience: str = "human") -> list[dict[str, Any]]:
     """Newest first."""
     return [
         {"at": timestamp(notice.at), "ref": str(notice.ref) if notice.ref else None, "text": notice.text}
-        for notice in seat.notices.newest_first()
+        for notice in seat.notices.newest_first(audience)
     ]

@@ -139,6 +139,10 @@ def _message(case: Situation, records: Sequence[Record], plan: Plan) -> None:
     plan.tells += owners.tells(case, records[:1])
 
 
+def _reply(_case: Situation, _records: Sequence[Record], plan: Plan) -> None:
+    plan.reason = "it is the agent's answer, and is read in the console"
+
+
 def _nothing(_case: Situation, _records: Sequence[Record], _plan: Plan) -> None:
     """Observing the event was all that there was to do."""
 
@@ -158,4 +162,5 @@ _RULES: dict[str, Rule] = {
     "conflict": _tell,
     "start": _start,
     "message": _message,
+    "reply": _reply,
 }
