@@ -5,6 +5,9 @@ import click
 from router.cli.base import Group, epilog, home_option
 
 _COMMANDS = {
+    "demo": "demo",
+    "init": "init",
+    "doctor": "doctor",
     "serve": "serve",
     "sessions": "sessions",
     "events": "events",
