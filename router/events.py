@@ -86,6 +86,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     check: Check | None = None
     moved_from: Repo | None = None
     repo_id: str = ""  # from forges that do not announce a rename: a known id under a new name is one
+    polled: bool = False
     hint: bool = False  # the webhook named no id: given a token, the real thing is fetched in its place
     history: tuple["Event", ...] = ()  # on an event that starts an agent: the comments so far
     wants_reply: bool = False  # a message in a thread, whose writer does not see the pane

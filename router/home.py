@@ -35,6 +35,10 @@ class Home(NamedTuple):
     def serve_lock(self) -> Path:
         return self.state / "serve.lock"
 
+    @property
+    def poll_lock(self) -> Path:
+        return self.state / "poll.lock"
+
     def folder(self, *parts: str) -> Path:
         """A private folder under the state folder, made if need be."""
         path = self.state

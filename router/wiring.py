@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from router.dispatch.situations import Situations
     from router.harnesses import Harnesses
     from router.inbox import Inbox
+    from router.polling.lookups import Lookups
+    from router.polling.poller import Poller
     from router.terminal import Terminal
 
 
@@ -40,6 +42,8 @@ class Seat:
     def close(self) -> None:
         if "terminal" in vars(self):
             self.terminal.close()
+        if "lookups" in vars(self):
+            self.lookups.close()
         if "inbox" in vars(self):
             self.inbox.db.close()
 
@@ -90,7 +94,19 @@ class Seat:
     def intake(self) -> Intake:
         from router.dispatch.intake import Intake
 
-        return Intake(self.inbox, self.outbox, self.situations, lookups=None)
+        return Intake(self.inbox, self.outbox, self.situations, self.lookups)
+
+    @cached_property
+    def lookups(self) -> Lookups:
+        from router.polling.lookups import Lookups
+
+        return Lookups(self.config, self.inbox, self.store)
+
+    @cached_property
+    def poller(self) -> Poller:
+        from router.polling.poller import Poller
+
+        return Poller(self.home.poll_lock, self.config, self.inbox, self.store)
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
@@ -105,7 +121,9 @@ class Seat:
     def _chores(self) -> list[Chore]:
         from router.dispatch.engine import Chore
 
-        return [Chore(2, self._notify), Chore(3600, self._prune)]
+        every = self.config.polling.every if self.serving else 0
+        polling = [Chore(every, self.poller.start)] if every else []
+        return [Chore(2, self._notify), Chore(3600, self._prune), *polling]
 
     def _notify(self) -> None:
         self.notices.watch_queues()

@@ -7,6 +7,8 @@ from tests.support.desk import Desk
 from tests.support.seat import Seat
 from tests.support.tmux import Tmux
 
+pytest_plugins = ["tests.support.forges"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -9,6 +9,8 @@ _COMMANDS = {
     "init": "init",
     "doctor": "doctor",
     "serve": "serve",
+    "poll": "poll",
+    "hooks": "hooks",
     "sessions": "sessions",
     "events": "events",
     "explain": "events",

@@ -69,7 +69,10 @@ class Intake:
             found = self._lookups.complete(event)
             if [real.key for real in found] != [event.key]:
                 return self._replace(entry, found)
-            event = found[0]
+            if found[0] != event:
+                event = found[0]
+                with self._inbox.db.transaction(durable=False):  # a held event is not looked up again
+                    self._inbox.journal.amend(entry.seq, event)
         event = self._follow_renames(entry, event)
         if event.ref and (earlier := self._inbox.journal.held_before(entry.seq, event.ref)):
             raise Wait(earlier)

@@ -71,6 +71,14 @@ class Journal:
     def about(self, ref: Ref) -> list[Event]:
         return [entry.event for entry in self._select("WHERE ref = ? ORDER BY seq", str(ref))]
 
+    def last_webhook(self, forge: str) -> float | None:
+        """When this forge last sent us something new."""
+        said = "json_extract(CAST(body AS TEXT), '$.{}')".format
+        sent = f"{said('forge')} = ? AND {said('polled')} IS NULL AND {said('kind')} != 'start'"
+        return next(
+            (entry.received_at for entry in self._select(f"WHERE {sent} ORDER BY seq DESC LIMIT 1", forge)), None
+        )
+
     def settle(
         self, seq: int, state: EventState, reason: str | None, effects: str = "", awaits: str | None = None
     ) -> None:
