@@ -15,7 +15,7 @@ from router.errors import ConfigError
 def load(file: Path) -> Config:
     """The settings in `file`, or the defaults if there is no such file."""
     try:
-        config: Config = convert(_read(file), Config, "", file.parent)
+        config: Config = convert(read_toml(file), Config, "", file.parent)
         _check_forges(config)
         _check_harnesses(config)
         repos = tuple(_checked_repo(config, entry, f"repos[{i}]") for i, entry in enumerate(config.repos))
@@ -24,7 +24,7 @@ def load(file: Path) -> Config:
     return replace(config, folder=file.parent, repos=repos)
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_toml(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
