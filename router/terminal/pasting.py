@@ -1,12 +1,11 @@
 """The guarded steps that type into a pane. Each is checked and done in one tmux command."""
 
-import os
 import secrets
-import termios
 import time
 
 from router.terminal import client
 from router.terminal.panes import Pane, same_pane
+from router.terminal.processes import in_line_mode
 from router.terminal.script import all_of, before, chain, command, equals, when
 from router.text import clean
 
@@ -58,7 +57,7 @@ def _type(pane: Pane, text: str, *flags: str) -> str:
 
 def _fit_lines(pane: Pane, text: str) -> str:
     lines = text.split("\n")
-    if all(len(line.encode()) <= LINE_BYTES for line in lines) or not _in_line_mode(pane.tty):
+    if all(len(line.encode()) <= LINE_BYTES for line in lines) or not in_line_mode(pane):
         return text
     return "\n".join(map(_fold, lines))
 
@@ -70,11 +69,3 @@ def _fold(line: str) -> str:
         pieces.append(line[:LINE_BYTES].encode()[:LINE_BYTES].decode(errors="ignore"))
         line = line[len(pieces[-1]) :]
     return "\n> ".join(pieces)
-
-
-def _in_line_mode(tty: str) -> bool:
-    try:
-        with os.fdopen(os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), "rb", buffering=0) as terminal:
-            return bool(termios.tcgetattr(terminal)[3] & termios.ICANON)
-    except (OSError, termios.error):
-        return False  # the pane has just ended, and the guard will say so

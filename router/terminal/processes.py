@@ -2,13 +2,19 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
+import termios
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from router.terminal import client
 from router.terminal.panes import Pane
+
+START_SECONDS = 5.0
+_AWAITS_INPUT = re.compile(r"wait_woken|tty_read|select|sys_poll|poll_schedule|^0$")  # 0: the kernel does not say
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,29 @@ def foreground(pane: Pane) -> list[Process]:
         return []
     found = from_proc(pane) if sys.platform == "linux" else from_ps(pane)
     return [process for process in found if process.argv and process.state != "Z"]
+
+
+def in_line_mode(pane: Pane) -> bool:
+    try:
+        with os.fdopen(os.open(pane.tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), "rb", buffering=0) as terminal:
+            return bool(termios.tcgetattr(terminal)[3] & termios.ICANON)
+    except (OSError, termios.error):
+        return False  # the pane has just ended, and the guard will say so
+
+
+def is_starting(pane: Pane) -> bool:
+    """Whether the foreground program is new, and has neither taken the terminal over nor begun to read lines.
+
+    What is typed then is dropped or left unsubmitted. Only Linux tells.
+    """
+    if sys.platform != "linux" or not in_line_mode(pane):
+        return False
+    try:
+        group = foreground(pane)
+        started = min((int(_stat(process.pid)[19]) for process in group), default=0) / os.sysconf("SC_CLK_TCK")
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - started < START_SECONDS and not any(map(_reads, group))
+    except OSError:
+        return False
 
 
 def from_proc(pane: Pane) -> list[Process]:
@@ -50,6 +79,10 @@ def from_ps(pane: Pane) -> list[Process]:
         raise client.TmuxError(f"cannot tell what runs in the pane: {error}") from error
     rows = (os.fsdecode(line).split() for line in listing.splitlines())
     return [Process(int(pid), int(parent), state[0], words) for pid, parent, state, *words in rows if "+" in state]
+
+
+def _reads(process: Process) -> bool:
+    return process.state == "S" and bool(_AWAITS_INPUT.search(Path(f"/proc/{process.pid}/wchan").read_text()))
 
 
 def _stat(pid: int) -> list[bytes]:

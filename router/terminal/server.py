@@ -15,6 +15,7 @@ from router.errors import Wait
 from router.terminal import client, pasting, spawning
 from router.terminal.client import KeptClient, NoServer, TmuxError
 from router.terminal.panes import FORMAT, RECEIPT, STAMP, Pane, mark, parse, same_pane, same_process
+from router.terminal.processes import is_starting
 from router.terminal.programs import agent_program, in_foreground
 from router.terminal.script import all_of, chain, command, equals, when
 
@@ -100,6 +101,8 @@ class Terminal:
         pasted, sent = f"{prompt_id}.pasted", f"{prompt_id}.sent"
         if pane.receipt == sent:
             return
+        if is_starting(pane):
+            raise Wait("the pane's program is still starting", soon=True)
         if pane.receipt != pasted and not settle:
             self._advance(pane, pane.receipt, chain(pasting.paste(pane, text), pasting.enter(pane)), sent)
             return

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from router.errors import Wait
-from router.terminal import Terminal, pasting
+from router.terminal import Terminal, pasting, processes
 from tests.support import agent
 from tests.support.waiting import until
 
@@ -152,6 +152,7 @@ def test_the_shell_that_an_agent_leaves_behind_gets_nothing(tmux, terminal, tmp_
     pane = until(lambda: (now := terminal.find(pane.stamp)).command == "cat" and now)
     tmux.run("send-keys", "C-d")
     until(lambda: terminal.find(pane.stamp).command == "sh")
+    until(lambda: not processes.is_starting(pane))
     refused(terminal, pane, "now runs sh")
 
 
@@ -159,6 +160,7 @@ def test_a_program_with_an_odd_name_is_still_itself(tmux, terminal, tmp_path):
     name = "a,b}#{c#[d##"
     tmux.session("odd", ["bash", "-c", f"exec -a '{name}' cat"])
     pane = terminal.stamp(until(lambda: (now := terminal.locate("odd")).command.startswith("a,b") and now))
+    until(lambda: not processes.is_starting(pane))
     terminal.send(pane, "p1", "hello", 0)
     assert until(lambda: "hello" in terminal.capture(pane))
 
@@ -180,6 +182,16 @@ def test_a_key_is_pressed(terminal, start):
     assert until(lambda: terminal.find(pane.stamp) is None)
 
 
+def test_an_agent_that_is_still_starting_is_waited_for_but_not_for_ever(tmux, terminal, tmp_path, monkeypatch):
+    tmux.session("slow", agent.argv(tmp_path / "log", "--slow", 99))
+    pane = terminal.stamp(until(lambda: (now := terminal.locate("slow")).command.startswith("python") and now))
+    monkeypatch.setattr(processes, "START_SECONDS", 60)
+    refused(terminal, pane, "still starting")
+    monkeypatch.setattr(processes, "START_SECONDS", 0)
+    terminal.send(pane, "p1", "hello", 0)
+    assert terminal.find(pane.stamp).receipt == "p1.sent"
+
+
 def test_a_pane_that_never_reads_holds_nobody_up(terminal, start):
     (deaf, _), (pane, log) = start("--deaf"), start()
     for number in range(5):
@@ -192,6 +204,7 @@ def test_a_program_that_reads_lines_loses_nothing_of_a_long_one(tmux, terminal, 
     log, text = tmp_path / "log", "> " + "é!" * 3000
     tmux.session("lines", ["sh", "-c", f"stty -echo; exec cat > {log}"])
     pane = terminal.stamp(until(lambda: (now := terminal.locate("lines")).command == "cat" and now))
+    until(lambda: not processes.is_starting(pane), "a reader to count as started", processes.START_SECONDS - 1)
     terminal.send(pane, "p1", f"{text}\n\nend", 0)
     until(lambda: log.read_bytes().endswith(b"end\n"))
     assert log.read_text().replace("\n> ", "") == f"{text}\n\nend\n"
