@@ -7,6 +7,7 @@ from router import config
 from router.errors import ConfigError, RouterError, StorageError
 from router.home import Home
 from router.inbox import Inbox
+from router.operations import forge_checks
 from router.operations.doctor import programs, settings, state
 from router.operations.findings import Finding, Patient, fault, ok
 
@@ -16,10 +17,12 @@ Check = Callable[[Patient], Iterable[Finding]]
 SETUP_CHECKS: dict[str, Check] = {
     "forges": settings.forges,
     "secrets": settings.secrets,
+    "tokens": forge_checks.tokens,
     "checkouts": settings.checkouts,
     "tmux": programs.tmux,
     "harnesses": programs.harnesses,
     "serve": programs.serve,
+    "last heard": forge_checks.last_heard,
 }
 STATE_CHECKS: dict[str, Check] = {
     "records": state.records,
