@@ -12,6 +12,7 @@ from router.inbox.deliveries import Deliveries, Delivery
 from router.inbox.journal import Entry, Journal
 from router.inbox.memory import Memory
 from router.inbox.shelf import Shelf
+from router.inbox.tally import Tally
 
 __all__ = ["Database", "Delivery", "Entry", "Inbox", "Shelf"]
 
@@ -19,8 +20,9 @@ __all__ = ["Database", "Delivery", "Entry", "Inbox", "Shelf"]
 class Inbox:
     def __init__(self, path: Path) -> None:
         self.db = Database(path)
-        self.journal = Journal(self.db)
-        self.deliveries = Deliveries(self.db)
+        self.tally = Tally()
+        self.journal = Journal(self.db, self.tally)
+        self.deliveries = Deliveries(self.db, self.tally)
         self.memory = Memory(self.db)
         self.bell = threading.Event()  # tells this process's dispatcher that there is work
 

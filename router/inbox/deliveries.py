@@ -9,6 +9,7 @@ from registry.refs import Ref, Repo
 from router.events import Event
 from router.inbox import codec
 from router.inbox.database import Database
+from router.inbox.tally import Tally
 
 BACKLOG_CAP = 5000
 _THESE = "id IN (SELECT value FROM json_each(?))"
@@ -37,8 +38,8 @@ class Backlog(NamedTuple):
 
 
 class Deliveries:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, db: Database, tally: Tally) -> None:
+        self._db, self._tally = db, tally
 
     def add(self, seq: int, owner: Ref, conversation: Ref, brief: bool = False) -> None:
         """Past the cap a delivery is dead at once: it is kept, shows, and can be retried."""
@@ -50,6 +51,8 @@ class Deliveries:
             " VALUES (?, ?, ?, ?, ?, ?, ?)",
             *(seq, str(owner), str(conversation), brief, *outcome),
         )
+        if full:
+            self._tally.died()
 
     def waiting(self) -> dict[Ref, int]:
         """The conversations that have something to hear, each with its newest delivery's id, longest waiting first."""
@@ -94,9 +97,12 @@ class Deliveries:
 
     def finish(self, batch: Sequence[Delivery]) -> None:
         self._update(batch, "state = 'delivered', reason = NULL, finished_at = ?", time.time())
+        for delivery in batch:
+            self._tally.delivered(time.time() - delivery.received_at)
 
     def bury(self, batch: Sequence[Delivery], reason: str) -> None:
         self._update(batch, "state = 'dead', reason = ?, finished_at = ?", reason, time.time())
+        self._tally.died(len(batch))
 
     def postpone(self, conversation: Ref, reason: str) -> bool:
         """Says whether the reason is news."""

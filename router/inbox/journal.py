@@ -7,6 +7,7 @@ from registry.refs import Ref, Repo
 from router.events import Event
 from router.inbox import codec
 from router.inbox.database import Database
+from router.inbox.tally import Tally
 
 # new: not planned yet. held: to be planned again. dead: planning it raised.
 EventState = Literal["new", "held", "done", "dead"]
@@ -28,8 +29,8 @@ class Entry(NamedTuple):
 
 
 class Journal:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, db: Database, tally: Tally) -> None:
+        self._db, self._tally = db, tally
 
     def add(self, event: Event) -> int | None:
         """The event's place in line, or None if we have had it before."""
@@ -38,6 +39,7 @@ class Journal:
             " WHERE NOT EXISTS (SELECT 1 FROM pruned WHERE key = ?1) RETURNING seq",
             *(event.key, event.ref and str(event.ref), time.time(), codec.encode(event)),
         )
+        self._tally.event("accepted" if rows else "duplicate")
         return rows[0][0] if rows else None
 
     def get(self, key: str) -> Entry | None:
@@ -54,6 +56,12 @@ class Journal:
 
     def dead(self) -> list[Entry]:
         return self._select("WHERE state = 'dead' ORDER BY seq")
+
+    def unrouted(self) -> tuple[int, float | None]:
+        """How many are new or held, and when the oldest of them came."""
+        both = " UNION ALL ".join(f"SELECT received_at FROM events WHERE state = '{each}'" for each in ("new", "held"))
+        count, since = self._db.execute(f"SELECT count(*), min(received_at) FROM ({both})")[0]
+        return count, since
 
     def held_before(self, seq: int, ref: Ref) -> str | None:
         """Why an earlier event about the same item is held, if one is."""
@@ -84,6 +92,7 @@ class Journal:
     ) -> None:
         update = "UPDATE events SET state = ?, reason = ?, effects = ?, awaits = ? WHERE seq = ?"
         self._db.execute(update, state, reason, effects, awaits, seq)
+        self._tally.event(state if state != "done" else "ignored" if reason else "routed")
 
     def amend(self, seq: int, event: Event) -> None:
         """Keep what we have since learned of an event."""

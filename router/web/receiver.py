@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable
 
 from starlette.applications import Starlette
@@ -19,6 +20,7 @@ from router.wiring import Seat
 log = logging.getLogger(__name__)
 
 MAX_BODY = 25 << 20
+LARGE_BODY = 256 << 10
 BODY_TIMEOUT = 30
 
 
@@ -33,6 +35,8 @@ class Receiver:
         self._seat = seat  # a new one after each reload
         self._commit = GroupCommit(lambda events: seat().inbox.accept(events))
         self._storage_fault: str | None = None
+        self._one_large = asyncio.Lock()
+        self.refusals = Counter(dict.fromkeys(["bad_signature", "no_secret", "storage"], 0))
         routes = [Route("/webhooks/{name}", self._webhook, methods=["POST"]), Route("/healthz", self._health)]
         self.app = Starlette(routes=routes)
 
@@ -42,6 +46,7 @@ class Receiver:
             events = await self._read(name, request)
             new = await self._store(events)
         except (Rejection, forges.Refusal) as refusal:
+            self.refusals[refusal.cause] += 1
             log.warning("refused a delivery to /webhooks/%.100s with %d: %s", name, refusal.status, refusal)
             return JSONResponse({"error": str(refusal)}, refusal.status)
         for event, is_new in zip(events, new, strict=True):
@@ -57,7 +62,15 @@ class Receiver:
             raise _too_large()
         secrets, headers = _secrets(forge), dict(request.headers)
         forges.precheck(forge, secrets, headers)
-        return forges.receive(name, forge, secrets, headers, await _body(request))
+        chunks = await _body(request)
+
+        def parse() -> list[Event]:
+            return forges.receive(name, forge, secrets, headers, b"".join(chunks))
+
+        if sum(map(len, chunks)) <= LARGE_BODY:
+            return parse()
+        async with self._one_large:  # it takes up to a second, and a few times its size in memory
+            return await asyncio.to_thread(parse)
 
     async def _store(self, events: list[Event]) -> list[bool]:
         try:
@@ -76,7 +89,7 @@ class Receiver:
         return JSONResponse({"status": "ok"})
 
 
-async def _body(request: Request) -> bytes:
+async def _body(request: Request) -> list[bytes]:
     chunks, size = [], 0
     try:
         async with asyncio.timeout(BODY_TIMEOUT):
@@ -88,7 +101,7 @@ async def _body(request: Request) -> bytes:
         raise Rejection(408, "too_slow", f"the body took over {BODY_TIMEOUT} s to arrive") from None
     except ClientDisconnect:
         raise Rejection(400, "cut_short", "the body was cut short") from None
-    return b"".join(chunks)
+    return chunks
 
 
 def _secrets(forge: Forge) -> list[str]:

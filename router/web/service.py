@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from registry.files import try_lock
 from router.config import Address
 from router.errors import ConfigError, RouterError
+from router.web.crowd import Crowd
 from router.web.receiver import Receiver
 from router.wiring import Seat
 
@@ -59,7 +60,13 @@ class Service:
         log.info("stopped")
 
     def _apps(self) -> list[tuple[str, Address, ASGIApp]]:
-        return [("webhooks", self.seat.config.server.listen, Receiver(lambda: self.seat).app)]
+        config, receiver = self.seat.config, Receiver(lambda: self.seat)
+        apps: list[tuple[str, Address, ASGIApp]] = [("webhooks", config.server.listen, receiver.app)]
+        if config.metrics.listen:
+            from router.web import metrics
+
+            apps.append(("metrics", config.metrics.listen, metrics.app(lambda: self.seat, receiver.refusals)))
+        return apps
 
     async def _dispatch(self) -> None:
         await asyncio.to_thread(self.seat.dispatcher.run)
@@ -89,7 +96,7 @@ class _Listener(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 app,
-                http="httptools",
+                http=Crowd(),  # type: ignore[arg-type]  # any factory of protocols will do
                 ws="none",
                 lifespan="off",
                 log_config=None,

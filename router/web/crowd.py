@@ -1,0 +1,97 @@
+"""Keeps slow, half-sent and huge requests from crowding out a good one, by dropping the worst of them."""
+
+import asyncio
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 500  # with room to spare under the usual limit of 1,024 open files
+MAX_HEAD = 64 << 10
+MAX_HELD = 64 << 20  # of all bodies together
+SMALL = 128 << 10  # a body is never dropped for its size while it is under this
+
+
+class Crowd:
+    """The connections of one listener, the longest silent first."""
+
+    def __init__(self) -> None:
+        self.members: dict[Connection, None] = {}
+        self.held = 0
+
+    def __call__(self, **options: Any) -> "Connection":
+        connection = Connection(**options)
+        connection.crowd = self
+        return connection
+
+    def heard_from(self, connection: "Connection") -> None:
+        self.members.pop(connection, None)
+        self.members[connection] = None
+        if len(self.members) > MAX_CONNECTIONS:
+            next(each for each in self.members if not each.complete).drop(503, "there are too many connections")
+
+    def make_room(self) -> None:
+        while self.held > MAX_HELD and (large := [c for c in self.members if c.held > SMALL and not c.complete]):
+            max(large, key=lambda each: each.held).drop(503, "too many large bodies are arriving at once")
+
+
+class Connection(HttpToolsProtocol):
+    crowd: Crowd
+    held = 0  # bytes of a body that has not been answered yet
+    complete = False  # its request has arrived whole, and is being answered
+    _head: int | None = 0  # bytes of the head so far; None once that is over
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.crowd.heard_from(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._leave()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        began_in_head = self._head is not None
+        self._head = None if self._head is None else self._head + len(data)
+        self.crowd.heard_from(self)
+        super().data_received(data)
+        if began_in_head and (self._head or 0) > MAX_HEAD:
+            self.drop(431, f"the headers are larger than the limit of {MAX_HEAD >> 10} KiB")
+        self.crowd.make_room()
+
+    def on_headers_complete(self) -> None:
+        self._head = None
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if not self.cycle.response_complete:
+            self._hold(self.held + len(body))
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head, self.complete = 0, not self.cycle.response_complete
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._hold(0)
+        self.complete = False
+        super().on_response_complete()
+
+    def drop(self, status: int, cause: str) -> None:
+        if self._head != 0 and not self.transport.is_closing():
+            log.warning("dropped a request with %d: %s", status, cause)
+            body = f'{{"error":"{cause}"}}'
+            head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-length: {len(body)}\r\nconnection: close"
+            self.transport.write(f"{head}\r\n\r\n{body}".encode())
+        self._leave()
+        self.transport.abort()
+
+    def _hold(self, size: int) -> None:
+        self.crowd.held += size - self.held
+        self.held = size
+
+    def _leave(self) -> None:
+        self._hold(0)
+        self.crowd.members.pop(self, None)
