@@ -14,6 +14,10 @@ Argv = NewType("Argv", tuple[str, ...])
 Pattern = NewType("Pattern", str)
 Url = NewType("Url", str)
 Login = NewType("Login", str)
+NatsUrls = NewType("NatsUrls", tuple[str, ...])  # written as a list, or with commas between
+SeatName = NewType("SeatName", str)
+
+SEAT_NAME = "[a-z0-9][a-z0-9_-]{0,62}"
 
 _PUBLIC_FORGES = {"github": "https://github.com", "gitlab": "https://gitlab.com", "gitea": "https://gitea.com"}
 _API_PATHS = {"github": "/api/v3", "gitlab": "/api/v4", "gitea": "/api/v1"}
@@ -139,6 +143,23 @@ class Log:
 
 
 @dataclass(frozen=True)
+class Cluster:
+    url: NatsUrls
+    seat: SeatName
+    labels: tuple[str, ...] = ()
+    user: str | None = None
+    secret_env: str | None = None  # the user's password or, with no user, a token
+    secret_file: Path | None = None
+    creds_file: Path | None = None
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+    def secret(self) -> str | None:
+        return _read_secret(self.secret_env, self.secret_file).strip() or None
+
+
+@dataclass(frozen=True)
 class Config:
     folder: Path = field(default=Path(), metadata={"key": False})  # relative paths start here
     server: Server = Server()
@@ -153,6 +174,7 @@ class Config:
     metrics: Metrics = Metrics()
     console: Console = Console()
     log: Log = Log()
+    cluster: Cluster | None = None
 
     def repo_of(self, entry: Repository) -> Repo:
         return self.forges[entry.forge].repo(entry.name)
@@ -166,7 +188,8 @@ class Config:
 
     def secret_variables(self) -> set[str]:
         """The environment variables that no agent may inherit."""
-        return {name for forge in self.forges.values() for name in (forge.secret_env, forge.token_env) if name}
+        names = [name for forge in self.forges.values() for name in (forge.secret_env, forge.token_env)]
+        return {name for name in (*names, self.cluster.secret_env if self.cluster else None) if name}
 
 
 def _read_secret(variable: str | None, file: Path | None) -> str:

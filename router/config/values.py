@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 from urllib.parse import urlsplit
 
-from router.config.settings import Address, Argv, Command, Login, Pattern, Url
+from router.config.settings import SEAT_NAME, Address, Argv, Command, Login, NatsUrls, Pattern, SeatName, Url
 from router.errors import ConfigError
 
 T = TypeVar("T")
@@ -104,6 +104,20 @@ def _url(value: object, key: str) -> str:
     raise ConfigError(f"{key} must be an http:// or https:// URL, with no user name or password in it")
 
 
+def _nats_urls(value: object, key: str) -> tuple[str, ...]:
+    urls = [_word(url, key).lower() for url in (value if isinstance(value, list) else _word(value, key).split(","))]
+    found = [re.fullmatch(r"(?:nats|tls)://(?:[\w.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?/?", url) for url in urls]
+    if not urls or not all(match and int(match[1] or 0) < 65536 for match in found):
+        raise ConfigError(f"{key} must be nats:// or tls:// URLs, with no user name or password in them")
+    return tuple(urls)
+
+
+def _seat_name(value: object, key: str) -> str:
+    if not re.fullmatch(SEAT_NAME, name := _word(value, key).lower()):
+        raise ConfigError(f"{key} must be up to 63 letters, digits, '-' and '_', and start with a letter or a digit")
+    return name
+
+
 def _pattern(value: object, key: str) -> str:
     try:
         return re.compile(_expect(value, str, key)).pattern
@@ -125,6 +139,8 @@ _SCALARS: dict[Any, Callable[[object, str], object]] = {
     float: _number,
     Address: _address,
     Url: _url,
+    NatsUrls: _nats_urls,
+    SeatName: _seat_name,
     Pattern: _pattern,
     Argv: _argv,
     Command: lambda value, key: ("sh", "-c", _word(value, key)) if isinstance(value, str) else _argv(value, key),

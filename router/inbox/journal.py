@@ -10,7 +10,8 @@ from router.inbox.database import Database
 from router.inbox.tally import Tally
 
 # new: not planned yet. held: to be planned again. dead: planning it raised.
-EventState = Literal["new", "held", "done", "dead"]
+# outbound: to be published to the cluster. relayed: it was.
+EventState = Literal["new", "held", "done", "dead", "outbound", "relayed"]
 _PRUNE_AT_ONCE = 1000
 
 
@@ -104,6 +105,16 @@ class Journal:
         update = "UPDATE events SET state = 'new', awaits = NULL WHERE awaits = ? AND received_at >= ?"
         self._db.execute(update, awaited, since)
 
+    def send_out(self, seq: int) -> None:
+        self.settle(seq, "outbound", "it is stored here until NATS has it", awaits="cluster")
+
+    def outbound(self, limit: int) -> list[Entry]:
+        return self._select("INDEXED BY events_awaiting WHERE awaits = 'cluster' ORDER BY seq LIMIT ?", limit)
+
+    def take_back(self, key: str) -> None:
+        """Make way for an event that we sent out, so that it is added in the cluster's order."""
+        self._db.execute("DELETE FROM events WHERE key = ? AND state IN ('outbound', 'relayed')", key)
+
     def revive(self) -> int:
         return len(self._db.execute("UPDATE events SET state = 'new', reason = NULL WHERE state = 'dead' RETURNING 1"))
 
@@ -114,7 +125,8 @@ class Journal:
     def prune(self, before: float) -> None:
         """Forget finished events, all but their keys, which keep them from being told again."""
         unfinished = "SELECT 1 FROM deliveries WHERE event = seq AND state != 'delivered'"
-        finished = f"SELECT seq FROM events WHERE received_at < ? AND state = 'done' AND NOT EXISTS ({unfinished})"
+        settled = "received_at < ? AND state IN ('done', 'relayed')"
+        finished = f"SELECT seq FROM events WHERE {settled} AND NOT EXISTS ({unfinished})"
         while seqs := self._db.execute(f"{finished} LIMIT ?", before, _PRUNE_AT_ONCE):
             with self._db.transaction():
                 for (seq,) in seqs:

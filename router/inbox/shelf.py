@@ -25,6 +25,9 @@ class Shelf(Generic[T]):
     def delete(self, key: str) -> None:
         self._db.execute("DELETE FROM shelves WHERE shelf = ? AND key = ?", self._name, key)
 
+    def clear(self) -> None:
+        self._db.execute("DELETE FROM shelves WHERE shelf = ?", self._name)
+
     def items(self, prefix: str = "") -> list[tuple[str, T]]:
         """In the order of their keys."""
         rows = self._db.execute(f"SELECT key, value FROM shelves WHERE {_WITH_PREFIX} ORDER BY key", self._name, prefix)
