@@ -1,0 +1,44 @@
+"""Questions about many events at once: how many came, how long they waited, and which are stuck."""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+from router.inbox.database import Database
+
+
+class Span(NamedTuple):
+    start: float
+    events: int = 0
+    told: int = 0  # how many of them had a delivery that arrived
+    longest_wait: float = 0  # from acceptance to the pane, among those
+
+
+def spans(db: Database, since: float, length: int, count: int) -> list[Span]:
+    """`count` periods of `length` seconds each."""
+    rows = db.execute(
+        "SELECT CAST((received_at - ?1) / ?2 AS INTEGER), count(DISTINCT seq), count(DISTINCT event),"
+        " coalesce(max(finished_at - received_at), 0)"
+        " FROM events LEFT JOIN deliveries d ON event = seq AND d.state = 'delivered'"
+        " WHERE seq >= ?3 AND received_at >= ?1 GROUP BY 1",
+        *(since, length, _first_since(db, since)),
+    )
+    found = {number: figures for number, *figures in rows}
+    return [Span(since + number * length, *found.get(number, ())) for number in range(count)]
+
+
+def stuck(db: Database, limit: int) -> list[str]:
+    """The keys of the events that wait or are dead, newest first."""
+    events = [f"SELECT seq FROM events WHERE state = '{state}'" for state in ("new", "held", "dead")]
+    deliveries = [f"SELECT event FROM deliveries WHERE state = '{state}'" for state in ("pending", "dead")]
+    query = f"SELECT key FROM events WHERE seq IN ({' UNION ALL '.join(events + deliveries)}) ORDER BY seq DESC LIMIT ?"
+    return [key for (key,) in db.execute(query, limit)]
+
+
+def _first_since(db: Database, since: float) -> int:
+    """Events are numbered as they arrive, so a search by halves spares every write an index on the time."""
+
+    def received(seq: int) -> float:
+        rows = db.execute("SELECT received_at FROM events WHERE seq >= ? ORDER BY seq LIMIT 1", seq)
+        return float(rows[0][0]) if rows else since
+
+    return bisect_left(range(db.execute("SELECT coalesce(max(seq), 0) + 1 FROM events")[0][0]), since, key=received)

@@ -1,0 +1,115 @@
+"""The JSON routes: for scripts, and for everything that a page changes."""
+
+import msgspec
+from msgspec import Struct
+from starlette.responses import Response
+
+from registry import Ref
+from router.errors import UsageError
+from router.operations import claims, events, notices, sessions, threads
+from router.operations.naming import ref_of
+from router.web.console.visits import Route, Visit
+
+EVENTS = 100
+
+
+class _Message(Struct, forbid_unknown_fields=True):
+    text: str
+
+
+class _Thread(Struct, forbid_unknown_fields=True):
+    text: str = ""
+    title: str = ""
+    harness: str = ""
+
+
+class _Item(Struct, forbid_unknown_fields=True):
+    ref: str
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def _claims(visit: Visit) -> Response:
+    if visit.query:
+        raise UsageError("/api/claims takes no query arguments")
+    return _json(claims.claims(visit.seat))
+
+
+def _threads(visit: Visit) -> Response:
+    return _json([threads.as_json(thread) for thread in threads.listed(visit.seat, visit.principal)])
+
+
+def _create(visit: Visit) -> Response:
+    form = visit.form(_Thread)
+    thread = threads.as_json(threads.create(visit.seat, visit.principal, form.text, form.title, form.harness))
+    return _json(thread, 201)
+
+
+def _thread(visit: Visit) -> Response:
+    return _json(threads.as_json(threads.opened(visit.seat, visit.principal, visit.id)))
+
+
+def _messages(visit: Visit) -> Response:
+    return _json(threads.messages(visit.seat, visit.principal, visit.id))
+
+
+def _send(visit: Visit) -> Response:
+    return _json({"key": threads.send(visit.seat, visit.principal, visit.id, visit.form(_Message).text)}, 202)
+
+
+def _stop(visit: Visit) -> Response:
+    threads.stop(visit.seat, visit.principal, visit.id)
+    return _thread(visit)
+
+
+def _notices(visit: Visit) -> Response:
+    return _json(notices.latest(visit.seat, visit.principal))
+
+
+def _records(visit: Visit) -> Response:
+    return _json([record.data for record in visit.seat.store.scan().records])
+
+
+def _pause(visit: Visit) -> Response:
+    sessions.pause(visit.seat, ref := _ref(visit))
+    return _json(visit.seat.store.require(ref).data)
+
+
+def _resume(visit: Visit) -> Response:
+    sessions.resume(visit.seat, ref := _ref(visit))
+    return _json(visit.seat.store.require(ref).data)
+
+
+def _close(visit: Visit) -> Response:
+    sessions.close(visit.seat, ref := _ref(visit), "closed in the console")
+    return _json(visit.seat.store.require(ref).data)
+
+
+def _ref(visit: Visit) -> Ref:
+    return ref_of(visit.seat, visit.form(_Item).ref)
+
+
+def _events(visit: Visit) -> Response:
+    return _json([story.as_json() for story in events.latest(visit.seat, EVENTS)])
+
+
+def _retry(visit: Visit) -> Response:
+    return _json({"retried": events.retry(visit.seat)})
+
+
+ROUTES = [
+    Route("/api/threads", {"GET": _threads, "POST": _create}, for_tester=True),
+    Route("/api/threads/{id}", {"GET": _thread}, for_tester=True),
+    Route("/api/threads/{id}/messages", {"GET": _messages, "POST": _send}, for_tester=True),
+    Route("/api/threads/{id}/stop", {"POST": _stop}, for_tester=True),
+    Route("/api/notices", {"GET": _notices}, for_tester=True),
+    Route("/api/claims", {"GET": _claims}),
+    Route("/api/records", {"GET": _records}),
+    Route("/api/records/pause", {"POST": _pause}),
+    Route("/api/records/resume", {"POST": _resume}),
+    Route("/api/records/close", {"POST": _close}),
+    Route("/api/events", {"GET": _events}),
+    Route("/api/events/retry", {"POST": _retry}),
+]

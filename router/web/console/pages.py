@@ -1,0 +1,118 @@
+"""The pages. Each hands its template a function for each section, so that one may fail without the others."""
+
+import base64
+import hashlib
+from functools import cache, partial
+from importlib.resources import files
+
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from router.errors import UsageError
+from router.operations import board, events, notices, threads, traffic, watching
+from router.operations.naming import ref_of
+from router.operations.principals import NotFound, Principal
+from router.web.console.drawing import draw
+from router.web.console.guards import POLICY, Denied
+from router.web.console.visits import Route, Visit
+
+ROWS = 50
+_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+def refusal(principal: Principal, denial: Denied) -> Response:
+    if denial.cause not in ("signed-out", "bad-host", "bad-origin"):
+        return HTMLResponse(draw("refusal", principal=principal, denial=denial), denial.status, denial.headers)
+    style = _file("console.css").decode()  # a stranger is served no file, so the page brings its own
+    allowed = f"'sha256-{base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()}'"
+    headers = denial.headers | {"content-security-policy": POLICY.format(styles=allowed)}
+    return HTMLResponse(draw("door", principal=principal, denial=denial, style=style), denial.status, headers)
+
+
+def _page(visit: Visit, template: str, **values: object) -> Response:
+    helpers = {"title_of": partial(board.title_of, visit.seat), "state_of": board.state_of}
+    return HTMLResponse(draw(template, principal=visit.principal, **helpers, **values))
+
+
+def _home(visit: Visit) -> Response:
+    return RedirectResponse("/board" if visit.principal == "human" else "/chat", 303)
+
+
+def _board(visit: Visit) -> Response:
+    search, page = visit.query.get("q", ""), visit.query.get("page", "1")
+    if not (page.isdecimal() and len(page) < 7 and int(page)):
+        raise UsageError("`page` must be a number from 1")
+    load = partial(board.board, visit.seat, search)
+    return _page(visit, "board", board=load, search=search, page=int(page), rows=ROWS)
+
+
+def _item(visit: Visit) -> Response:
+    seat = visit.seat
+    record = watching.record_showing(seat, ref := ref_of(seat, visit.query.get("ref", "")))
+    return _page(
+        visit,
+        "item",
+        record=record,
+        session=record.session(ref),
+        card=lambda: board.cards_of(seat, [record])[0],
+        output=partial(watching.output, seat, record, ref),
+        timeline=partial(events.latest, seat, ROWS, ref),
+    )
+
+
+def _events(visit: Visit) -> Response:
+    seat, search, stuck = visit.seat, visit.query.get("q", "").strip(), "stuck" in visit.query
+    if search:
+        stories = lambda: events.explain(seat, search)[::-1]  # noqa: E731
+    else:
+        stories = lambda: (traffic.stuck if stuck else events.latest)(seat, ROWS)  # noqa: E731
+    day = partial(traffic.last_day, seat)
+    return _page(visit, "events", stories=stories, day=day, search=search, stuck=stuck, rows=ROWS)
+
+
+def _inbox(visit: Visit) -> Response:
+    return _page(visit, "inbox", notices=partial(notices.latest, visit.seat, visit.principal), rows=4 * ROWS)
+
+
+def _chat(visit: Visit) -> Response:
+    seat, principal = visit.seat, visit.principal
+    listed = lambda: [threads.as_json(thread) for thread in threads.listed(seat, principal)]  # noqa: E731
+    if not visit.id:
+        harnesses = seat.harnesses.names() if principal == "human" else []
+        return _page(visit, "chat", threads=listed, thread=None, harnesses=harnesses, usual=seat.config.routing.harness)
+    record = threads.opened(seat, principal, visit.id)
+    return _page(
+        visit,
+        "chat",
+        threads=listed,
+        thread=threads.as_json(record),
+        card=lambda: board.cards_of(seat, [record])[0],
+        messages=partial(threads.messages, seat, principal, visit.id),
+    )
+
+
+def _agents(visit: Visit) -> Response:
+    return _page(visit, "agents", agents=partial(watching.running, visit.seat))
+
+
+def _static(visit: Visit) -> Response:
+    if visit.id not in _STATIC:
+        raise NotFound("there is no such file")
+    return Response(_file(visit.id), media_type=_STATIC[visit.id])
+
+
+@cache
+def _file(name: str) -> bytes:
+    return (files("router.web.console") / "static" / name).read_bytes()
+
+
+ROUTES = [
+    Route("/", {"GET": _home}, for_tester=True),
+    Route("/chat", {"GET": _chat}, for_tester=True),
+    Route("/chat/{id}", {"GET": _chat}, for_tester=True),
+    Route("/inbox", {"GET": _inbox}, for_tester=True),
+    Route("/static/{id}", {"GET": _static}, for_tester=True),
+    Route("/board", {"GET": _board}),
+    Route("/item", {"GET": _item}),
+    Route("/events", {"GET": _events}),
+    Route("/agents", {"GET": _agents}),
+]

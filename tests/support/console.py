@@ -1,0 +1,55 @@
+"""The console of a seat, as a script and a browser reach it."""
+
+from contextlib import closing, contextmanager
+
+import httpx
+
+from registry import Record, Ref, Store
+from router import wiring
+from router.home import Home
+from router.operations import passes
+from tests.support.seat import free_port
+
+
+@contextmanager
+def inside(seat):
+    """The seat's own parts, for setting a scene faster than its commands would."""
+    with closing(wiring.Seat(Home.find(seat.home))) as parts:
+        yield parts
+
+
+def put_record(seat, ref, **fields):
+    with Store(seat.home / "sessions").edit(Ref.parse(ref), create=Record.new(Ref.parse(ref))) as record:
+        record.data.update(fields)
+
+
+class Listener:
+    """One principal's side. Its requests carry that principal's bearer token."""
+
+    def __init__(self, seat, principal):
+        self.seat, self.principal, self.port = seat, principal, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        seat.configure(console={"listen" if principal == "human" else "tester_listen": f"127.0.0.1:{self.port}"})
+        with inside(seat) as parts:
+            self.token = passes.token(parts, principal)
+
+    def link(self):
+        with inside(self.seat) as parts:
+            return passes.link(parts, self.principal)
+
+    def bare(self, method, path, **options):
+        """With no token, and no cookie but one that is given."""
+        return self.seat.http.send(httpx.Request(method, self.url + path, **options))
+
+    def ask(self, method, path, headers=None, **options):
+        return self.bare(method, path, headers={"authorization": f"Bearer {self.token}"} | (headers or {}), **options)
+
+    def get(self, path):
+        answer = self.ask("GET", path)
+        assert answer.status_code == 200, answer.text
+        return answer.json() if path.startswith("/api/") else answer.text
+
+    def post(self, path, **body):
+        answer = self.ask("POST", path, json=body)
+        assert answer.is_success, answer.text
+        return answer.json()
