@@ -29,6 +29,7 @@ def spans(db: Database, since: float, length: int, count: int) -> list[Span]:
 def stuck(db: Database, limit: int) -> list[str]:
     """The keys of the events that wait or are dead, newest first."""
     events = [f"SELECT seq FROM events WHERE state = '{state}'" for state in ("new", "held", "dead")]
+    events.append("SELECT seq FROM events WHERE awaits = 'cluster'")
     deliveries = [f"SELECT event FROM deliveries WHERE state = '{state}'" for state in ("pending", "dead")]
     query = f"SELECT key FROM events WHERE seq IN ({' UNION ALL '.join(events + deliveries)}) ORDER BY seq DESC LIMIT ?"
     return [key for (key,) in db.execute(query, limit)]

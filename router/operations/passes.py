@@ -35,17 +35,17 @@ def issue(seat: Seat, principal: Principal, kind: Kind) -> str:
 def link(seat: Seat, principal: Principal) -> str:
     """A URL that signs one browser in, once."""
     url = seat.config.console.url if principal == "human" else None
-    address = listener(seat, principal)
+    address = _listener(seat, principal)
     here = Address("localhost", address.port) if address.host in EVERY_INTERFACE else address
     return f"{url or f'http://{here}'}/signin?code={issue(seat, principal, 'link')}"
 
 
 def token(seat: Seat, principal: Principal) -> str:
-    listener(seat, principal)
+    _listener(seat, principal)
     return issue(seat, principal, "token")
 
 
-def listener(seat: Seat, principal: Principal) -> Address:
+def _listener(seat: Seat, principal: Principal) -> Address:
     key, port = ("listen", 8788) if principal == "human" else ("tester_listen", 8789)
     address: Address | None = getattr(seat.config.console, key)
     if not address:

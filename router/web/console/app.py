@@ -11,8 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from registry import NoRecord, StoreError
 from router.errors import RouterError, StorageError, UsageError, Wait
-from router.operations import passes
-from router.operations.principals import NotFound, Principal, TesterRefused, require_human
+from router.operations.principals import NotFound, TesterRefused, require_human
 from router.web.console import api, pages
 from router.web.console.guards import HEADERS, Denied, Door
 from router.web.console.visits import Route, Visit
@@ -31,10 +30,9 @@ _STATUSES: list[tuple[tuple[type[Exception], ...], int, str]] = [
 
 
 class Console:
-    def __init__(self, seat: Callable[[], Seat], principal: Principal) -> None:
-        self._seat, self._principal = seat, principal  # a new seat after each reload
-        url = seat().config.console.url if principal == "human" else None
-        self._door = Door(principal, passes.listener(seat(), principal), url)
+    def __init__(self, seat: Callable[[], Seat], door: Door) -> None:
+        self._seat = seat  # a new one after each reload
+        self._door = door
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -59,16 +57,16 @@ class Console:
             return lambda _: door.sign_out(seat, request)
         route, path_id = _find(request.scope["path"])
         if not route.for_tester:
-            require_human(self._principal)
+            require_human(door.principal)
         if not (handler := route.methods.get(request.method)):
             raise Denied(405, "bad-method", f"this takes {' or '.join(route.methods)}", allow=", ".join(route.methods))
         if request.method != "GET":
             door.check_write(request)
-        return lambda body: handler(Visit(seat, self._principal, request.query_params, path_id, body))
+        return lambda body: handler(Visit(seat, door.principal, request.query_params, path_id, body))
 
     def _refusal(self, request: Request, denial: Denied) -> Response:
         if "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/api/"):
-            return pages.refusal(self._principal, denial)
+            return pages.refusal(self._door.principal, denial)
         return JSONResponse({"error": denial.cause, "message": str(denial)}, denial.status, denial.headers)
 
 

@@ -33,8 +33,8 @@ class Denied(Exception):
 class Door:
     """The listener decides who is calling. Nothing in a request does."""
 
-    def __init__(self, principal: Principal, address: Address, url: str | None) -> None:
-        self._principal = principal
+    def __init__(self, principal: Principal, address: Address, url: str | None = None) -> None:
+        self.principal = principal
         self._cookie = f"router-{principal}-{address.port}"  # a browser sends a host's cookies to all of its ports
         local = address.host in (*_LOOPBACK, *passes.EVERY_INTERFACE)
         urls = [f"http://{Address(host, address.port)}" for host in (_LOOPBACK if local else (address.host,))]
@@ -50,7 +50,7 @@ class Door:
             raise Denied(403, "bad-origin", "the console takes no requests from other sites")
 
     def check_pass(self, seat: Seat, request: Request) -> None:
-        if not passes.is_valid(seat, self._principal, *self._pass(request)):
+        if not passes.is_valid(seat, self.principal, *self._pass(request)):
             raise self._signed_out("you are not signed in")
 
     def check_write(self, request: Request) -> None:
@@ -59,7 +59,7 @@ class Door:
             raise Denied(403, "bad-origin", "a write needs an Origin header, or a bearer token")
 
     def sign_in(self, seat: Seat, request: Request) -> Response:
-        if not (cookie := passes.redeem(seat, self._principal, request.query_params.get("code", ""))):
+        if not (cookie := passes.redeem(seat, self.principal, request.query_params.get("code", ""))):
             raise self._signed_out("this link has been used, or has expired")
         response = RedirectResponse("/", 303)
         secure = request.headers["host"].lower() == self._secure_host
@@ -67,7 +67,7 @@ class Door:
         return response
 
     def sign_out(self, seat: Seat, request: Request) -> Response:
-        passes.withdraw(seat, self._principal, *self._pass(request))
+        passes.withdraw(seat, self.principal, *self._pass(request))
         response = Response(status_code=204)
         response.delete_cookie(self._cookie)
         return response
