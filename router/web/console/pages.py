@@ -8,7 +8,7 @@ from importlib.resources import files
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from router.errors import UsageError
-from router.operations import board, events, notices, threads, traffic, watching
+from router.operations import board, events, monitoring, notices, threads, traffic
 from router.operations.naming import ref_of
 from router.operations.principals import NotFound, Principal
 from router.web.console.drawing import draw
@@ -47,14 +47,14 @@ def _board(visit: Visit) -> Response:
 
 def _item(visit: Visit) -> Response:
     seat = visit.seat
-    record = watching.record_showing(seat, ref := ref_of(seat, visit.query.get("ref", "")))
+    record = monitoring.record_showing(seat, ref := ref_of(seat, visit.query.get("ref", "")))
     return _page(
         visit,
         "item",
         record=record,
         session=record.session(ref),
         card=lambda: board.cards_of(seat, [record])[0],
-        output=partial(watching.output, seat, record, ref),
+        output=partial(monitoring.output, seat, record, ref),
         timeline=partial(events.latest, seat, ROWS, ref),
     )
 
@@ -91,7 +91,7 @@ def _chat(visit: Visit) -> Response:
 
 
 def _agents(visit: Visit) -> Response:
-    return _page(visit, "agents", agents=partial(watching.running, visit.seat))
+    return _page(visit, "agents", agents=partial(monitoring.running, visit.seat))
 
 
 def _static(visit: Visit) -> Response:
