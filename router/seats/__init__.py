@@ -1,0 +1,1 @@
+"""Many seats behind one webhook URL, joined through NATS JetStream. Imported only under `[cluster]`."""

@@ -1,0 +1,62 @@
+"""The cluster as the rest of the router sees it. Each method blocks, and raises Away when NATS is."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from registry import Ref, Store
+from router.config import Config
+from router.config.settings import Cluster as Settings
+from router.errors import RouterError
+from router.inbox import Inbox
+from router.seats import calls, claims, roster
+from router.seats.claims import Claim
+from router.seats.holdings import Holdings, Tell
+from router.seats.link import Link
+from router.seats.member import RECHECK, Member, Report
+from router.seats.relay import Relay
+from router.seats.roster import Beat, Identity
+from router.seats.survey import Survey
+
+STAND_DOWN_WITHIN = 10.0
+
+
+class Cluster:
+    def __init__(
+        self, settings: Settings, config: Config, inbox: Inbox, store: Store, has_room: Callable[[], bool], tell: Tell
+    ) -> None:
+        self._config, self._inbox, self._store = config, inbox, store
+        self.me = Identity.of(settings.seat, inbox)
+        self._link = Link(settings, config.retention.days * 86400)
+        self.relay = Relay(inbox, self._link)
+        self.holdings = Holdings(self.me, self._link, inbox, store, has_room, tell)
+
+    def close(self) -> None:
+        self._link.close()
+
+    def joined(self, report: Report, verbs: calls.Verbs) -> AbstractContextManager[None]:
+        survey = Survey(self._config, self._inbox, self._store, self.holdings)
+        return Member(self.me, self._link, self._inbox, self.relay, survey).joined(report, verbs)
+
+    def seats(self) -> list[Beat]:
+        return self._link.call(roster.beats)
+
+    def claim(self, ref: Ref) -> Claim | None:
+        return self._link.call(lambda session: claims.read(session, ref))
+
+    def claims(self) -> list[Claim]:
+        return self._link.call(claims.held)
+
+    def ask(self, seat: str, verb: str, request: bytes, timeout: float) -> bytes:
+        if not (roster.is_name(seat) and self._link.call(lambda session: roster.beat_of(session, seat))):
+            raise RouterError(f"no seat is called {seat[:100]!r}; `router seats list` shows them")
+        return self._link.call(lambda session: calls.ask(session, seat, verb, request, timeout))
+
+    def release(self, ref: Ref) -> tuple[Claim, bool]:
+        """The claim that was freed, and whether its holder has stood down already."""
+        if not (claim := self._link.call(lambda session: claims.release(session, ref))):
+            raise RouterError(f"no seat holds a claim on {ref}")
+        try:
+            self.ask(claim.seat, RECHECK, b"", STAND_DOWN_WITHIN)
+        except RouterError:
+            return claim, False
+        return claim, True

@@ -1,0 +1,69 @@
+"""Connects to one of the configured servers, with the credentials and TLS that the config names."""
+
+import random
+import ssl
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from nats.aio.client import Client
+from nats.errors import Error as NatsError
+
+from router.config.settings import Cluster
+from router.errors import ConfigError
+from router.seats.layout import TIMEOUT
+
+FAULTS = (NatsError, OSError)  # time-outs and TLS errors are among the latter
+PING_EVERY = 10
+
+
+async def dial(settings: Cluster, on_close: Callable[[], Awaitable[None]]) -> Client:
+    """The client does not reconnect, since it would then send what it had buffered after we gave up on it."""
+    options = _credentials(settings) | {"tls": _tls(settings), "name": f"router {settings.seat}"}
+    options |= {"connect_timeout": TIMEOUT, "ping_interval": PING_EVERY, "flush_timeout": 5 * TIMEOUT}
+    options |= {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0, "closed_cb": on_close}
+    *others, last = random.sample(settings.url, len(settings.url))
+    for url in others:
+        try:
+            return await _connect(url, options)
+        except FAULTS:
+            continue
+    return await _connect(last, options)
+
+
+def in_words(error: BaseException) -> str:
+    return str(error).removeprefix("nats: ") or "it did not answer in time"
+
+
+async def _connect(url: str, options: dict[str, Any]) -> Client:
+    client, faults = Client(), deque[Exception](maxlen=1)
+
+    async def note(error: Exception) -> None:
+        faults.append(error)
+
+    try:
+        await client.connect(url, error_cb=note, **options)
+    except FAULTS as error:
+        await client.close()
+        raise (faults[0] if faults else error) from None  # the cause, rather than "no servers available"
+    return client
+
+
+def _credentials(settings: Cluster) -> dict[str, Any]:
+    if settings.creds_file:
+        return {"user_credentials": settings.creds_file}
+    if settings.user:
+        return {"user": settings.user, "password": settings.secret()}
+    return {"token": settings.secret()}
+
+
+def _tls(settings: Cluster) -> ssl.SSLContext | None:
+    if not (settings.ca_file or settings.cert_file):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=settings.ca_file)
+        if settings.cert_file:
+            context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+    except OSError as error:
+        raise ConfigError(f"cluster.ca_file, cert_file or key_file cannot be used: {error}") from None
+    return context

@@ -1,0 +1,144 @@
+"""This seat's claims: takes one before an agent starts, and keeps the records in step with them."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from registry import Record, Ref, Store
+from router.errors import RouterError, Wait
+from router.events import Event
+from router.inbox import Inbox, Shelf
+from router.routing.plans import Plan, SetStatus, Start
+from router.seats import claims
+from router.seats.claims import Claim
+from router.seats.link import Away, Link
+from router.seats.roster import Identity
+
+log = logging.getLogger(__name__)
+
+Tell = Callable[[str, Ref, str], None]  # a notice for the human
+Mark = Literal["taken", "held", "lost"]  # taken: its record is still to be made
+ASK_AGAIN_AFTER = 5.0
+_NO_ROOM = "this seat has no room for another agent; the first that has will claim it"
+
+
+class Holdings:
+    def __init__(
+        self, me: Identity, link: Link, inbox: Inbox, store: Store, has_room: Callable[[], bool], tell: Tell
+    ) -> None:
+        self._me, self._link, self._store, self._has_room, self._tell = me, link, store, has_room, tell
+        self._marks: Shelf[tuple[Ref, Mark]] = Shelf(inbox.db, "claims", tuple[Ref, Mark])
+        self._asked_without_room: dict[Ref, float] = {}
+        self._away: tuple[float, str] = (float("-inf"), "")
+        self._contested: set[Ref] = set()
+
+    def vet(self, event: Event, plan: Plan) -> None:
+        """Strike from the plan what would start or revive an agent that is another seat's. Raises Wait."""
+        for change in plan.changes:
+            if isinstance(change, Start) and not change.owner.is_local:
+                objection = self._objection(change.owner, event, needs_room=bool(event.forge))  # by hand: it waits here
+            elif isinstance(change, SetStatus) and event.kind == "reopened" and change.ref == change.owner:
+                objection = self._objection(change.owner, event, needs_room=False)
+            else:
+                continue
+            if objection:
+                plan.changes, plan.tells, plan.reason = [], [], objection
+                return
+
+    def adopt(self, ref: Ref) -> None:
+        """Claim an item that is taken on by hand. While NATS is away, `reconcile` makes up for it."""
+        try:
+            claim = None if ref.is_local else self._take(ref)
+        except Away:
+            return
+        if claim and not self._is_mine(claim):
+            raise RouterError(f"{_held_by(claim)}; `router seats release {ref}` frees it")
+
+    def reconcile(self, records: Iterable[Record], thorough: bool) -> None:
+        """Claim what was registered here, and free what was reset. `thorough` also looks for what was released."""
+        marks, live = dict(self._marks.values()), []
+        for record in records:
+            mark = marks.pop(record.ref, None)
+            if mark == "taken":
+                self._set(record.ref, "held")
+            if record.live and not record.ref.is_local:
+                live.append((record.ref, mark))
+        for ref, mark in live:
+            if mark in (None, "lost") and (thorough or ref not in self._contested):
+                self._claim_record(ref, mark)
+            elif mark and thorough:
+                self._confirm(ref)
+        for ref, mark in marks.items():
+            if mark != "taken" and not self._store.get(ref):
+                self._give_back(ref)
+
+    def _objection(self, ref: Ref, event: Event, needs_room: bool) -> str | None:
+        asked_at = event.at if event.forge else 0
+        if time.monotonic() - self._away[0] < ASK_AGAIN_AFTER / 2:  # one time-out, not one for each waiting event
+            raise Wait(self._away[1])
+        try:
+            claim = self._take(ref, asked_at) if not needs_room or self._has_room() else self._watch(ref, asked_at)
+        except Away as away:
+            self._away = time.monotonic(), f"no agent starts without a claim, and {away}"
+            raise Wait(self._away[1]) from None
+        self._asked_without_room.pop(ref, None)
+        return None if self._is_mine(claim) else f"no agent is started here: {_held_by(claim)}"
+
+    def _watch(self, ref: Ref, asked_at: float) -> Claim:
+        """Without room, wait until there is some, or until the claim is settled."""
+        if time.monotonic() - self._asked_without_room.get(ref, float("-inf")) > ASK_AGAIN_AFTER:
+            claim = self._link.call(lambda session: claims.read(session, ref))
+            if claim and not claims.is_open(claim, asked_at):
+                return claim
+            self._asked_without_room[ref] = time.monotonic()
+        raise Wait(_NO_ROOM)
+
+    def _take(self, ref: Ref, asked_at: float = 0) -> Claim:
+        wanted = Claim(ref=ref, seat=self._me.name, holder=self._me.id, at=time.time(), asked_at=asked_at)
+        claim = self._link.call(lambda session: claims.take(session, wanted))
+        if self._is_mine(claim):
+            self._set(ref, "taken")
+        return claim
+
+    def _claim_record(self, ref: Ref, mark: Mark | None) -> None:
+        if self._is_mine(claim := self._take(ref)):
+            self._set(ref, "held")
+            self._contested.discard(ref)
+        elif mark:
+            self._stand_down(ref)
+        else:  # a person put it here while NATS was away, so a person decides
+            self._contested.add(ref)
+            text = f"{ref} has a record here, but {_held_by(claim)}. Close one of the two, or both will hear of it."
+            self._tell(f"contested/{ref.key}/{claim.at}", ref, text)
+
+    def _confirm(self, ref: Ref) -> None:
+        claim = self._link.call(lambda session: claims.read(session, ref))
+        if not claim:  # NATS lost its data
+            self._claim_record(ref, None)
+        elif not self._is_mine(claim):
+            self._stand_down(ref)
+
+    def _stand_down(self, ref: Ref) -> None:
+        with self._store.edit(ref) as record:
+            record.set_status("closed", "its claim was released")
+        self._set(ref, "lost")
+        log.info("stood down from %s", ref)
+        self._tell(f"released/{ref.key}/{time.time()}", ref, f"The claim on {ref} was released; its record is closed.")
+
+    def _give_back(self, ref: Ref) -> None:
+        self._link.call(lambda session: claims.release(session, ref, self._me.id))
+        self._marks.delete(ref.key)
+        log.info("gave back the claim on %s, whose record is gone", ref)
+
+    def _is_mine(self, claim: Claim) -> bool:
+        return claim.holder == self._me.id and not claim.released
+
+    def _set(self, ref: Ref, mark: Mark) -> None:
+        self._marks.put(ref.key, (ref, mark))
+
+
+def _held_by(claim: Claim) -> str:
+    if claim.released:
+        return f"the seat {claim.seat} has answered this call for an agent on {claim.ref} already"
+    return f"the seat {claim.seat} holds the claim on {claim.ref}"

@@ -1,0 +1,89 @@
+"""What we keep in JetStream, and under which names. Whichever seat comes first makes it."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from nats.aio.client import Client
+from nats.js import JetStreamContext
+from nats.js.errors import APIError, KeyNotFoundError, NotFoundError
+from nats.js.kv import KeyValue
+from nats.js.object_store import ObjectStore
+
+from registry import Ref, Repo
+from router.events import digest
+
+T = TypeVar("T")
+
+STREAM, LARGE, CLAIMS, SEATS = "router-events", "router-large", "router-claims", "router-seats"
+REPLICAS = 3
+TIMEOUT = 2.0
+_NOT_CLUSTERED = 10074
+
+
+@dataclass(frozen=True)
+class Session:
+    """One connection, and the stores as seen through it."""
+
+    client: Client
+    js: JetStreamContext
+    large: ObjectStore
+    claims: KeyValue
+    seats: KeyValue
+    keep: float  # seconds for which events, and the consumers of seats that are away, are kept
+
+    async def values(self, bucket: str, pattern: str = ">") -> list[bytes]:
+        """Read by key rather than watched: a watcher's consumer may be placed on a node that has just died."""
+        store, prefix = self.claims if bucket == CLAIMS else self.seats, f"$KV.{bucket}."
+        info = await self.js.stream_info(f"KV_{bucket}", subjects_filter=prefix + pattern)
+        keys, found = [subject.removeprefix(prefix) for subject in info.state.subjects or ()], []
+        for start in range(0, len(keys), 100):
+            found += await asyncio.gather(*(value_of(store, key) for key in keys[start : start + 100]))
+        return [value for value in found if value]
+
+
+async def open_session(client: Client, keep: float) -> Session:
+    js = client.jetstream(timeout=TIMEOUT)
+
+    def bucket(name: str) -> Awaitable[KeyValue]:
+        # Not `direct`, under which a replica that lags may answer.
+        return _ensure(js.key_value(name), lambda n: js.create_key_value(bucket=name, replicas=n, direct=False))
+
+    stream = await _ensure(
+        js.stream_info(STREAM),
+        lambda n: js.add_stream(name=STREAM, subjects=["router.events.*"], max_age=keep, num_replicas=n),
+    )
+    keep = stream.config.max_age or 0
+    large = await _ensure(js.object_store(LARGE), lambda n: js.create_object_store(LARGE, ttl=keep, replicas=n))
+    return Session(client, js, large, await bucket(CLAIMS), await bucket(SEATS), keep)
+
+
+async def value_of(store: KeyValue, key: str) -> bytes | None:
+    try:
+        return (await store.get(key)).value
+    except KeyNotFoundError:
+        return None
+
+
+def token(name: Repo | Ref) -> str:
+    """Fit for a subject, a key or a consumer's name, and still recognisable."""
+    return f"{re.sub('[^a-z0-9]+', '-', name.key)[-60:]}_{digest(name.key)}"
+
+
+def subject_of(repo: Repo) -> str:
+    return f"router.events.{token(repo)}"
+
+
+async def _ensure(find: Awaitable[T], make: Callable[[int], Awaitable[T]]) -> T:
+    try:
+        return await find
+    except NotFoundError:
+        pass
+    try:
+        return await make(REPLICAS)
+    except APIError as error:
+        if error.err_code != _NOT_CLUSTERED:
+            raise
+    return await make(1)
