@@ -139,6 +139,13 @@ class Record(Session):
         """Closed on purpose rather than by its issue, which ends its pull requests' conversations too."""
         return not self.live and bool(self.text("closedReason"))
 
+    def set_status(self, status: Status, reason: str = "") -> None:
+        """Resuming a record resumes its endpoints."""
+        super().set_status(status, reason)
+        for endpoint in self.endpoints:
+            if (status, endpoint.status) == ("active", "paused"):
+                endpoint.set_status("active")
+
     @property
     def parent(self) -> Ref | None:
         with suppress(RefError):

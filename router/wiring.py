@@ -11,10 +11,14 @@ from router.home import Home
 
 if TYPE_CHECKING:
     from router.config import Config
+    from router.dispatch.agents import Agents
+    from router.dispatch.capacity import Capacity
+    from router.dispatch.crew import Crew
     from router.dispatch.engine import Chore, Dispatcher
     from router.dispatch.intake import Intake
     from router.dispatch.notices import Notices
     from router.dispatch.outbox import Outbox
+    from router.dispatch.runs import Runs
     from router.dispatch.situations import Situations
     from router.harnesses import Harnesses
     from router.inbox import Inbox
@@ -109,13 +113,35 @@ class Seat:
         return Poller(self.home.poll_lock, self.config, self.inbox, self.store)
 
     @cached_property
+    def runs(self) -> Runs:
+        from router.dispatch.runs import Runs
+
+        return Runs(self.home, self.inbox)
+
+    @cached_property
+    def agents(self) -> Agents:
+        from router.dispatch.agents import Agents
+
+        return Agents(self.terminal, self.harnesses, self.runs)
+
+    @cached_property
+    def capacity(self) -> Capacity:
+        from router.dispatch.capacity import Capacity
+
+        return Capacity(self.config.routing.max_agents, self.inbox.deliveries, self.terminal, self.runs)
+
+    @cached_property
+    def crew(self) -> Crew:
+        from router.dispatch.crew import assemble
+
+        return assemble(self.config, self.inbox, self.store, self.terminal, self.agents, self.capacity, self.notices)
+
+    @cached_property
     def dispatcher(self) -> Dispatcher:
         from router.dispatch.courier import Courier
         from router.dispatch.engine import Dispatcher
-        from router.dispatch.panes import Panes
 
-        panes = Panes(self.store, self.terminal, self.harnesses)
-        courier = Courier(self.inbox, self.store, self.outbox, self.terminal, panes)
+        courier = Courier(self.inbox, self.store, self.outbox, self.crew.sender, self.notices)
         return Dispatcher(self.home.dispatch_lock, self.inbox, self.store, self.intake, courier, self._chores())
 
     def _chores(self) -> list[Chore]:
@@ -123,7 +149,7 @@ class Seat:
 
         every = self.config.polling.every if self.serving else 0
         polling = [Chore(every, self.poller.start)] if every else []
-        return [Chore(2, self._notify), Chore(3600, self._prune), *polling]
+        return [Chore(2, self.crew.keeper.sweep), Chore(2, self._notify), Chore(3600, self._prune), *polling]
 
     def _notify(self) -> None:
         self.notices.watch_queues()

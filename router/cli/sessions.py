@@ -6,6 +6,8 @@ _VERBS = {
     "list": "sessions",
     "show": "standings",
     "attach": "standings",
+    "start": "agents",
+    "compactions": "agents",
     **dict.fromkeys(["register", "link", "unlink", "pause", "resume", "close", "reset"], "records"),
 }
 

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
-from registry import Record
+from registry import Record, Session
 from router.cli.base import command, current_seat, format_option, print_json, ref_argument, say, warn
 from router.cli.tables import print_table
 from router.inbox.deliveries import Backlog
-from router.operations import overview
+from router.operations import agents, overview
 from router.operations.naming import ref_of
 from router.operations.sessions import own_record
 
@@ -43,13 +44,21 @@ def print_standings(records: Sequence[Record]) -> None:
         if count := record.unreadable_entries:
             warn(f"warning: {record.ref} has {count} unreadable or repeated entries in pullRequests, which are kept")
     rows = map(_row, overview.standings(current_seat(), records))
-    print_table(["REF", "STATUS", "HARNESS", "TMUX", "PANE", "WAITING"], rows)
+    print_table(["REF", "STATUS", "HARNESS", "TMUX", "PANE", "STATE", "WAITING"], rows)
 
 
 def _row(standing: overview.Standing) -> list[object]:
     session = standing.session
     name = session.ref if session is standing.record else f"  └ {session.ref}"
-    return [name, session.status, session.harness, session.target, standing.presence, _waiting(standing.backlog)]
+    state = agents.condition(current_seat(), standing.record, session, standing.pane).state if standing.pane else ""
+    state = state or ("exited" if standing.presence == "gone" else "")
+    notes = "; ".join(filter(None, [_waiting(standing.backlog), _kept_worktree(session)]))
+    return [name, session.status, session.harness, session.target, standing.presence, state, notes]
+
+
+def _kept_worktree(session: Session) -> str:
+    why, path = session.text("worktreeKept"), session.text("worktree")
+    return f"worktree kept, as {why}: {path}" if why and Path(path).exists() else ""
 
 
 def _waiting(backlog: Backlog) -> str:

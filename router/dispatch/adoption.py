@@ -4,8 +4,8 @@ from registry import Session
 from registry.records import Binding
 from router.errors import Wait
 from router.harnesses import Harness
-from router.terminal import Pane, Terminal, agent_program, in_foreground
-from router.terminal.programs import program_name
+from router.terminal import Pane, Terminal, agent_program
+from router.terminal.programs import foreground_pid, program_name
 
 
 def adopt(terminal: Terminal, pane: Pane, harness: Harness | None) -> Binding:
@@ -14,9 +14,10 @@ def adopt(terminal: Terminal, pane: Pane, harness: Harness | None) -> Binding:
     return Binding(pane.id, pane.stamp, agent_program(pane) or (program_name(harness.argv) if harness else ""))
 
 
-def require_agent(pane: Pane, session: Session, program: str) -> None:
-    """Wait unless the adopted program has the keyboard: anything else might run what we paste."""
+def require_agent(pane: Pane, session: Session, program: str) -> int:
+    """The adopted program's pid. Wait unless it has the keyboard: anything else might run what we paste."""
     if not program:
         raise Wait(f"no agent runs in {session.target} yet")
-    if not in_foreground(pane, program):
+    if not (pid := foreground_pid(pane, program)):
         raise Wait(f"{session.target} runs {pane.command}, not its agent ({program})")
+    return pid

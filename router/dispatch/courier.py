@@ -1,31 +1,31 @@
 """Takes what waits for one conversation to its pane, as one prompt, once."""
 
 import logging
-import secrets
 import time
 from collections.abc import Sequence
 
 from registry import Record, Ref, Session, Store, StoreError
 from router.dispatch import prompts
+from router.dispatch.launcher import DiesAtStart
+from router.dispatch.notices import Notices
 from router.dispatch.outbox import Outbox
-from router.dispatch.panes import Panes
+from router.dispatch.sender import Heard, Sender
+from router.dispatch.wakes import Wakes
 from router.errors import StorageError, Undeliverable, Wait
-from router.inbox import Delivery, Inbox, Shelf
-from router.terminal import Pane, Terminal, TmuxError
+from router.inbox import Delivery, Inbox
+from router.terminal import TmuxError
 
 log = logging.getLogger(__name__)
 
 BATCH_EVENTS = 50
 BATCH_BYTES = 48 << 10
-CAUTIOUS_SETTLE = 0.3
 REVIEW_GATHERS = 1.0  # a forge sends a review and each of its inline comments apart
 
 
 class Courier:
-    def __init__(self, inbox: Inbox, store: Store, outbox: Outbox, terminal: Terminal, panes: Panes) -> None:
+    def __init__(self, inbox: Inbox, store: Store, outbox: Outbox, sender: Sender, notices: Notices) -> None:
         self._inbox, self._queue, self._store, self._outbox = inbox, inbox.deliveries, store, outbox
-        self._terminal, self._panes = terminal, panes
-        self._instructed = Shelf(inbox.db, "instructed", str)  # by conversation: the run that had the instructions
+        self._sender, self._notices, self._wakes = sender, notices, Wakes(inbox, store, notices)
 
     def deliver(self, conversation: Ref) -> Wait | None:
         """Send one prompt, or say why it has to wait."""
@@ -38,7 +38,7 @@ class Courier:
                 _log(batch, f"waits: {cause}")
             return cause if isinstance(cause, Wait) else Wait(str(cause))
         except Undeliverable as cause:
-            self._give_up(batch, str(cause))
+            self._give_up(batch, cause)
         except StorageError:
             raise
         except Exception as error:  # a bug of ours must cost one delivery, not the queue
@@ -62,18 +62,10 @@ class Courier:
 
     def _send(self, batch: Sequence[Delivery]) -> None:
         record, session = self._addressee(batch[0])
+        self._wakes.require_under_limit(record, session, batch)
         _gather_review(batch)
-        pane = self._panes.reach(record, session)
-        run = f"{pane.stamp}:{pane.pid}"
-        if batch[0].prompt and batch[0].run != run:
-            return self._queue.begin_again(batch)
-        prompt_id = batch[0].prompt or secrets.token_hex(5)
-        self._require_turn(pane, prompt_id)
-        text = prompts.compose(prompt_id, batch, first=self._instructed.get(session.ref.key) != run)
-        self._queue.begin(batch, prompt_id, run)
-        harness = self._panes.harness_of(record, session)
-        self._terminal.send(pane, prompt_id, text, harness.settle if harness else CAUTIOUS_SETTLE)
-        return self._finish(batch, record, session, run)
+        if heard := self._sender.send(record, session, batch):
+            self._finish(batch, record, session, heard)
 
     def _addressee(self, delivery: Delivery) -> tuple[Record, Session]:
         self._outbox.check(delivery.owner)
@@ -87,28 +79,25 @@ class Courier:
             raise Wait(f"{session.ref} is paused")
         return record, session
 
-    def _require_turn(self, pane: Pane, prompt_id: str) -> None:
-        """Two records may share a pane, and its one receipt belongs to the prompt that is in flight there."""
-        last = pane.receipt.partition(".")[0]
-        if last and last != prompt_id and self._queue.in_flight(last):
-            raise Wait("its pane is taking another conversation's prompt", soon=True)
-
-    def _finish(self, batch: Sequence[Delivery], record: Record, session: Session, run: str) -> None:
+    def _finish(self, batch: Sequence[Delivery], record: Record, session: Session, heard: Heard) -> None:
         with self._inbox.db.transaction():
             self._queue.finish(batch)
-            self._instructed.put(session.ref.key, run)
-        self._panes.heard(session)
+            self._wakes.count(session, batch)
+            self._sender.note(record, session, heard)
         _log(batch, "delivered")
         try:
             self._store.touch(record.ref, [delivery.event.key for delivery in batch], session.ref)
         except StoreError as error:
             log.warning("could not note a delivery: %s", error)
 
-    def _give_up(self, batch: Sequence[Delivery], reason: str) -> None:
-        if batch[0].conversation == batch[0].owner:
-            return self._bury(batch, reason)
+    def _give_up(self, batch: Sequence[Delivery], cause: Undeliverable) -> None:
+        ref, owner = batch[0].conversation, batch[0].owner
+        if ref == owner:
+            return self._bury(batch, str(cause))
+        if isinstance(cause, DiesAtStart):
+            self._notices.tell(f"dies/{ref.key}", ref, f"{ref} is heard by {owner} instead: {cause}")
         self._queue.redirect(batch)
-        return _log(batch, f"goes to {batch[0].owner} instead: {reason}")
+        return _log(batch, f"goes to {owner} instead: {cause}")
 
     def _bury(self, batch: Sequence[Delivery], reason: str) -> None:
         self._queue.bury(batch, reason)

@@ -24,6 +24,7 @@ class Activity(msgspec.Struct, omit_defaults=True):
     transcript: str = ""
     transcripts: list[str] = []  # of each session that is known to have written one
     taken: list[str] = []  # the ids at the end of the latest prompts
+    latest: list[str] = []  # those of the very latest
     compacted_at: float = 0
 
     def hear(self, report: Report) -> None:
@@ -31,7 +32,9 @@ class Activity(msgspec.Struct, omit_defaults=True):
         self.state = report.state or self.state
         self.session_id = report.session_id or self.session_id
         self.transcript = report.transcript or self.transcript
-        self.taken = [*self.taken, *_PROMPT_ID.findall(report.prompt)[-3:]][-_IDS_KEPT:]
+        if report.prompt:
+            self.latest = _PROMPT_ID.findall(report.prompt)[-3:]
+            self.taken = [*self.taken, *self.latest][-_IDS_KEPT:]
         if report.compacted:
             self.compacted_at = self.heard_at
         if (report.turn_ended or report.compacted) and report.transcript not in ("", *self.transcripts):

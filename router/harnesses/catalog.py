@@ -1,5 +1,6 @@
 """The harnesses that one config can name."""
 
+from functools import cached_property
 from pathlib import PurePath
 
 from router.config import settings
@@ -29,9 +30,7 @@ class Harnesses:
 
     def running(self, program: str) -> Harness | None:
         """The kind that an adopted pane's program, such as `claude` or `node codex.js`, belongs to."""
-        name = _stem(program.rpartition(" ")[2])
-        usual = (self.get(kind) for kind in kinds.names())
-        return next((one for one in usual if one and name in map(_stem, one.kind.ARGV[:1])), None)
+        return self._by_program.get(_stem(program.rpartition(" ")[2]))
 
     def names(self) -> list[str]:
         return sorted({*self._configured, *(name for name in kinds.names() if kinds.load(name).ARGV)})
@@ -39,6 +38,11 @@ class Harnesses:
     def hidden_variables(self) -> set[str]:
         """Patterns for the variables by which an agent marks its own children, of every kind."""
         return {pattern for name in kinds.names() for pattern in kinds.load(name).NESTING}
+
+    @cached_property
+    def _by_program(self) -> dict[str, Harness]:
+        usual = (Harness(name, settings.Harness(kind=name)) for name in kinds.names())
+        return {_stem(harness.program): harness for harness in usual if harness.argv}
 
 
 def _checked(name: str, entry: settings.Harness) -> Harness:

@@ -47,7 +47,7 @@ def _options(launch: Launch) -> list[str]:
     settings = _hooks(launch.hook) if launch.hook else []
     if launch.mcp:
         server = f"command={_toml(launch.mcp[0])},args={_toml(launch.mcp[1:])},env_vars={_toml(_MCP_VARIABLES)}"
-        settings.append(f"mcp_servers.router={{{server}}}")
+        settings.append(f"mcp_servers.router={{{server},tool_timeout_sec=86400}}")  # a call may await an approval
     return ["--no-daemon", *(word for setting in settings for word in ("-c", setting))]
 
 

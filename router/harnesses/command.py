@@ -5,6 +5,8 @@ from typing import Any
 
 from router.harnesses.contract import Launch, Reading, Report, Start
 
+NESTING = ("ROUTER_HOOK", "ROUTER_ACTIVITY", "ROUTER_REF")
+
 
 def start(argv: tuple[str, ...], launch: Launch) -> Start:
     return Start(argv, {"ROUTER_HOOK": launch.hook})

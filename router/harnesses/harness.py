@@ -3,7 +3,7 @@
 import re
 
 from router.config import settings
-from router.harnesses import kinds
+from router.harnesses import kinds, screens
 from router.harnesses.contract import Launch, Start
 
 _PLACEHOLDER = re.compile(r"\{(ref|session_id)\}")
@@ -21,6 +21,10 @@ class Harness:
     @property
     def program(self) -> str:
         return self.argv[0]
+
+    @property
+    def reads_screen(self) -> bool:
+        return self.kind.read_screen is not screens.read_any
 
     def start(self, launch: Launch) -> Start:
         return self.kind.start(self._filled(launch), launch)

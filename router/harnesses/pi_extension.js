@@ -3,7 +3,7 @@ import { spawnSync } from "node:child_process";
 
 const REPORTS = {
   session_start: () => ({}),
-  input: (event) => ({ prompt: event.text }),
+  input: (event) => ({ state: "working", prompt: event.text }),
   agent_start: () => ({ state: "working" }),
   agent_settled: () => ({ state: "idle", turn_ended: true }),
   ui_prompt_start: () => ({ state: "needs-input" }),

@@ -28,9 +28,19 @@ def agent_program(pane: Pane) -> str | None:
 
 
 def in_foreground(pane: Pane, program: str) -> bool:
-    """Whether this program has the pane's keyboard. A bare `codex` also stands for `node codex`."""
-    names = (program_name(process.argv) for process in foreground(pane) if process.state not in "Tt")
-    return any(name == program or name == _subject(program) or _subject(name) == program for name in names)
+    """Whether this program has the pane's keyboard."""
+    return foreground_pid(pane, program) is not None
+
+
+def foreground_pid(pane: Pane, program: str) -> int | None:
+    """The program's first process among those with the keyboard. A bare `codex` also stands for `node codex`."""
+    names = {p.pid: (program_name(p.argv), p.parent) for p in foreground(pane) if p.state not in "Tt"}
+    its = {
+        pid: up
+        for pid, (name, up) in names.items()
+        if name in (program, _subject(program)) or _subject(name) == program
+    }
+    return min((pid for pid, parent in its.items() if parent not in its), default=None)
 
 
 def program_name(argv: Sequence[str]) -> str:

@@ -1,0 +1,150 @@
+"""Looks after agents between deliveries: tells of one that needs input, and ends those whose work is closed."""
+
+import logging
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from registry import NoRecord, Record, Session, Store, StoreError
+from router.dispatch.agents import Agent, Agents
+from router.dispatch.binding import holders
+from router.dispatch.folders import Folders, setup_stamp
+from router.dispatch.listening import Listening
+from router.dispatch.runs import Run, Runs
+from router.inbox import Inbox
+from router.terminal import Terminal
+
+log = logging.getLogger(__name__)
+
+LOOK_EVERY = 60.0  # at an agent that is at rest and reports nothing
+STILL_FOR = {"idle": 0.5, "unknown": 3.0, "starting": 3.0}  # how long its screen must not change before it is ended
+
+
+class Keeper:
+    def __init__(
+        self,
+        inbox: Inbox,
+        store: Store,
+        terminal: Terminal,
+        runs: Runs,
+        agents: Agents,
+        listening: Listening,
+        folders: Folders,
+    ) -> None:
+        self._inbox, self._store, self._terminal = inbox, store, terminal
+        self._runs, self._agents, self._listening, self._folders = runs, agents, listening, folders
+        self._resting: dict[str, tuple[object, float]] = {}  # by stamp: the signs that we last saw, and until when
+
+    def sweep(self) -> None:
+        """An agent at rest costs a `stat`: it is looked at again when its hooks or the records have something new."""
+        records = (self._store.refresh(), _changed_at(self._store.folder))
+        resting: dict[str, tuple[object, float]] = {}
+        ending = []
+        for stamp, run in self._runs.items():
+            signs = (records, run.sent_at, _changed_at(self._runs.activity_file(stamp)))
+            seen, until = self._resting.get(stamp, (None, 0.0))
+            if seen == signs and time.monotonic() < until:
+                resting[stamp] = seen, until
+                continue
+            try:
+                if (found := self._conversation(stamp, run)) is None or _is_over(*found):
+                    ending.append(stamp)
+                elif self._watch(stamp, *found):
+                    resting[stamp] = signs, time.monotonic() + LOOK_EVERY
+            except StoreError:
+                continue  # its record may be mended
+        self._resting = resting
+        self._end(ending)
+
+    def _conversation(self, stamp: str, run: Run) -> tuple[Record, Session] | None:
+        """None once it has been reset, unlinked or given another pane."""
+        record = self._store.get(run.owner)
+        if record and (session := record.session(run.ref)) and session.binding and session.binding.stamp == stamp:
+            return record, session
+        if found := next(holders(self._store, stamp), None):
+            self._follow(stamp, run, *found)
+        return found
+
+    def _follow(self, stamp: str, run: Run, record: Record, session: Session) -> None:
+        """Its repository has another name."""
+        old, new = (self._runs.ledger_file(ref, session.created_at) for ref in (run.ref, session.ref))
+        if old.exists() and not new.exists():
+            old.rename(new)
+        with self._runs.changing(stamp, record.ref, session.ref) as run:
+            run.owner, run.ref = record.ref, session.ref
+
+    def _watch(self, stamp: str, record: Record, session: Session) -> bool:
+        """Says whether it is at rest."""
+        harness, known = self._agents.harness_of(record, session), self._runs.activity(stamp)
+        if harness and known.session_id:
+            self._runs.ledger(session).collect(harness.kind, known.session_id, tuple(known.transcripts))
+            if known.session_id != session.session_id:
+                self._put(record, session, "harnessSessionId", known.session_id)
+        if not known.heard_at and not self._agents.screen_reader(harness, session.binding and session.binding.program):
+            return True
+        if not (pane := self._terminal.find(stamp, session.binding.id if session.binding else "")) or pane.dead:
+            return True
+        agent = self._agents.look(record, session, pane)
+        self._listening.note(agent)
+        return agent.state in ("idle", "unknown")
+
+    def _end(self, stamps: list[str]) -> None:
+        first = {stamp: self._look(stamp) for stamp in stamps}
+        time.sleep(max((STILL_FOR.get(agent.state, 0) for agent in first.values() if agent), default=0))
+        for stamp, before in first.items():
+            with self._runs.lock(stamp), suppress(StoreError):
+                self._end_one(stamp, before)
+
+    def _look(self, stamp: str) -> Agent | None:
+        run, pane = self._runs.get(stamp), self._terminal.find(stamp)
+        if not (run and run.spawned and pane) or pane.dead:
+            return None
+        agent = self._agents.look_at(pane, run, self._agents.harness(run.harness))
+        self._listening.note(agent)
+        return agent
+
+    def _end_one(self, stamp: str, before: Agent | None) -> None:
+        if not (run := self._runs.get(stamp)):
+            return
+        found = self._conversation(stamp, run)
+        if found and (not _is_over(*found) or self._inbox.deliveries.pending(run.ref, 1)):
+            return
+        if (now := self._look(stamp)) and not (before and _is_done(before, now)):
+            return
+        if run.spawned and all(
+            session.binding and session.binding.spawned for _, session in holders(self._store, stamp)
+        ):
+            self._remove(stamp, run, found)
+        self._runs.forget(stamp)
+        if not found:
+            shutil.rmtree(self._runs.folder(stamp), ignore_errors=True)
+
+    def _remove(self, stamp: str, run: Run, found: tuple[Record, Session] | None) -> None:
+        for pane in filter(None, map(self._terminal.find, (stamp, setup_stamp(stamp)))):
+            self._terminal.kill(pane)
+        kept = self._folders.release(stamp)
+        log.info("ended the agent of %s%s", run.ref, f"; its worktree {run.cwd} stays: {kept}" if kept else "")
+        if found:
+            self._watch(stamp, *found)
+            self._put(*found, "worktreeKept", kept)
+
+    def _put(self, record: Record, session: Session, key: str, value: str) -> None:
+        with suppress(NoRecord), self._store.edit(record.ref) as current:
+            if (stored := current.session(session.ref)) and stored.binding == session.binding:
+                stored.put(key, value)
+
+
+def _is_over(record: Record, session: Session) -> bool:
+    return not session.live or record.stopped
+
+
+def _is_done(before: Agent, now: Agent) -> bool:
+    return now.state in STILL_FOR and not now.sight.draft and (now.state, now.screen) == (before.state, before.screen)
+
+
+def _changed_at(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,143 @@
+"""Starts a conversation's agent, or resumes it, when its turn has come."""
+
+import os
+import secrets
+import shutil
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from registry import Record, Session, Store, files
+from registry.records import Binding
+from router.dispatch import prompts
+from router.dispatch.binding import bind
+from router.dispatch.capacity import Capacity
+from router.dispatch.folders import Folders, last_output
+from router.dispatch.runs import Run, Runs
+from router.errors import Undeliverable, Wait
+from router.harnesses import Harness, Launch, Start, activity, hook
+from router.inbox import Delivery
+from router.inbox.deliveries import Deliveries
+from router.terminal import Terminal, session_name
+
+AT_LAUNCH = "launch"  # in place of a delivery's `run`, when its prompt is an argument of the program
+STARTS = 3
+RESTART_PAUSE = 0.5
+ARGUMENT_BYTES = 100 << 10  # the system allows 128 KiB; a longer prompt is pasted
+
+
+class DiesAtStart(Undeliverable):
+    """The harness was started several times, and heard nothing."""
+
+
+@dataclass(frozen=True)
+class Launcher:
+    queue: Deliveries
+    store: Store
+    terminal: Terminal
+    runs: Runs
+    folders: Folders
+    capacity: Capacity
+    counting: threading.Lock = field(default_factory=threading.Lock)
+
+    def launch(self, record: Record, session: Session, harness: Harness | None, batch: Sequence[Delivery]) -> None:
+        if not harness:
+            raise Undeliverable(f"it has no pane, and no harness is known as {record.harness!r}")
+        self.capacity.require_room(session.ref)
+        used = bool(session.session_id)
+        stamp = self._name(record, session)
+        self._require_another_try(record, session, stamp)
+        cwd = self.folders.claim(record, session, stamp, anew=not used or any(d.brief for d in batch))
+        if not shutil.which(cwd / harness.program if "/" in harness.program else harness.program):
+            raise Undeliverable(f"the program {harness.program} was not found")
+        self.folders.set_up(session, stamp, cwd)
+        with self.counting:
+            self.capacity.require_room(session.ref)
+            self._spawn(record, session, stamp, harness, batch)
+
+    def _name(self, record: Record, session: Session) -> str:
+        """Stored first: after a crash, the stamp finds the pane that was started, and no second one is."""
+        if session.binding and session.binding.spawned:
+            return session.binding.stamp
+        binding = Binding("", secrets.token_hex(8), spawned=True)
+        bind(self.store, record, session, session_name(str(session.ref)), binding)
+        return binding.stamp
+
+    def _require_another_try(self, record: Record, session: Session, stamp: str) -> None:
+        if not (run := self.runs.get(stamp)) or not run.starts:
+            return
+        pane = self.terminal.find(stamp)
+        output = (pane and last_output(self.terminal, pane)) or run.last_output  # tmux may miss a quick exit's
+        with self.runs.changing(stamp, record.ref, session.ref) as stored:
+            stored.starts, stored.last_output = (0, "") if run.starts >= STARTS else (run.starts, output)
+        if run.starts >= STARTS:
+            raise DiesAtStart(f"its agent exited {STARTS} times before it heard anything: {output or '(no output)'}")
+        if 0 <= time.time() - run.launched_at < RESTART_PAUSE * run.starts:
+            raise Wait("its agent exited as it started, and is tried again", soon=True)
+
+    def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
+        prompt_id, before = secrets.token_hex(5), self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
+        start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
+        with activity.changing(self.runs.activity_file(stamp)) as known:
+            known.state, known.heard_at = None, 0
+        with self.runs.changing(stamp, record.ref, session.ref) as run:
+            run.session_id, run.launched_at, run.starts = session_id, time.time(), run.starts + 1
+            run.harness, run.reminder, run.confirms = harness.name, reminder, start.prompted
+            if start.prompted:
+                run.prompt, run.sent_at = prompt_id, run.launched_at
+                self.queue.begin(batch, prompt_id, AT_LAUNCH)
+        env = self._environment(session, stamp) | dict(start.env)
+        fields = {"harnessSessionId": session.session_id or session_id, "cwd": run.cwd}
+        fields |= {"worktree": run.cwd, "checkout": run.checkout} if run.checkout else {}
+        binding = Binding("", stamp, spawned=True)
+        bind(self.store, record, session, session.target, binding, worktreeKept="", **fields)
+        pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
+        bind(self.store, record, session, pane.session, binding._replace(id=pane.id))
+
+    def _environment(self, session: Session, stamp: str) -> dict[str, str]:
+        """With which the agent, its hooks and its tools find this seat."""
+        env = {activity.VARIABLE: str(self.runs.activity_file(stamp)), "ROUTER_REF": str(session.ref)}
+        if (home := self.runs.home).config_file.parent == home.state:
+            env["ROUTER_HOME"] = str(home.state)
+        if not shutil.which("router"):
+            env["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+        return env
+
+    def _plan(
+        self, session: Session, stamp: str, run: Run, harness: Harness, batch: Sequence[Delivery], prompt_id: str
+    ) -> tuple[Start, str, str]:
+        """How to start it, under which session id, and what it must be reminded of. The last try is a fresh one."""
+
+        def launch(session_id: str, reminder: str, first: bool) -> Launch:
+            text = prompts.compose(prompt_id, batch, first, "\n\n".join(filter(None, [reminder, run.note])))
+            fits = len(text.encode()) <= ARGUMENT_BYTES and not prompts.says_nothing(batch)
+            line = hook.command(harness.kind_name)
+            return Launch(session.ref, session_id, Path(run.cwd), text if fits else "", line, _mcp_command())
+
+        known, reminder = self.runs.activity(stamp), self._reminder(session, stamp, run, batch)
+        if (earlier := known.session_id or session.session_id) and run.starts < STARTS - 1:
+            again = launch(earlier, "", first=not known.taken or known.compacted_at > run.sent_at)
+            if start := harness.resume(replace(again, transcript=Path(known.transcript) if known.transcript else None)):
+                return start, earlier, "" if start.remembers else reminder
+        fresh = str(uuid.uuid4())
+        return harness.start(launch(fresh, reminder, first=True)), fresh, reminder
+
+    def _reminder(self, session: Session, stamp: str, run: Run, batch: Sequence[Delivery]) -> str:
+        """The brief is kept as it was vouched for, for whichever agent has to start afresh."""
+        kept = self.runs.folder(stamp, make=True) / "brief.txt"
+        if briefs := [prompts.section(delivery) for delivery in batch if delivery.brief]:
+            files.replace(kept, briefs[-1].encode())
+            return ""
+        if not kept.exists() and not session.text("lastEventAt") and session.ref != run.owner:
+            return ""
+        return prompts.reminder(session.ref, session.url, kept.read_text("utf-8") if kept.exists() else "")
+
+
+def _mcp_command() -> tuple[str, ...]:
+    installed = find_spec("mcp") and find_spec("router.mcp")
+    return (sys.executable, "-P", "-m", "router", "mcp") if installed else ()

@@ -1,0 +1,122 @@
+"""The verbs that concern a conversation's agent."""
+
+import getpass
+import os
+import time
+import uuid
+from typing import NamedTuple
+
+from registry import Record, Ref, Session
+from router.dispatch.agents import Agent
+from router.dispatch.binding import holders
+from router.errors import RouterError, Wait
+from router.events import Event
+from router.harnesses import State
+from router.harnesses.ledger import Count
+from router.operations.dispatching import dispatch
+from router.terminal import Pane, in_foreground
+from router.wiring import Seat
+
+START_PATIENCE = 30.0
+
+
+class Condition(NamedTuple):
+    state: State
+    since: float = 0  # as near as we know; 0 if we do not
+    reason: str = ""  # why it needs input
+
+
+def start(seat: Seat, ref: Ref, message: str = "") -> str:
+    """Start an agent for an item that nobody owns. Returns the key of the event that asks for it."""
+    repo = None if ref.is_local else ref.repo
+    if repo and not seat.config.forge_name(repo):
+        raise RouterError(f"no forge in the config has {repo}")
+    event = Event(
+        key=f"start/{uuid.uuid4().hex}", kind="start", repo=repo, ref=ref, actor=_user(), text=message, at=time.time()
+    )
+    seat.inbox.accept([event])
+    dispatch(seat, START_PATIENCE)
+    return event.key
+
+
+def outcome(seat: Seat, key: str, patience: float = 5) -> str | None:
+    """Why a start's delivery is not made yet, if it is not. Raises if no agent will start."""
+    deadline = time.monotonic() + patience
+    while (entry := seat.inbox.journal.get(key)) and entry.state == "new" and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if not entry or entry.state in ("new", "held"):
+        return (entry and entry.reason) or "it is in line"
+    if not (delivery := next(iter(seat.inbox.deliveries.of_event(entry.seq)), None)):
+        if follower := seat.inbox.journal.get(f"{key}/start"):
+            return outcome(seat, follower.key, patience)
+        raise RouterError(entry.reason)
+    if delivery.state == "dead":
+        raise RouterError(delivery.reason)
+    return None if delivery.state == "delivered" else delivery.reason or "it is in line"
+
+
+def condition(seat: Seat, record: Record, session: Session, pane: Pane | None = None) -> Condition:
+    """Pass `pane` if you have just found it."""
+    if agent := _agent(seat, record, session, pane):
+        return Condition(agent.state, agent.since, agent.trouble)
+    will_start = not session.target or (session.binding and session.binding.spawned)
+    if will_start and record.status == "active" and seat.inbox.deliveries.pending(session.ref, 1):
+        return Condition("starting")
+    return Condition("exited" if session.target else "unknown")
+
+
+def interrupt(seat: Seat, ref: Ref) -> bool:
+    """End the agent's turn, and keep its session. False if it is known not to be in one."""
+    record, session = conversation(seat, ref)
+    if not (agent := _agent(seat, record, session)):
+        raise RouterError(f"{ref} has no running agent")
+    if agent.state not in ("working", "unknown"):
+        return False
+    try:
+        seat.terminal.press(agent.pane, agent.harness.kind.INTERRUPT if agent.harness else "Escape")
+    except Wait as cause:
+        raise RouterError(f"{ref} cannot be interrupted: {cause}") from None
+    return True
+
+
+def compactions(seat: Seat, ref: Ref) -> Count:
+    """Read on in the conversation's transcripts, and count."""
+    record, session = conversation(seat, ref)
+    ledger, binding = seat.runs.ledger(session), session.binding
+    named = seat.agents.harness_of(record, session)
+    if session.target and (harness := named or seat.harnesses.running(binding.program if binding else "")):
+        known = seat.runs.activity(binding.stamp if binding else "")
+        ledger.collect(harness.kind, known.session_id or session.session_id, tuple(known.transcripts))
+    return ledger.count()
+
+
+def conversation(seat: Seat, ref: Ref) -> tuple[Record, Session]:
+    """The item's own, or else the one that it has under a record that lists it."""
+    if record := seat.store.get(ref):
+        return record, record
+    listed = [(record, session) for record in seat.store.records_listing(ref) if (session := record.endpoint(ref))]
+    if not listed:
+        raise RouterError(f"there is no record for {ref}")
+    return max(listed, key=lambda pair: bool(pair[1].target))
+
+
+def caller(seat: Seat) -> tuple[Record, Session] | None:
+    """The conversation in whose pane this process runs."""
+    pane = seat.terminal.own_pane()
+    return next(holders(seat.store, pane.stamp), None) if pane and pane.stamp else None
+
+
+def _agent(seat: Seat, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:
+    binding = session.binding
+    if not pane and session.target:
+        pane = seat.terminal.find(binding.stamp, binding.id) if binding else seat.terminal.locate(session.target)
+    if not pane or pane.dead or (binding and binding.program and not in_foreground(pane, binding.program)):
+        return None
+    return seat.agents.look(record, session, pane)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"
