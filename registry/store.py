@@ -115,7 +115,8 @@ class Store:
     def follow_move(self, old: Repo, new: Repo) -> None:
         """Rename all that lies in a repository that moved, but for an item that has a record under both names."""
         for listed in self.scan().records:
-            if any(session.ref.repo == old for session in (listed, *listed.endpoints)):
+            refs = (listed.ref, listed.parent, *(endpoint.ref for endpoint in listed.endpoints))
+            if any(ref and ref.repo == old for ref in refs):
                 with self.edit(listed.ref) as record:
                     self._rename(record, old, new)
 
@@ -123,6 +124,8 @@ class Store:
         for endpoint in record.endpoints:
             if endpoint.ref.repo == old:
                 endpoint.rename(endpoint.ref.within(new))
+        if record.parent and record.parent.repo == old:
+            record.put("parent", str(record.parent.within(new)))
         if record.ref.repo == old and (old == new or not self.get(record.ref.within(new))):
             record.rename(record.ref.within(new))
 

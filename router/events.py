@@ -26,6 +26,7 @@ Kind = Literal[
     "start",  # `sessions start`, or a coordinator's `spawn`
     "message",  # words from a person, an agent or a loop on this seat
     "reply",  # an agent's answer in a thread
+    "batch",  # the start or the end of a `spawn_batch`
     "ignored",
 ]
 State = Literal["open", "closed", "merged"]
@@ -88,9 +89,10 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     repo_id: str = ""  # from forges that do not announce a rename: a known id under a new name is one
     polled: bool = False
     hint: bool = False  # the webhook named no id: given a token, the real thing is fetched in its place
+    for_child: bool = False  # on a start: `spawn` has made its record already
     history: tuple["Event", ...] = ()  # on an event that starts an agent: the comments so far
     wants_reply: bool = False  # a message in a thread, whose writer does not see the pane
-    reason: str = ""  # why an `ignored` event is of no use to us
+    reason: str = ""  # why an `ignored` event is of no use to us; what a `batch` did
 
 
 def digest(*parts: str) -> str:

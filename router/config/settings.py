@@ -121,6 +121,14 @@ class Notify:
 
 
 @dataclass(frozen=True)
+class Coordinator:
+    approve: Literal["ask", "auto"] = "ask"
+    approval_minutes: float = 60
+    max_depth: int = 2
+    max_children: int = 20
+
+
+@dataclass(frozen=True)
 class Retention:
     days: float = 30
 
@@ -170,6 +178,7 @@ class Config:
     harnesses: dict[str, Harness] = field(default_factory=dict)
     polling: Polling = Polling()
     notify: Notify = Notify()
+    coordinator: Coordinator = Coordinator()
     retention: Retention = Retention()
     metrics: Metrics = Metrics()
     console: Console = Console()

@@ -49,6 +49,9 @@ class Notices:
                 self._notices.put(key, notice)
                 self._unsent.put(key, _Unsent(channels if notice.audience == "human" else ()))
 
+    def retract(self, key: str) -> None:
+        self._notices.delete(key)
+
     def newest_first(self, audience: str = "human") -> list[Notice]:
         return sorted((n for n in self._notices.values() if n.audience == audience), key=lambda notice: -notice.at)
 

@@ -64,6 +64,10 @@ class Journal:
         count, since = self._db.execute(f"SELECT count(*), min(received_at) FROM ({both})")[0]
         return count, since
 
+    def unrouted_about(self, ref: Ref) -> int:
+        query = "SELECT count(*) FROM events WHERE ref = ? AND state IN ('new', 'held')"
+        return int(self._db.execute(query, str(ref))[0][0])
+
     def held_before(self, seq: int, ref: Ref) -> str | None:
         """Why an earlier event about the same item is held, if one is."""
         query = "SELECT reason FROM events INDEXED BY events_held WHERE state = 'held' AND ref = ? AND seq < ? LIMIT 1"

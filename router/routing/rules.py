@@ -85,7 +85,7 @@ def _labeled(case: Situation, records: Sequence[Record], plan: Plan) -> None:
 
 
 def _start(case: Situation, records: Sequence[Record], plan: Plan) -> None:
-    if live := [record.ref for record in records if record.live]:
+    if live := [record.ref for record in records if record.live and not case.event.for_child]:
         plan.reason = f"no agent is started, since the record of {live[0]} owns it"
     elif not plan.tells:
         starting.start(case, plan)
@@ -143,6 +143,10 @@ def _reply(_case: Situation, _records: Sequence[Record], plan: Plan) -> None:
     plan.reason = "it is the agent's answer, and is read in the console"
 
 
+def _batch(case: Situation, _records: Sequence[Record], plan: Plan) -> None:
+    plan.reason = case.event.reason
+
+
 def _nothing(_case: Situation, _records: Sequence[Record], _plan: Plan) -> None:
     """Observing the event was all that there was to do."""
 
@@ -162,5 +166,6 @@ _RULES: dict[str, Rule] = {
     "conflict": _tell,
     "start": _start,
     "message": _message,
+    "batch": _batch,
     "reply": _reply,
 }
