@@ -15,6 +15,7 @@ _COMMANDS = {
     "events": "events",
     "explain": "events",
     "inbox": "notices",
+    "console": "console",
 }
 
 

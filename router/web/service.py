@@ -66,6 +66,10 @@ class Service:
             from router.web import metrics
 
             apps.append(("metrics", config.metrics.listen, metrics.app(lambda: self.seat, receiver.refusals)))
+        if config.console.listen or config.console.tester_listen:
+            from router.web import console
+
+            apps += console.apps(lambda: self.seat)
         return apps
 
     async def _dispatch(self) -> None:
