@@ -152,8 +152,13 @@ def test_a_damaged_inbox_is_reported_and_kept(seat, offset):
     file.write_bytes(damaged := whole[:offset] + b"x" * 100 + whole[offset + 100 :])
     fault = only_fault(seat)
     assert "is damaged" in fault
-    assert ".recover" in fault
     assert file.read_bytes() == damaged
+
+    assert "move inbox.sqlite3* to another folder" in fault
+    for part in seat.home.glob("inbox.sqlite3*"):
+        part.rename(seat.work / part.name)
+    seat.serve()
+    assert findings(seat, "fault") == []
 
 
 def test_an_inbox_from_a_newer_router_is_not_called_damaged(seat):

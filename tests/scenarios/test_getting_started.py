@@ -21,7 +21,7 @@ def test_from_nothing_to_ones_own_repositorys_comments(seat, gitea):
     (home / "gitea.token").write_text("wrong\n")
     assert "read:issue" in seat.run("doctor", status=1).stdout
     (home / "gitea.token").write_text(f"{gitea.token}\n")
-    seat.run("doctor")
+    assert "ALLOWED_HOST_LIST" in seat.run("doctor").stdout
 
     seat.start_agent(repo.ref(number), "issue")
     seat.run("sessions", "register", f"{gitea.url}/{repo.name}/issues/{number}", "--target", "issue")
@@ -36,4 +36,6 @@ def test_from_nothing_to_ones_own_repositorys_comments(seat, gitea):
     seat.run("poll")
     until(lambda: "none is waiting" in seat.run("doctor").stdout, "the queue to empty")
     assert seat.heard(repo.ref(number)) == ["by poll", "by webhook"]
-    assert "the last webhook came" in seat.run("doctor").stdout
+    verdict = seat.run("doctor").stdout
+    assert "the last webhook came" in verdict
+    assert "ALLOWED_HOST_LIST" not in verdict

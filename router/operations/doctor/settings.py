@@ -14,7 +14,8 @@ def forges(patient: Patient) -> Iterator[Finding]:
         yield fault("no forge is configured", 'add [forges.github] with kind = "github", or the same for your forge')
     for name, forge in config.forges.items():
         yield from _audience(config, name, forge)
-        if advice := allowed_hosts_advice(config, forge):
+        reaches_us = patient.inbox and patient.inbox.journal.last_webhook(name)
+        if not reaches_us and (advice := allowed_hosts_advice(config, forge)):
             yield note(f"{name}: Gitea sends no webhook to a loopback or private address unless told to", advice)
 
 

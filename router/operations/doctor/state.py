@@ -71,9 +71,8 @@ def inbox_fault(home: Home, error: Exception) -> Finding:
 def _damaged(home: Home, cause: str) -> Finding:
     return fault(
         f"{home.inbox} is damaged, and is left as it is: {cause}",
-        f"stop the router, and move {home.inbox.name}* to another folder, OLD. Save what can be saved with"
-        f" `sqlite3 OLD/{home.inbox.name} .recover | sqlite3 {shlex.quote(str(home.inbox))}`, or just start again:"
-        " the records are not affected, but an empty inbox has forgotten what was waiting",
+        f"stop the router, move {home.inbox.name}* to another folder and keep them, then start it again. The records"
+        " are not affected, but the new inbox does not know what was waiting, and a poll may repeat an old event",
     )
 
 
