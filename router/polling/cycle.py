@@ -1,5 +1,7 @@
 """One poll of one repository. It only reads: what it finds is stored afterwards, all at once or not at all."""
 
+import time
+
 from msgspec.structs import replace
 
 from registry.refs import Ref
@@ -22,25 +24,33 @@ class Cycle:
         self._pulls = dict(cursor.pulls)
         self._items: dict[Ref, Item] = {}  # the pull requests that this cycle has read
         self._found: list[Event] = []
+        self._since = 0.0  # what is older than this was there to be seen by an earlier cycle
         self.news: list[Event] = []
         self.texts: dict[str, str] = {}  # those that changed
         self.fault = ""  # in watching CI, which holds nothing else back
 
     def run(self) -> None:
         """Fills `news`, in order, and advances `cursor` to go with it."""
-        since = (self._beginning() if self._first else self.cursor.read_at) - self.reader.overlap
-        self._read_changes(since)
+        our_time, start = time.time(), self._beginning() if self._first else self.cursor.read_at
+        checked_at = self.cursor.checked_at or start
+        self._since = checked_at - self.reader.overlap
+        self._read_changes(start - self.reader.overlap)
         if self._first:
             self._take_stock()
-        checked_at = self.cursor.checked_at or since + self.reader.overlap
         for number in sorted(self._pulls.keys() | {ref.number for ref in self._items}):
-            self._watch(self._pull_ref(number), checked_at - self.reader.overlap)
+            self._watch(self._pull_ref(number))
         # Of two with one key, such as two closes in a second, the later keeps its place.
         found = {event.key.removeprefix(self.cursor.repo.key): event for event in reversed(self._found)}
         news = [e for key, e in reversed(found.items()) if key not in self.cursor.found and self._is_news(e)]
-        times = {"read_at": self._clock.now, "checked_at": checked_at if self.fault else self._clock.now}
         self.news = deriving.in_order(news)
-        self.cursor = replace(self.cursor, pulls=self._pulls, found=frozenset(found), **times)
+        self.cursor = replace(
+            self.cursor,
+            read_at=self._clock.now,
+            checked_at=checked_at if self.fault else self._clock.now,
+            our_time=max(our_time, self.cursor.our_time),
+            pulls=self._pulls,
+            found=frozenset(found),
+        )
 
     @property
     def _clock(self) -> ForgeClock:
@@ -90,7 +100,7 @@ class Cycle:
         else:
             self._pulls.pop(pull.ref.number, None)
 
-    def _watch(self, ref: Ref, since: float) -> None:
+    def _watch(self, ref: Ref) -> None:
         """Neither a CI result nor a conflict moves a pull request's time, so each one that is worked on is asked."""
         if not self._audience.wants_checks(ref, self._items.get(ref)):
             return
@@ -98,7 +108,7 @@ class Cycle:
             pull, conflicted = self.reader.pull(ref)
             self._note_pull(pull)
             self._note_conflict(pull, conflicted)
-            failures = (event for event in self.reader.checks(pull, since) if event.kind == "ci_failed")
+            failures = (event for event in self.reader.checks(pull, self._since) if event.kind == "ci_failed")
             self._found += [event for event in failures if self._was_heard(event.at, ref, pull.item)]
         except ForgeError as error:
             if error.status in GONE:
@@ -134,8 +144,12 @@ class Cycle:
         return self._was_heard(event.at, event.ref, event.item)
 
     def _was_heard(self, at: float, ref: Ref, item: Item) -> bool:
-        since = self._audience.listens_since(ref, item)
-        return not self._first if since is None else at >= self._clock.translate(since)
+        registered = self._audience.listens_since(ref, item)
+        if registered is None:
+            return not self._first
+        # Our clock may have been set since the record was made. Then what is new is heard, whatever the times say.
+        is_older = registered <= self.cursor.our_time or registered > time.time()
+        return at >= self._clock.translate(registered) or (is_older and at >= self._since)
 
     def _pull_ref(self, number: int) -> Ref:
         return Ref(self.cursor.repo, number, merge_request=self.cursor.repo.provider == "gitlab")

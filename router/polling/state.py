@@ -21,6 +21,7 @@ class Cursor(Struct, frozen=True, kw_only=True):
     id: str
     read_at: float = 0  # 0 before the first poll
     checked_at: float = 0  # the same for CI, which may fail on its own
+    our_time: float = 0  # the latest that our own clock has shown at a poll
     pulls: dict[int, OpenPull] = {}
     found: frozenset[str] = frozenset()  # the last cycle's keys, less the repository's name
 

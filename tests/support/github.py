@@ -25,7 +25,7 @@ class GitHub(StandIn):
         return self.repos[name]
 
     def handle(self, request):
-        if request.headers["Authorization"] != f"Bearer {TOKEN}":
+        if request.headers["Authorization"] not in (f"Bearer {TOKEN}", f"token {TOKEN}"):
             return answer(401, {"message": "Bad credentials"})
         reply = super().handle(request)
         if reply.status == 200 and request.method == "GET":

@@ -1,0 +1,84 @@
+import time
+
+import pytest
+
+from registry import Record, Ref
+from router import forges, wiring
+from router.home import Home
+from router.operations import hooks
+from tests.support.forges import connect
+from tests.support.seat import SECRET
+from tests.support.standin import StandIn
+from tests.support.waiting import until
+
+
+class Desk:
+    """A seat in this process, up to the queues of its conversations. Webhooks are held until a test lets them in."""
+
+    def __init__(self, files, letterbox):
+        self.files, self._letterbox, self.seat = files, letterbox, None
+        letterbox.routes = [("POST /.*", lambda _request: {})]
+
+    def connect(self, *repos, **tables):
+        connect(self.files, *repos, **tables)
+        return self.restart()
+
+    def restart(self):
+        self.close()
+        self.seat = wiring.Seat(Home.find(self.files.home))
+        return self
+
+    def close(self):
+        if self.seat:
+            self.seat.close()
+
+    def register(self, ref):
+        with self.seat.store.edit(Ref.parse(ref), create=Record.new(Ref.parse(ref))):
+            return ref
+
+    def record(self, ref):
+        return self.seat.store.get(Ref.parse(ref))
+
+    def poll(self, failing=False):
+        faults = self.seat.poller.poll()
+        assert bool(faults) == failing, faults
+        self.plan()
+        return faults
+
+    def plan(self):
+        while self.seat.intake.run(True):
+            pass
+        assert not self.seat.inbox.journal.dead()
+
+    def listen(self, repo):
+        hooks.install(self.seat, repo.name, self._letterbox.url)
+
+    def let_in(self, count=1):
+        """Waits for that many webhooks, and takes all that have come."""
+        until(lambda: len(self._letterbox.requests) >= count, f"{count} webhooks")
+        ((name, forge),) = self.seat.config.forges.items()
+        while self._letterbox.requests:
+            request = self._letterbox.requests.pop(0)
+            headers = {header.lower(): value for header, value in request.headers.items()}
+            self.seat.inbox.accept(forges.receive(name, forge, [SECRET], headers, request.raw))
+        self.plan()
+
+    def events(self, ref):
+        return [delivery.event for delivery in self.seat.inbox.deliveries.pending(Ref.parse(ref), 1000)]
+
+    def told(self, ref):
+        """The text of each event, or else its kind."""
+        return [event.text or event.kind for event in self.events(ref)]
+
+    @staticmethod
+    def next_second():
+        """Forges and records keep whole seconds."""
+        time.sleep(1.02 - time.time() % 1)
+
+
+@pytest.fixture
+def desk(seat):
+    with StandIn() as letterbox:
+        desk = Desk(seat, letterbox)
+        yield desk
+        desk.close()
