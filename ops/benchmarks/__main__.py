@@ -1,0 +1,33 @@
+"""Runs each piece of work for several rounds, and prints each figure's median and range."""
+
+import argparse
+import os
+import platform
+from statistics import median
+
+from ops.benchmarks import works
+
+WORKS = ["accept", "latency", "burst", "records", "listing", "poll", "idle", "memory"]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="ops/bench", description=__doc__)
+    parser.add_argument("works", nargs="*", metavar="WORK", help=f"of {', '.join(WORKS)}; all by default")
+    parser.add_argument("--rounds", type=int, choices=range(1, 21), default=3, metavar="N")
+    parser.add_argument("--tenfold", action="store_true", help="ten times each load")
+    options = parser.parse_args()
+    if unknown := set(options.works) - set(WORKS):
+        parser.error(f"no such work: {', '.join(unknown)}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {options.rounds} rounds")
+    for name in options.works or WORKS:
+        report(name, [getattr(works, name)(10 if options.tenfold else 1) for _ in range(options.rounds)])
+
+
+def report(name, rounds):
+    print(name)
+    for figure in rounds[0]:
+        values = [each[figure] for each in rounds]
+        print(f"  {figure:58}{median(values):9.2f}  ({min(values):.2f} to {max(values):.2f})", flush=True)
+
+
+main()

@@ -1,0 +1,145 @@
+"""One round of each piece of work. Each gives its figures by name; `scale` multiplies its load."""
+
+import subprocess
+import sys
+import time
+from statistics import median, quantiles
+
+from ops.benchmarks import load, rig
+from tests.support.forges import connect
+from tests.support.github import GitHub
+from tests.support.seat import ROUTER
+from tests.support.waiting import until
+
+PANES = 20
+
+
+def accept(scale):
+    batch = load.comments(5000 * scale, PANES)
+    with rig.seat_with(PANES) as seat:
+        with rig.floor("signature") as (port, _):
+            bare = load.send(port, batch, 32)
+        with rig.debian_webhook(seat.folder) as (port, _):
+            peer = load.send(port, batch[:5000], 32)
+            until(lambda: len(set((seat.folder / "heard").read_text().split())) == 5000, "webhook's commands", 300)
+        ours = load.send(seat.serve().port, batch, 32)
+        last = max(rig.arrivals(seat, batch).values())
+        return {
+            "rate, against the signature-only app": bare.seconds / ours.seconds,
+            "rate, against webhook": peer.seconds * scale / ours.seconds,
+            "p99, against webhook": _p99(ours) / _p99(peer),
+            "peak memory, MB": rig.megabytes(seat.process.pid),
+            "accepted a second": len(batch) / ours.seconds,
+            "p99, ms": _p99(ours) * 1000,
+            "in their panes a second": len(batch) / (last - ours.began),
+        }
+
+
+def latency(scale):
+    with rig.seat_with(1) as seat, rig.floor("paste", seat.tmux.socket) as (port, _):
+        seat.serve()
+        figures = {}
+        for name, count, pause in (("", 100 * scale, 0.03), (" after 3 s of quiet", 5, 3)):
+            pairs = [[_one(seat, each, pause) for each in (port, seat.port)] for _ in range(count)]
+            bare, ours = map(median, zip(*pairs, strict=True))
+            figures |= {f"p50{name}, against the one-command app": ours / bare, f"p50{name}, ms": ours * 1000}
+        return figures
+
+
+def burst(scale):
+    with rig.seat_with(PANES) as seat:
+        with rig.floor("paste", seat.tmux.socket) as (port, _):
+            bare = _burst(seat, port, scale)
+        ours = _burst(seat, seat.serve().port, scale)
+        return {"time, against the one-command app": ours / bare, "time, ms": ours * 1000}
+
+
+def records(scale):
+    times = []
+    for count in (10, 10_000 * scale):
+        with rig.seat_with(10, count) as seat:
+            times.append(_burst(seat, seat.serve().port, 1, panes=10))
+    return {"time of a burst with 10,000 records, against 10": times[1] / times[0]}
+
+
+def listing(scale):
+    figures = {}
+    for count in (10, 10_000):
+        with rig.seat_with(records=count * scale) as seat:
+            commands = [sys.executable, rig.FLOORS, "dump", seat.home / "sessions"], [*ROUTER, *_LIST]
+            pairs = [[_timed(argv, seat, count * scale) for argv in commands] for _ in range(7 if count < 99 else 3)]
+            bare, ours = map(median, zip(*pairs, strict=True))
+        figures[f"{count:,} records, against the bare script"] = ours / bare
+        figures[f"{count:,} records, ms above it"] = (ours - bare) * 1000
+    return figures
+
+
+def poll(scale):
+    few, many = (_idle_requests(count) for count in (10, 1000 * scale))
+    return {"requests with 1,000 records, against 10": many / few, "requests": many}
+
+
+def idle(scale):
+    with rig.seat_with(100 * scale, argv=["sh", "-c", "echo READY; exec cat"]) as seat:
+        pids = seat.serve().process.pid, seat.tmux.pid
+        time.sleep(3)
+        before = sum(map(rig.cpu_seconds, pids))
+        time.sleep(30)
+        return {"percent of one core, with tmux's share": (sum(map(rig.cpu_seconds, pids)) - before) / 30 * 100}
+
+
+def memory(_scale):
+    with rig.seat_with(PANES) as seat:
+        seat.serve()
+        sizes = []
+        for _ in range(10):
+            load.send(seat.port, batch := load.comments(10_000, PANES), 32)
+            rig.arrivals(seat, batch)
+            sizes.append(rig.megabytes(seat.process.pid, "VmRSS"))
+        return {"after 100,000 events, against 10,000": sizes[-1] / sizes[0], "after 100,000 events, MB": sizes[-1]}
+
+
+_LIST = ("sessions", "list", "--format", "json")
+
+
+def _p99(timing):
+    return quantiles(timing.waits, n=100)[-1]
+
+
+def _one(seat, port, pause):
+    time.sleep(pause)
+    began = load.send(port, batch := load.comments(1, 1), 1).began
+    time.sleep(0.02)  # looking at the log would compete with what is measured
+    return rig.arrivals(seat, batch)[batch[0].text] - began
+
+
+def _burst(seat, port, scale, panes=PANES):
+    """The median of five, after one that warms up."""
+    times = []
+    for _ in range(6):
+        began = load.send(port, batch := load.comments(200 * scale, panes), panes).began
+        time.sleep(0.3)
+        times.append(max(rig.arrivals(seat, batch, in_order=True).values()) - began)
+    return median(times[1:])
+
+
+def _timed(argv, seat, count):
+    began = time.perf_counter()
+    printed = subprocess.run(argv, env=seat.env, capture_output=True, check=True).stdout
+    seconds = time.perf_counter() - began
+    if printed.count(b'"workItem"') != count:
+        raise AssertionError(f"{argv} did not print {count} records")
+    return seconds
+
+
+def _idle_requests(count):
+    with GitHub() as github, rig.seat_with() as seat:
+        repos = [github.new_repo() for _ in range(10)]
+        connect(seat, *repos)
+        for repo in repos:
+            repo.open_pull(f"Closes #{repo.open_issue()}")
+        rig.add_records(seat, [repo.ref(2 * n + 1) for repo in repos for n in range(count // 10)])
+        for _ in range(3):
+            before = len(github.asked())
+            seat.run("poll")
+        return len(github.asked()) - before
