@@ -1,0 +1,97 @@
+"""`router loop`."""
+
+import getpass
+
+import click
+
+from router.cli.base import F, command, current_seat, format_option, group, print_json, ref_argument, say
+from router.loops import drawing
+from router.operations import loops
+from router.operations.naming import ref_of
+
+_REF = "github:octo/repo#15"
+_reason_option = click.option("--reason", required=True, help="Why; it goes into the audit trail.")
+
+
+def _which_loop(function: F) -> F:
+    option = click.option("--pr", metavar="N", help="The loop of this pull request, by its number or its ref.")
+    return ref_argument()(option(function))
+
+
+@group(
+    "loop",
+    f"router loop status {_REF} --pr 16",
+    lazy=dict.fromkeys(["status", "advance", "skip", "force", "show"], "loops"),
+)
+def loop() -> None:
+    """Walk a work item, and each of its pull requests, through a checked process."""
+
+
+@command("status", f"router loop status {_REF}", f"router loop status {_REF} --pr 16 --format json")
+@_which_loop
+@format_option
+def status(ref: str, pr: str | None, as_json: bool) -> None:
+    """Say where a loop stands, what it waits for, and how it got there."""
+    seat = current_seat()
+    found = loops.status(seat, ref_of(seat, ref), pr)
+    _print(found, as_json)
+    if not as_json:
+        say("\n".join(["", *(f"{step.at}  {step}" for step in found.loop.state.trail)]))
+
+
+@command("advance", f"router loop advance {_REF}")
+@_which_loop
+@format_option
+def advance(ref: str, pr: str | None, as_json: bool) -> None:
+    """Run the gate: move one node on, or say just what is missing and exit 1."""
+    seat = current_seat()
+    found = loops.advance(seat, ref_of(seat, ref), pr, getpass.getuser())
+    _print(found, as_json)
+    if not found.passed:
+        click.get_current_context().exit(1)
+
+
+@command("skip", f"router loop skip {_REF} --node design --node test-planning --reason 'a one-line fix'")
+@_which_loop
+@click.option("--node", "nodes", multiple=True, help="Skip this one when it is reached. [default: the one it is at]")
+@_reason_option
+@format_option
+def skip(ref: str, pr: str | None, nodes: tuple[str, ...], reason: str, as_json: bool) -> None:
+    """Pass over an optional node, on record. Not for agents."""
+    seat = current_seat()
+    _print(loops.skip(seat, ref_of(seat, ref), pr, getpass.getuser(), reason, nodes), as_json)
+
+
+@command("force", f"router loop force {_REF} --to design --reason 'the design misses the migration'")
+@_which_loop
+@click.option("--to", metavar="NODE", help="Any node, back or ahead. [default: the next; the end, if it is closed]")
+@_reason_option
+@format_option
+def force(ref: str, pr: str | None, to: str | None, reason: str, as_json: bool) -> None:
+    """Move a loop whatever its gate says, on record. Not for agents."""
+    seat = current_seat()
+    _print(loops.force(seat, ref_of(seat, ref), pr, getpass.getuser(), reason, to), as_json)
+
+
+@command("show", f"router loop show {_REF}", f"router loop show {_REF} --format mermaid")
+@_which_loop
+@click.option("--format", "form", type=click.Choice(["text", "mermaid", "json"], case_sensitive=False), default="text")
+def show(ref: str, pr: str | None, form: str) -> None:
+    """Draw the graph, with the pointer on it."""
+    seat = current_seat()
+    found = loops.status(seat, ref_of(seat, ref), pr)
+    if form == "json":
+        print_json(found.drawn())
+    else:
+        say(drawing.as_mermaid(found.loop) if form == "mermaid" else drawing.as_text(found.loop))
+
+
+def _print(found: loops.Status, as_json: bool) -> None:
+    if as_json:
+        return print_json(found.as_json())
+    loop = found.loop
+    cause = f" ({loop.state.cause})" if loop.state.cause else ""
+    say(f"{loop.ref} is at {loop.state.node} in the {loop.graph.name} loop{cause}.")
+    if found.missing:
+        return say("\n".join(["It waits:", *(f"- {reason}" for reason in found.missing)]))
+    return None if loop.complete else say(f"Its gate is open: `{loop.command('advance')}` moves it on.")

@@ -1,0 +1,119 @@
+"""Has the loops follow events and records. What an event means to a loop is committed with its plan, and taken up
+afterwards, in order for each loop: a crash loses nothing, and a loop that cannot be read holds back only itself."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from registry import Record, Ref, Session, Store, StoreError
+from router.dispatch.loops import Loops
+from router.dispatch.outbox import Outbox
+from router.errors import StorageError, Wait
+from router.events import WORDS
+from router.inbox import Entry, Inbox, Shelf
+from router.loops import verdicts
+from router.loops.verdicts import Verdict
+from router.routing.commands import commands_in
+from router.routing.plans import Move, Plan, Situation
+
+log = logging.getLogger(__name__)
+
+RETRY_EVERY = 2.0
+SWEEP_EVERY = 60.0
+
+
+class _Signal(Struct, frozen=True):
+    owner: Ref
+    ref: Ref
+    by: str
+    event: str
+    verdict: Verdict | None = None
+
+
+class LoopFollower:
+    def __init__(self, loops: Loops, inbox: Inbox, store: Store, outbox: Outbox) -> None:
+        self._loops, self._store, self._outbox = loops, store, outbox
+        self._signals = Shelf(inbox.db, "loop signals", _Signal)
+        self._faults: dict[tuple[Ref, Ref], str] = {}
+        self._noted, self._next_retry = False, 0.0
+        self._swept, self._next_sweep = -1, 0.0
+
+    def note(self, entry: Entry, case: Situation, plan: Plan) -> None:
+        """Within the transaction that commits the plan."""
+        event, verdict = case.event, _verdict_in(case, entry.received_at)
+        changed = [change.owner for change in plan.changes if not isinstance(change, Move)]
+        concerned = [record.ref for record in (case.own, *case.listing) if record]
+        if changed or verdict or event.kind == "merged":
+            for owner in dict.fromkeys((*concerned, *changed)):
+                if owner.repo in self._loops.graphs:
+                    signal = _Signal(owner, case.ref, event.actor, event.key, verdict)
+                    self._signals.put(f"{entry.seq:020} {owner.key}", signal)
+                    self._noted = True
+
+    def follow(self) -> None:
+        """Take up what was noted, and what was done to the records by hand."""
+        now = time.monotonic()
+        if self._noted or now >= self._next_retry:
+            self._noted, self._next_retry = False, now + RETRY_EVERY
+            self._take_signals()
+        if (version := self._store.refresh()) != self._swept or now >= self._next_sweep:
+            self._swept, self._next_sweep = version, now + SWEEP_EVERY
+            for record in self._store.scan().records:
+                if record.ref.repo in self._loops.graphs:
+                    self._guarded(record.ref, record.ref, partial(self._sweep, record))
+
+    def _take_signals(self) -> None:
+        stuck = set()
+        for key, signal in self._signals.items():
+            loop = (signal.owner, signal.ref)
+            if loop not in stuck and self._guarded(*loop, partial(self._take, signal)):
+                self._signals.delete(key)
+            else:
+                stuck.add(loop)
+
+    def _take(self, signal: _Signal) -> None:
+        self._outbox.check(signal.owner)
+        if not (record := self._store.get(signal.owner)):
+            return
+        record = self._loops.with_folders(record)
+        if (session := record.session(signal.ref)) and self._loops.has_loop(record, session):
+            self._loops.catch_up(record, session, signal.by, signal.event)
+            if signal.verdict:
+                with self._loops.edit(record, session) as loop:
+                    verdicts.hear(loop, signal.verdict)
+        self._sweep(record)
+
+    def _sweep(self, record: Record) -> None:
+        record = self._loops.with_folders(record)
+        sessions: Sequence[Session] = (record, *record.endpoints)
+        for session in sessions:
+            if self._loops.has_loop(record, session):
+                self._guarded(record.ref, session.ref, partial(self._loops.catch_up, record, session))
+        self._loops.announce_release(record)
+
+    def _guarded(self, owner: Ref, ref: Ref, work: Callable[[], object]) -> bool:
+        """Says whether it was done. A fault is logged once."""
+        try:
+            work()
+        except StorageError:
+            raise
+        except Exception as error:
+            if self._faults.get((owner, ref)) != str(error):
+                self._faults[owner, ref] = str(error)
+                log.warning("the loop of %s waits: %s", ref, error, exc_info=not isinstance(error, StoreError | Wait))
+            return False
+        return True
+
+
+def _verdict_in(case: Situation, received_at: float) -> Verdict | None:
+    """Only words as they were first posted count: an edit may be anyone's, and of any age."""
+    event = case.event
+    if event.kind not in WORDS or event.edit or case.version or case.policy.objection(event):
+        return None
+    verdict = partial(Verdict, by=event.actor, event=event.key, at=event.at, received_at=received_at)
+    if event.verdict == "changes_requested":
+        return verdict(says="changes_requested")
+    return verdict(says="approved") if event.verdict == "approved" or "approve" in commands_in(event.text) else None

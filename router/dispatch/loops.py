@@ -1,0 +1,169 @@
+"""The loops of a seat's records: where each one's state lies, how it is changed, and how its assignment goes out."""
+
+import itertools
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from registry import Record, Ref, Session, Store, StoreError, Unreadable, files
+from router.config import Config
+from router.dispatch.notices import Notices
+from router.errors import StorageError
+from router.events import Event, digest
+from router.home import Home
+from router.inbox import Inbox
+from router.loops import assignments, graphs, state
+from router.loops.loop import Loop
+
+log = logging.getLogger(__name__)
+
+LOCK_TIMEOUT = 2.0
+
+
+class Loops:
+    def __init__(self, home: Home, config: Config, inbox: Inbox, store: Store, notices: Notices) -> None:
+        self._home, self._inbox, self._store, self._notices = home, inbox, store, notices
+        self.graphs = graphs.configured(config)
+
+    def read(self, record: Record, session: Session) -> Loop | None:
+        """None if it has not begun. Raises Unreadable."""
+        found = self.has_loop(record, session) and state.read(self._folder(session))
+        return self._loop(record, session, found) if found else None
+
+    def pointer(self, record: Record, session: Session) -> str:
+        """For a listing."""
+        try:
+            loop = self.read(record, session)
+        except Unreadable:
+            return "unreadable"
+        return loop.state.node if loop else ""
+
+    def inner(self, record: Record) -> Iterator[Loop | str]:
+        """The loop of each pull request, or why it is not known."""
+        for endpoint in record.endpoints:
+            try:
+                if loop := self.read(record, endpoint):
+                    yield loop
+                elif endpoint.live or self.has_loop(record, endpoint):
+                    yield f"the loop of {endpoint.ref} has not begun"
+            except Unreadable as fault:
+                yield f"the loop of {endpoint.ref} is not known: {fault}"
+
+    @contextmanager
+    def edit(self, record: Record, session: Session) -> Iterator[Loop]:
+        """Lend the loop, begun if need be. The move is stored before its assignment is queued."""
+        folder = self._folder(session)
+        try:
+            self._home.folder(*folder.relative_to(self._home.state).parts)
+            with files.locked(folder / ".lock", LOCK_TIMEOUT):
+                stored = self.read(record, session)
+                before = stored and state.encode(stored.state)
+                loop = stored or self._begun(record, session)
+                yield loop
+                if state.encode(loop.state) != before:
+                    state.write(folder, loop.state)
+                if _owes_assignment(loop) and self._assign(loop):
+                    loop.state.assigned = True
+                    state.write(folder, loop.state)
+        except OSError as error:
+            raise StoreError(f"the loop of {session.ref} cannot be written in {folder}: {error.strerror}") from error
+
+    def with_folders(self, record: Record) -> Record:
+        """The record, with a folder named for each loop that is to begin."""
+        if record.ref.repo in self.graphs and _without_folder(record):
+            with self._store.edit(record.ref) as record:
+                for session in _without_folder(record):
+                    name = self._new_folder(record.ref) if session is record else _inner_folder(record, session.ref)
+                    session.put(state.FOLDER_KEY, name)
+        return record
+
+    def has_loop(self, record: Record, session: Session) -> bool:
+        return record.ref.repo in self.graphs and bool(state.folder_name(session))
+
+    def catch_up(self, record: Record, session: Session, by: str = "", event: str = "") -> Loop:
+        """Bring one loop in line with its record: begun, ended, resumed or merged, and its assignment queued."""
+        merged = self._inbox.memory.seen(session.ref).item.state == "merged"
+        if loop := self.read(record, session):
+            before = state.encode(loop.state)
+            loop.follow_item(session.live, merged)
+            if state.encode(loop.state) == before and not _owes_assignment(loop):
+                return loop
+        with self.edit(record, session) as loop:
+            current = self._store.require(record.ref).session(session.ref) or session
+            loop.follow_item(current.live, merged, by, event)
+        return loop
+
+    def announce_release(self, record: Record) -> None:
+        """A pull request never moves the outer loop, so its conversation is told that it can now move itself."""
+        with suppress(Unreadable):
+            outer = self.read(record, record)
+            if not (outer and outer.node and outer.node.gate == "inner-loops") or outer.state.ended:
+                return
+            ends = [isinstance(loop, Loop) and loop.complete and loop.state.entered_at for loop in self.inner(record)]
+            if ends and all(ends) and max(ends) > outer.state.entered_at:
+                self._say(outer, f"released/{max(ends)}", assignments.release(outer))
+
+    def _assign(self, loop: Loop) -> bool:
+        resumptions = sum(step.action == "resumed" for step in loop.state.trail)
+        return self._say(loop, f"{loop.state.entered_at}/{resumptions}", assignments.assignment(loop))
+
+    def _say(self, loop: Loop, occasion: str, text: str) -> bool:
+        """Once for each occasion. Says whether it is queued; what is not is tried again later."""
+        key = f"loop/{loop.ref.key}/{loop.state.node}/{digest(loop.owner.key, occasion)}"
+        event = Event(key=key, kind="message", ref=loop.ref, actor=f"the {loop.graph.name} loop", text=text)
+        try:
+            self._inbox.accept([event])
+            if loop.node and loop.node.gate == "approval":
+                self._notices.tell(key, loop.ref, f"{loop.ref} waits for approval at {loop.state.node}")
+        except StorageError as error:
+            log.warning("the assignment for %s is not queued yet: %s", loop.ref, error)
+            return False
+        return True
+
+    def _begun(self, record: Record, session: Session) -> Loop:
+        ref = session.ref
+        pull = ref != record.ref or ref.merge_request or self._inbox.memory.seen(ref).item.pull
+        pull = pull or bool(re.search(r"/pulls?/[0-9]+$", session.url))
+        graph = self.graphs[record.ref.repo][pull]
+        fresh = state.State(graph=graph.name, node=graph.start, entered_at=time.time(), pull=pull)
+        loop = self._loop(record, session, fresh)
+        loop.note("began")
+        return loop
+
+    def _loop(self, record: Record, session: Session, stands: state.State) -> Loop:
+        specs = Path("docs", "specs", f"issue-{record.ref.number}")
+        own = state.folder_name(session).partition("/pr-loops/")[2] or "."
+        folder = record.cwd if record.cwd and record.target else Path()  # a worktree is made when its agent starts
+        return Loop(record.ref, session.ref, self.graphs[record.ref.repo][stands.pull], stands, folder / specs, own)
+
+    def _folder(self, session: Session) -> Path:
+        return self._home.state / state.ROOT / state.folder_name(session)
+
+    def _new_folder(self, ref: Ref) -> str:
+        for count in itertools.count(1):
+            name = _slug(ref.key) + (f".{count}" if count > 1 else "")
+            with suppress(FileExistsError):
+                (self._home.folder(state.ROOT) / name).mkdir(mode=0o700)
+                break
+        return name
+
+
+def _owes_assignment(loop: Loop) -> bool:
+    return not (loop.state.assigned or loop.state.ended or loop.state.merged)
+
+
+def _without_folder(record: Record) -> list[Session]:
+    sessions = (record, *record.endpoints) if record.live else ()
+    return [session for session in sessions if session.live and not state.folder_name(session)]
+
+
+def _inner_folder(record: Record, pull: Ref) -> str:
+    elsewhere = "" if pull.repo == record.ref.repo else f"{_slug(pull.repo.key)}-{digest(pull.repo.key)[:6]}/"
+    return f"{state.folder_name(record)}/pr-loops/{elsewhere}pr-{pull.number}"
+
+
+def _slug(key: str) -> str:
+    return re.sub(r"[^a-z0-9_.]", "-", key)[:200]

@@ -1,0 +1,78 @@
+"""Whether a loop may leave its node, and if not, just what is missing."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from router.loops import artifacts
+from router.loops.graphs import Node
+from router.loops.loop import Loop
+
+Inner = Callable[[], Iterable[Loop | str]]  # each pull request's loop, or why it is not known
+_VERDICTS = {"pass": True, "passed": True, "fail": False, "failed": False}
+
+
+class Outcome(NamedTuple):
+    missing: list[str]
+    failure: str = ""  # a review that found against the work
+    written: int = 0  # when the review was
+
+
+def check(loop: Loop, inner: Inner) -> Outcome:
+    if loop.complete:
+        return Outcome([])
+    if loop.state.ended:
+        return Outcome([f"{loop.ref} is closed, which ended its loop; reopening it resumes the loop"])
+    if not (node := loop.node):
+        mend = f"{loop.command('force')} --to NODE --reason WHY"
+        return Outcome([f"the graph {loop.graph.name} has no node {loop.state.node}; `{mend}` puts it on one"])
+    if node.gate == "verdict":
+        return _verdict(loop, node)
+    missing = [fault for each in node.artifacts for fault in artifacts.read(loop.path_of(each), each.sections).faults]
+    if node.gate == "approval" and not loop.state.approved_by:
+        how = "an approving review, or `/router approve`," if loop.state.pull else "`/router approve`"
+        missing.append(f"it needs {how} on {loop.ref}, from someone in `allow`, given after this gate was reached")
+    if node.gate == "inner-loops":
+        missing += filter(None, map(_unfinished, inner()))
+    return Outcome(missing)
+
+
+def advance(loop: Loop, inner: Inner, by: str, event: str = "") -> Outcome:
+    """Run the gate, and move the pointer by one node if it gives an answer."""
+    outcome, node, state = check(loop, inner), loop.node, loop.state
+    if outcome.missing or not node:
+        return outcome
+    if outcome.written:
+        state.judged[state.node] = outcome.written
+    if outcome.failure:
+        loop.move("failed", node.on_fail or state.node, outcome.failure, by=by, reason=outcome.failure)
+    elif state.approved_by:
+        loop.move("approved", node.on_pass, by=state.approved_by, event=event)
+    else:
+        loop.move("passed", node.on_pass, by=by)
+    return outcome
+
+
+def _verdict(loop: Loop, node: Node) -> Outcome:
+    first, *others = node.artifacts
+    path = loop.path_of(first)
+    review = artifacts.read(path, dict.fromkeys((*first.sections, "Verdict")))
+    missing = review.faults + [f for each in others for f in artifacts.read(loop.path_of(each), each.sections).faults]
+    if missing:
+        return Outcome(missing)
+    if loop.state.judged.get(loop.state.node) == review.written:
+        return Outcome([f"{path} is from before the loop was sent back; write it again for the work as it is now"])
+    if review.verdict not in _VERDICTS:
+        return Outcome([f'"Verdict" in {path} must begin with pass or fail'])
+    return Outcome([], "" if _VERDICTS[review.verdict] else f"the verdict in {path} is fail", review.written)
+
+
+def _unfinished(inner: Loop | str) -> str | None:
+    if isinstance(inner, str):
+        return inner
+    if inner.complete:
+        return None
+    if not inner.state.ended:
+        return f"{inner.ref} is at {inner.state.node}"
+    unlink, force = f"router sessions unlink {inner.owner} {inner.ref}", f"{inner.command('force')} --reason WHY"
+    release = f"reopen it, or release it with `{unlink}` or `{force}`"
+    return f"{inner.ref} was closed without a merge at {inner.state.node}; {release}"

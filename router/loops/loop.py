@@ -1,0 +1,85 @@
+"""One loop: a graph with a pointer on it, and every way in which the pointer moves."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from registry import Ref
+from registry.records import timestamp
+from router.errors import RouterError
+from router.loops.graphs import END, Artifact, Graph, Node
+from router.loops.state import State, Step
+
+
+@dataclass
+class Loop:
+    owner: Ref  # the work item
+    ref: Ref  # the work item itself, or one of its pull requests
+    graph: Graph
+    state: State
+    specs: Path  # the work item's one chain of specs
+    own_folder: str  # what `{pr}` stands for
+
+    @property
+    def node(self) -> Node | None:
+        """None at the end, and where the graph has been edited from under the pointer."""
+        return self.graph.nodes.get(self.state.node)
+
+    @property
+    def complete(self) -> bool:
+        return self.state.node == END
+
+    def path_of(self, artifact: Artifact) -> Path:
+        return self.specs / artifact.file.replace("{pr}", self.own_folder)
+
+    def command(self, verb: str) -> str:
+        return f"router loop {verb} {self.owner}" + (f" --pr {self._short_name()}" if self.ref != self.owner else "")
+
+    def note(self, action: str, **details: Any) -> None:
+        self.state.trail.append(Step(at=timestamp(), action=action, node=self.state.node, **details))
+
+    def move(self, action: str, to: str, cause: str = "", **details: Any) -> None:
+        state = self.state
+        self.note(action, to=to, **details)
+        state.node, state.entered_at = to, time.time()
+        state.cause, state.assigned, state.approved_by = cause, False, ""
+        if action != "forced" and to in state.skips and self.node and self.node.optional:
+            self.move("skipped", self.node.on_pass, cause, reason="as was decided before")
+
+    def skip(self, names: Iterable[str], by: str, reason: str) -> None:
+        """The node that it is at is left now, and the others when they are reached."""
+        names = list(names)
+        for name in names:
+            if name not in self.graph.nodes or not self.graph.nodes[name].optional:
+                optional = ", ".join(other for other, node in self.graph.nodes.items() if node.optional)
+                raise RouterError(f"{name} is required; the optional nodes are: {optional or '(none)'}")
+        if later := tuple(name for name in names if name != self.state.node):
+            self.state.skips += later
+            self.note("skip-planned", by=by, reason=reason, skipped=later)
+        if self.node and self.state.node in names:
+            self.move("skipped", self.node.on_pass, by=by, reason=reason, skipped=(self.state.node,))
+
+    def force(self, to: str, by: str, reason: str, event: str = "") -> None:
+        ahead = [*self.graph.ahead(self.state.node), END]
+        skipped = tuple(ahead[: ahead.index(to)]) if to in ahead else ()
+        self.move("forced", to, f"{by} put it here: {reason}", by=by, reason=reason, skipped=skipped, event=event)
+
+    def follow_item(self, live: bool, merged: bool, by: str = "", event: str = "") -> None:
+        """Take up a merge, a close or a reopening. Doing so twice changes nothing."""
+        state = self.state
+        if merged and not state.merged:
+            state.merged, state.ended = True, False
+            if not self.complete:
+                self.force(END, by, f"{self.ref} was merged", event)
+        elif not live and not (state.ended or self.complete):
+            state.ended = True
+            undone = tuple(self.graph.ahead(state.node))
+            self.note("ended", by=by, reason=f"{self.ref} was closed", undone=undone, event=event)
+        elif live and state.ended:
+            state.ended, state.assigned = False, False
+            self.note("resumed", by=by, reason=f"{self.ref} is open again", event=event)
+
+    def _short_name(self) -> str:
+        return str(self.ref.number if self.ref.repo == self.owner.repo else self.ref)

@@ -1,0 +1,61 @@
+"""What a person's approval, or request for changes, does to a loop."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from registry.records import timestamp
+from router.loops import gates
+from router.loops.loop import Loop
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """From someone whose words count."""
+
+    says: Literal["approved", "changes_requested"]
+    by: str
+    event: str
+    at: float  # by the forge's clock, in whole seconds; 0 if it does not say
+    received_at: float
+
+
+def hear(loop: Loop, verdict: Verdict) -> None:
+    """Hearing one twice changes nothing."""
+    state = loop.state
+    if state.ended or state.merged or any(step.event == verdict.event for step in state.trail):
+        return
+    if 0 < verdict.at < state.verdict_at:
+        _ignore(loop, verdict, "a later verdict came first")
+    elif verdict.says == "approved":
+        _approve(loop, verdict)
+    else:
+        _send_back(loop, verdict)
+
+
+def _approve(loop: Loop, verdict: Verdict) -> None:
+    state = loop.state
+    if not loop.node or loop.node.gate != "approval":
+        return _ignore(loop, verdict, "no approval is asked for here")
+    if verdict.received_at < state.entered_at or 0 < verdict.at < int(state.entered_at):
+        given = timestamp(min(verdict.at or verdict.received_at, verdict.received_at))
+        return _ignore(loop, verdict, f"it dates from {given}, and the gate from {timestamp(state.entered_at)}")
+    state.approved_by, state.verdict_at = verdict.by, verdict.at
+    if gates.advance(loop, tuple, verdict.by, verdict.event).missing:
+        loop.note("approved", by=verdict.by, reason="its artifacts are still missing", event=verdict.event)
+    return None
+
+
+def _send_back(loop: Loop, verdict: Verdict) -> None:
+    """Also from the end, as from the node before it: a pull request that is not merged can still be changed."""
+    state, graph = loop.state, loop.graph
+    node = graph.nodes[graph.ahead(graph.start)[-1]] if loop.complete else loop.node
+    state.approved_by, state.verdict_at = "", verdict.at
+    if not (node and node.on_fail):
+        return _ignore(loop, verdict, "there is no node to go back to")
+    cause = f"{verdict.by} requested changes"
+    return loop.move("sent-back", node.on_fail, cause, by=verdict.by, reason="changes requested", event=verdict.event)
+
+
+def _ignore(loop: Loop, verdict: Verdict, why: str) -> None:
+    what = "an approval" if verdict.says == "approved" else "a request for changes"
+    loop.note("ignored", by=verdict.by, reason=f"{what}; {why}", event=verdict.event)

@@ -1,0 +1,135 @@
+"""Where a loop stands, and the verbs that move it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from registry import Record, Ref, Session, StoreError
+from router.config.values import choose
+from router.dispatch.loops import Loops
+from router.errors import RouterError, UsageError
+from router.loops import drawing, gates
+from router.loops.graphs import END
+from router.loops.loop import Loop
+from router.operations.dispatching import dispatch
+from router.operations.naming import ref_of
+from router.operations.sessions import own_record
+from router.text import one_line
+from router.wiring import Seat
+
+REASON_LIMIT = 500
+
+
+@dataclass(frozen=True)
+class Status:
+    loop: Loop
+    missing: Sequence[str]  # what keeps its gate shut now
+    passed: bool | None = None  # after `advance`: whether the gate that it ran opened
+
+    def as_json(self) -> dict[str, Any]:
+        loop = self.loop
+        return {
+            "ref": str(loop.owner),
+            "pr": None if loop.ref == loop.owner else str(loop.ref),
+            "graph": loop.graph.name,
+            "node": loop.state.node,
+            "waiting": "; ".join(self.missing) or None,
+            "ended": loop.state.ended,
+            **({} if self.passed is None else {"passed": self.passed}),
+            "assignment": loop.node and loop.node.assignment,
+            "trail": msgspec.json.decode(msgspec.json.encode(loop.state.trail)),
+        }
+
+    def drawn(self) -> dict[str, Any]:
+        """The status, with the graph's `nodes` and `edges`."""
+        return self.as_json() | {"nodes": drawing.nodes(self.loop), "edges": drawing.edges(self.loop)}
+
+
+def status(seat: Seat, ref: Ref, pr: str | None = None) -> Status:
+    """`pr` is a number or a ref. A linked pull request may also be given as `ref`."""
+    loops, record, session = _find(seat, ref, pr)
+    return _status(loops, record, loops.catch_up(record, session))
+
+
+def advance(seat: Seat, ref: Ref, pr: str | None, by: str) -> Status:
+    with _moving(seat, ref, pr) as (loops, record, loop):
+        outcome = gates.advance(loop, partial(loops.inner, record), by)
+    return _status(loops, record, loop, passed=not (outcome.missing or outcome.failure))
+
+
+def skip(seat: Seat, ref: Ref, pr: str | None, by: str, reason: str, nodes: Sequence[str] = ()) -> Status:
+    """Pass over optional nodes: these, or else the one that it is at."""
+    reason = _reason(reason)
+    with _moving(seat, ref, pr) as (loops, record, loop):
+        if loop.state.ended or loop.complete:
+            raise RouterError(f"the loop of {loop.ref} is over")
+        loop.skip([choose(name, loop.graph.nodes, "--node") for name in nodes] or [loop.state.node], by, reason)
+    return _status(loops, record, loop)
+
+
+def force(seat: Seat, ref: Ref, pr: str | None, by: str, reason: str, to: str | None = None) -> Status:
+    """Move it whatever its gate says: to `to`, or else one node on, or to the end if its item is closed."""
+    reason = _reason(reason)
+    with _moving(seat, ref, pr) as (loops, record, loop):
+        if loop.state.merged or (loop.complete and not to):
+            raise RouterError(f"the loop of {loop.ref} is complete")
+        onward = END if loop.state.ended else loop.node.on_pass if loop.node else ""
+        loop.force(choose(to or onward, [*loop.graph.nodes, END], "--to"), by, reason)
+    return _status(loops, record, loop)
+
+
+@contextmanager
+def _moving(seat: Seat, ref: Ref, pr: str | None) -> Iterator[tuple[Loops, Record, Loop]]:
+    loops, record, session = _find(seat, ref, pr)
+    loops.catch_up(record, session)
+    with loops.edit(record, session) as loop:
+        yield loops, record, loop
+    loops.announce_release(record)
+    with suppress(RouterError):  # the move stands, and its assignment goes out with the next dispatch
+        dispatch(seat)
+
+
+def _find(seat: Seat, ref: Ref, pr: str | None) -> tuple[Loops, Record, Session]:
+    listing = [] if pr or seat.store.get(ref) else seat.store.records_listing(ref)
+    record = listing[0] if listing else own_record(seat, ref)
+    if not (loops := seat.loops) or record.ref.repo not in loops.graphs:
+        raise RouterError(f'{record.ref} has no loop; `loop = "standard"` in its [[repos]] entry gives it one')
+    record = loops.with_folders(record)
+    session = _pull(seat, record, pr.strip()) if pr else record.session(ref)
+    if not (session and loops.has_loop(record, session)):
+        raise RouterError(f"{session.ref if session else ref} was closed before its loop began")
+    for endpoint in record.endpoints:
+        with suppress(StoreError):  # the gate that needs it names the fault
+            if loops.has_loop(record, endpoint):
+                loops.catch_up(record, endpoint)
+    return loops, record, session
+
+
+def _pull(seat: Seat, record: Record, pr: str) -> Session:
+    """A bare number means the work item's own repository, if there is such a pull request there."""
+    if (number := pr.lstrip("#!")).isdecimal():
+        found = [endpoint for endpoint in record.endpoints if str(endpoint.ref.number) == number]
+        found = [endpoint for endpoint in found if endpoint.ref.repo == record.ref.repo] or found
+    else:
+        found = [endpoint for endpoint in record.endpoints if endpoint.ref == ref_of(seat, pr)]
+    if len(found) > 1:
+        raise UsageError(f"--pr {pr} could be {' or '.join(str(endpoint.ref) for endpoint in found)}; give its ref")
+    if not found:
+        raise RouterError(f"{record.ref} lists no pull request {pr}")
+    return found[0]
+
+
+def _status(loops: Loops, record: Record, loop: Loop, passed: bool | None = None) -> Status:
+    outcome = gates.check(loop, partial(loops.inner, record))
+    return Status(loop, [outcome.failure] if outcome.failure else outcome.missing, passed)
+
+
+def _reason(text: str) -> str:
+    reason = one_line(text, REASON_LIMIT + 1)
+    if not 0 < len(reason) <= REASON_LIMIT:
+        raise UsageError(f"a reason is needed for the audit trail, of at most {REASON_LIMIT} characters")
+    return reason
