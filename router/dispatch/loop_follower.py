@@ -113,7 +113,8 @@ def _verdict_in(case: Situation, received_at: float) -> Verdict | None:
     event = case.event
     if event.kind not in WORDS or event.edit or case.version or case.policy.objection(event):
         return None
-    verdict = partial(Verdict, by=event.actor, event=event.key, at=event.at, received_at=received_at)
+    undated = event.hint and case.ref.merge_request  # GitLab's approval hook has only the merge request's last change
+    verdict = partial(Verdict, by=event.actor, event=event.key, at=0 if undated else event.at, received_at=received_at)
     if event.verdict == "changes_requested":
         return verdict(says="changes_requested")
     return verdict(says="approved") if event.verdict == "approved" or "approve" in commands_in(event.text) else None

@@ -39,7 +39,7 @@ def _approve(loop: Loop, verdict: Verdict) -> None:
     if verdict.received_at < state.entered_at or 0 < verdict.at < int(state.entered_at):
         given = timestamp(min(verdict.at or verdict.received_at, verdict.received_at))
         return _ignore(loop, verdict, f"it dates from {given}, and the gate from {timestamp(state.entered_at)}")
-    state.approved_by, state.verdict_at = verdict.by, verdict.at
+    state.approved_by, state.verdict_at = verdict.by, verdict.at or state.verdict_at
     if gates.advance(loop, tuple, verdict.by, verdict.event).missing:
         loop.note("approved", by=verdict.by, reason="its artifacts are still missing", event=verdict.event)
     return None
@@ -49,7 +49,7 @@ def _send_back(loop: Loop, verdict: Verdict) -> None:
     """Also from the end, as from the node before it: a pull request that is not merged can still be changed."""
     state, graph = loop.state, loop.graph
     node = graph.nodes[graph.ahead(graph.start)[-1]] if loop.complete else loop.node
-    state.approved_by, state.verdict_at = "", verdict.at
+    state.approved_by, state.verdict_at = "", verdict.at or state.verdict_at
     if not (node and node.on_fail):
         return _ignore(loop, verdict, "there is no node to go back to")
     cause = f"{verdict.by} requested changes"
