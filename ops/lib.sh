@@ -133,6 +133,5 @@ need_test_tools() {
 
 need_bench_tools() {
     need_test_tools
-    need wrk
     need_server webhook
 }

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, NewType
 from urllib.parse import urlsplit
@@ -68,7 +69,7 @@ class Forge:
     def web(self) -> str:
         return self.url or _PUBLIC_FORGES[self.kind]
 
-    @property
+    @cached_property
     def host(self) -> str:
         netloc = urlsplit(self.web).netloc.lower()
         return netloc.removesuffix(":443" if self.web.startswith("https") else ":80")
@@ -189,7 +190,11 @@ class Config:
         return self.forges[entry.forge].repo(entry.name)
 
     def repository(self, repo: Repo) -> Repository | None:
-        return next((entry for entry in self.repos if self.repo_of(entry) == repo), None)
+        return self._repositories.get(repo)
+
+    @cached_property
+    def _repositories(self) -> dict[Repo, Repository]:
+        return {self.repo_of(entry): entry for entry in reversed(self.repos)}
 
     def forge_name(self, repo: Repo) -> str | None:
         where = (repo.provider, repo.host)

@@ -18,6 +18,7 @@ from router.inbox import Inbox
 log = logging.getLogger(__name__)
 
 TICK = 0.25  # how soon we notice what another process wrote
+GIVE_WAY = 1.0
 WORKERS = 16
 STUCK_AFTER = 60.0
 FIRST_PAUSE, LONGEST_SHORT_PAUSE, LONGEST_PAUSE = 0.02, 0.5, 5.0
@@ -89,6 +90,7 @@ class Dispatcher:
     def _work_until(self, done: Callable[[bool], bool], strict: bool = False) -> None:
         with ThreadPoolExecutor(WORKERS, "courier") as couriers, ThreadPoolExecutor(WORKERS, "chore") as helpers:
             while True:
+                self._give_way()
                 self._inbox.bell.clear()
                 try:
                     more = self._step(couriers, helpers)
@@ -100,6 +102,12 @@ class Dispatcher:
                 if done(more or self._busy()):
                     return
                 self._inbox.bell.wait(0 if more else self._time_to_next())
+
+    def _give_way(self) -> None:
+        """A forge waits ten seconds and never tries again, while an event on disk can wait. So accepting goes first."""
+        deadline = time.monotonic() + GIVE_WAY
+        while (left := self._inbox.rush_left()) > 0 and time.monotonic() < deadline:
+            time.sleep(left)
 
     def _step(self, couriers: ThreadPoolExecutor, helpers: ThreadPoolExecutor) -> bool:
         versions = (self._inbox.db.outside_version(), self._store.refresh())

@@ -20,6 +20,7 @@ from router.routing.plans import Change, Plan, Situation, Start
 log = logging.getLogger(__name__)
 
 AT_ONCE = 200
+SHARE_OF_A_RUSH = 0.05
 RETRY_HELD_EVERY = 2.0
 PUSH_MAY_LAG = 600  # seconds by which a CI result may overtake the push that it tested
 
@@ -47,8 +48,11 @@ class Intake:
                 self._take(entry)
             self._next_retry = time.monotonic() + RETRY_HELD_EVERY
         entries = self._inbox.journal.new(AT_ONCE)
+        share_ends = time.monotonic() + SHARE_OF_A_RUSH
         for entry in entries:
             self._take(entry)
+            if time.monotonic() > share_ends and self._inbox.rush_left() > 0:
+                break
         return bool(entries)
 
     def _take(self, entry: Entry) -> None:

@@ -16,6 +16,8 @@ from router.inbox.tally import Tally
 
 __all__ = ["Database", "Delivery", "Entry", "Inbox", "Shelf"]
 
+RUSH_GAP = 0.025
+
 
 class Inbox:
     def __init__(self, path: Path) -> None:
@@ -25,14 +27,21 @@ class Inbox:
         self.deliveries = Deliveries(self.db, self.tally)
         self.memory = Memory(self.db)
         self.bell = threading.Event()  # tells this process's dispatcher that there is work
+        self._rush_ends = 0.0
 
     def accept(self, events: Iterable[Event]) -> list[bool]:
         """Put the events on disk, in one commit. Says of each whether it is new."""
         with self.db.transaction():
             new = [self.journal.add(event) is not None for event in events]
+        if len(new) > 1:
+            self._rush_ends = time.monotonic() + RUSH_GAP
         if any(new):
             self.bell.set()
         return new
+
+    def rush_left(self) -> float:
+        """Above 0 while events arrive faster than they can be committed one by one."""
+        return self._rush_ends - time.monotonic()
 
     def has_work(self) -> bool:
         return bool(self.journal.new(1) or self.journal.held() or self.deliveries.waiting())

@@ -60,7 +60,7 @@ class Receiver:
         length = request.headers.get("content-length", "")
         if length.isdecimal() and int(length) > MAX_BODY:
             raise _too_large()
-        secrets, headers = _secrets(forge), dict(request.headers)
+        secrets, headers = _secrets(forge), dict(request.headers.items())
         forges.precheck(forge, secrets, headers)
         chunks = await _body(request)
 
