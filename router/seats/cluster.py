@@ -8,7 +8,7 @@ from router.config import Config
 from router.config.settings import Cluster as Settings
 from router.errors import RouterError
 from router.inbox import Inbox
-from router.seats import calls, claims, roster
+from router.seats import calls, claims, layout, roster
 from router.seats.claims import Claim
 from router.seats.holdings import Holdings, Tell
 from router.seats.link import Link
@@ -36,6 +36,9 @@ class Cluster:
     def joined(self, report: Report, verbs: calls.Verbs) -> AbstractContextManager[None]:
         survey = Survey(self._config, self._inbox, self._store, self.holdings)
         return Member(self.me, self._link, self._inbox, self.relay, survey).joined(report, verbs)
+
+    def health(self) -> layout.Health:
+        return self._link.call(layout.health)
 
     def seats(self) -> list[Beat]:
         return self._link.call(roster.beats)

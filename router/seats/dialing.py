@@ -1,12 +1,14 @@
 """Connects to one of the configured servers, with the credentials and TLS that the config names."""
 
 import random
+import re
 import ssl
 from collections import deque
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
 from nats.errors import Error as NatsError
 
 from router.config.settings import Cluster
@@ -51,10 +53,22 @@ async def _connect(url: str, options: dict[str, Any]) -> Client:
 
 def _credentials(settings: Cluster) -> dict[str, Any]:
     if settings.creds_file:
-        return {"user_credentials": settings.creds_file}
+        return {"user_credentials": _read_creds(settings.creds_file)}
     if settings.user:
         return {"user": settings.user, "password": settings.secret()}
     return {"token": settings.secret()}
+
+
+def _read_creds(file: Path) -> RawCredentials:
+    """Read here, since the client takes CRLF for part of the key, and loops for good on a file that has none."""
+    try:
+        lines = [line.strip() for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+    text = "".join(f"{line}\n" for line in lines)
+    if not re.search(r"BEGIN NATS USER JWT-*\n[\w.-]+\n.*BEGIN USER NKEY SEED-*\nSU[A-Z2-7]{56}\n", text, re.DOTALL):
+        raise ConfigError(f"{file} is not a NATS credentials file")
+    return RawCredentials(text)
 
 
 def _tls(settings: Cluster) -> ssl.SSLContext | None:

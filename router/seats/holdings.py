@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 from registry import Record, Ref, Store
-from router.errors import RouterError, Wait
+from router.errors import ConfigError, RouterError, Wait
 from router.events import Event
 from router.inbox import Inbox, Shelf
 from router.routing.plans import Plan, SetStatus, Start
@@ -14,6 +14,7 @@ from router.seats import claims
 from router.seats.claims import Claim
 from router.seats.link import Away, Link
 from router.seats.roster import Identity
+from router.terminal import TmuxError
 
 log = logging.getLogger(__name__)
 
@@ -79,8 +80,8 @@ class Holdings:
             raise Wait(self._away[1])
         try:
             claim = self._take(ref, asked_at) if not needs_room or self._has_room() else self._watch(ref, asked_at)
-        except Away as away:
-            self._away = time.monotonic(), f"no agent starts without a claim, and {away}"
+        except (Away, ConfigError, TmuxError) as cause:
+            self._away = time.monotonic(), f"no agent starts without a claim, and {cause}"
             raise Wait(self._away[1]) from None
         self._asked_without_room.pop(ref, None)
         return None if self._is_mine(claim) else f"no agent is started here: {_held_by(claim)}"

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from nats.aio.client import Client
 from nats.js import JetStreamContext
@@ -42,6 +42,19 @@ class Session:
         for start in range(0, len(keys), 100):
             found += await asyncio.gather(*(value_of(store, key) for key in keys[start : start + 100]))
         return [value for value in found if value]
+
+
+class Health(NamedTuple):
+    version: str
+    copies: int
+    lagging: list[str]  # the nodes whose copy is not current
+
+
+async def health(session: Session) -> Health:
+    info, version = await session.js.stream_info(STREAM), session.client.connected_server_version
+    replicas = (info.cluster and info.cluster.replicas) or []
+    lagging = [replica.name or "?" for replica in replicas if replica.offline or not replica.current]
+    return Health(f"{version.major}.{version.minor}.{version.patch}", info.config.num_replicas or 1, lagging)
 
 
 async def open_session(client: Client, keep: float) -> Session:
