@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from router.dispatch.crew import Crew
     from router.dispatch.engine import Chore, Dispatcher
     from router.dispatch.intake import Intake
+    from router.dispatch.loops import Loops
     from router.dispatch.notices import Notices
     from router.dispatch.outbox import Outbox
     from router.dispatch.runs import Runs
@@ -41,7 +42,7 @@ class Seat:
         return seat
 
     def check_config(self) -> None:
-        _ = self.config, self.harnesses
+        _ = self.config, self.harnesses, self.loops
 
     def close(self) -> None:
         if "terminal" in vars(self):
@@ -95,10 +96,23 @@ class Seat:
         return Notices(self.config, self.inbox, self.store)
 
     @cached_property
+    def loops(self) -> Loops | None:
+        if not any(entry.loop for entry in self.config.repos):
+            return None
+        from router.dispatch.loops import Loops
+
+        return Loops(self.home, self.config, self.inbox, self.store, self.notices)
+
+    @cached_property
     def intake(self) -> Intake:
         from router.dispatch.intake import Intake
 
-        return Intake(self.inbox, self.outbox, self.situations, self.lookups)
+        follower = None
+        if self.loops:
+            from router.dispatch.loop_follower import LoopFollower
+
+            follower = LoopFollower(self.loops, self.inbox, self.store, self.outbox)
+        return Intake(self.inbox, self.outbox, self.situations, self.lookups, follower)
 
     @cached_property
     def lookups(self) -> Lookups:

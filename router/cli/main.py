@@ -12,6 +12,7 @@ _COMMANDS = {
     "poll": "poll",
     "hooks": "hooks",
     "sessions": "sessions",
+    "loop": "loops",
     "events": "events",
     "explain": "events",
     "inbox": "notices",

@@ -43,8 +43,12 @@ def print_standings(records: Sequence[Record]) -> None:
     for record in records:
         if count := record.unreadable_entries:
             warn(f"warning: {record.ref} has {count} unreadable or repeated entries in pullRequests, which are kept")
-    rows = map(_row, overview.standings(current_seat(), records))
-    print_table(["REF", "STATUS", "HARNESS", "TMUX", "PANE", "STATE", "WAITING"], rows)
+    standings = overview.standings(current_seat(), records)
+    headings, rows = ["REF", "STATUS", "HARNESS", "TMUX", "PANE", "STATE", "WAITING"], list(map(_row, standings))
+    if any(standing.node for standing in standings):
+        headings.insert(-1, "LOOP")
+        rows = [[*row[:-1], standing.node, row[-1]] for row, standing in zip(rows, standings, strict=True)]
+    print_table(headings, rows)
 
 
 def _row(standing: overview.Standing) -> list[object]:

@@ -35,10 +35,27 @@ class Lookups(Protocol):
         """The comments so far on the event's item, if the forge can be asked."""
 
 
+class Follower(Protocol):
+    """Acts on events once they are routed, as the loops do."""
+
+    def note(self, entry: Entry, case: Situation, plan: Plan) -> None:
+        """Called within the transaction that commits the plan."""
+
+    def follow(self) -> None:
+        """Act on what was noted. Called often, and raises only if the inbox fails."""
+
+
 class Intake:
-    def __init__(self, inbox: Inbox, outbox: Outbox, situations: Situations, lookups: Lookups | None) -> None:
+    def __init__(
+        self,
+        inbox: Inbox,
+        outbox: Outbox,
+        situations: Situations,
+        lookups: Lookups | None,
+        follower: Follower | None = None,
+    ) -> None:
         self._inbox, self._outbox, self._situations, self._lookups = inbox, outbox, situations, lookups
-        self._next_retry = 0.0
+        self._follower, self._next_retry = follower, 0.0
 
     def run(self, records_changed: bool) -> bool:
         """Plan some events. Says whether there may be more."""
@@ -47,13 +64,19 @@ class Intake:
             for entry in self._inbox.journal.held():
                 self._take(entry)
             self._next_retry = time.monotonic() + RETRY_HELD_EVERY
+        self._follow()
         entries = self._inbox.journal.new(AT_ONCE)
         share_ends = time.monotonic() + SHARE_OF_A_RUSH
         for entry in entries:
             self._take(entry)
+            self._follow()
             if time.monotonic() > share_ends and self._inbox.rush_left() > 0:
                 break
         return bool(entries)
+
+    def _follow(self) -> None:
+        if self._follower:
+            self._follower.follow()
 
     def _take(self, entry: Entry) -> None:
         try:
@@ -116,7 +139,7 @@ class Intake:
         awaits = f"{event.repo.key}@{event.check.sha}" if event.check and event.repo and not tells else None
         with self._inbox.db.transaction(durable=bool(changes)):
             for case, plan in zip(cases, plans, strict=True):
-                self._keep(case, plan)
+                self._keep(entry, case, plan)
             for tell in tells:
                 self._inbox.deliveries.add(entry.seq, *tell)
             self._outbox.add(entry.seq, changes)
@@ -127,7 +150,9 @@ class Intake:
         outcome = "; ".join([*map(str, changes), reason or f"for {', '.join(str(t.conversation) for t in tells)}"])
         log.info("event %s (%s): %s", event.key, event.kind, outcome, extra={"key": event.key})
 
-    def _keep(self, case: Situation, plan: Plan) -> None:
+    def _keep(self, entry: Entry, case: Situation, plan: Plan) -> None:
+        if self._follower:
+            self._follower.note(entry, case, plan)
         if plan.seen != case.before:
             self._inbox.memory.remember(plan.seen)
         if plan.seen.item.head != case.before.item.head:

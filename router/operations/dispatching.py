@@ -9,5 +9,5 @@ def dispatch(seat: Seat, patience: float = PATIENCE) -> None:
     """`serve` does it if one runs; otherwise we do, now."""
     if seat.serving:
         seat.dispatcher.nudge()
-    elif seat.inbox.has_work() or seat.runs.items():
+    elif seat.inbox.has_work() or seat.runs.items() or seat.loops:  # a loop may have to begin or end
         seat.dispatcher.drain(patience)

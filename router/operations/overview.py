@@ -18,13 +18,15 @@ class Standing:
     pane: Pane | None
     presence: str  # "alive", "no agent", "exited", "gone", "none" (it has no conversation) or "unknown"
     backlog: Backlog
+    node: str  # where its loop stands; empty if it has none
 
 
 def standings(seat: Seat, records: Iterable[Record]) -> list[Standing]:
     """Each record, followed by its endpoints."""
     backlogs, panes = seat.inbox.deliveries.backlogs(), _Panes(seat)
+    node_of = seat.loops.pointer if seat.loops else lambda _record, _session: ""
     return [
-        Standing(record, session, *panes.of(session), backlogs.get(session.ref, Backlog()))
+        Standing(record, session, *panes.of(session), backlogs.get(session.ref, Backlog()), node_of(record, session))
         for record in records
         for session in (record, *record.endpoints)
     ]

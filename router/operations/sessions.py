@@ -40,6 +40,8 @@ def link(seat: Seat, ref: Ref, pull: Ref) -> Session:
     change = link_for(ref, seat.inbox.memory.seen(pull))
     outbox.apply(seat.store, replace(change, url=change.url or url_of(seat, pull, pull=True)))
     _remember_link(seat, ref, pull, linked=True)
+    if seat.loops:
+        dispatch(seat)
     return seat.store.require(ref).link(pull)
 
 
