@@ -123,7 +123,7 @@ install_npm_packages() {
 # Everything that the tests use, with the virtual environment first on the PATH.
 need_test_tools() {
     need_venv dev
-    need tmux chromium
+    need tmux chromium openssl
     need_server nats-server
     mkdir -p "$TOOLS/bin"
     once "$TOOLS/.conda" "${CONDA_PACKAGES[*]}" install_conda_packages

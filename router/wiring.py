@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from registry import Store
+from router.errors import ConfigError
 from router.home import Home
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from router.inbox import Inbox
     from router.polling.lookups import Lookups
     from router.polling.poller import Poller
+    from router.seats.cluster import Cluster
     from router.terminal import Terminal
 
 
@@ -45,12 +47,17 @@ class Seat:
         _ = self.config, self.harnesses, self.loops
 
     def close(self) -> None:
+        self.leave_cluster()
         if "terminal" in vars(self):
             self.terminal.close()
         if "lookups" in vars(self):
             self.lookups.close()
         if "inbox" in vars(self):
             self.inbox.db.close()
+
+    def leave_cluster(self) -> None:
+        if cluster := vars(self).get("cluster"):
+            cluster.close()
 
     @cached_property
     def config(self) -> Config:
@@ -112,7 +119,19 @@ class Seat:
             from router.dispatch.loop_follower import LoopFollower
 
             follower = LoopFollower(self.loops, self.inbox, self.store, self.outbox)
-        return Intake(self.inbox, self.outbox, self.situations, self.lookups, follower)
+        claims = self.cluster.holdings if self.cluster else None
+        return Intake(self.inbox, self.outbox, self.situations, self.lookups, follower, claims)
+
+    @cached_property
+    def cluster(self) -> Cluster | None:
+        if not (settings := self.config.cluster):
+            return None
+        try:
+            from router.seats.cluster import Cluster
+        except ModuleNotFoundError as error:
+            raise ConfigError(f"[cluster] needs {error.name}: install forge-router[cluster]") from None
+
+        return Cluster(settings, self.config, self.inbox, self.store, self._has_room, self.notices.tell)
 
     @cached_property
     def lookups(self) -> Lookups:
@@ -157,6 +176,9 @@ class Seat:
 
         courier = Courier(self.inbox, self.store, self.outbox, self.crew.sender, self.notices)
         return Dispatcher(self.home.dispatch_lock, self.inbox, self.store, self.intake, courier, self._chores())
+
+    def _has_room(self) -> bool:
+        return self.capacity.has_room()
 
     def _chores(self) -> list[Chore]:
         from router.dispatch.engine import Chore

@@ -17,6 +17,7 @@ _COMMANDS = {
     "explain": "events",
     "inbox": "notices",
     "console": "console",
+    "seats": "seats",
 }
 
 

@@ -45,6 +45,11 @@ class Follower(Protocol):
         """Act on what was noted. Called often, and raises only if the inbox fails."""
 
 
+class Claims(Protocol):
+    def vet(self, event: Event, plan: Plan) -> None:
+        """Strike from the plan what is another seat's to do. Raises Wait while that cannot be known."""
+
+
 class Intake:
     def __init__(
         self,
@@ -53,9 +58,10 @@ class Intake:
         situations: Situations,
         lookups: Lookups | None,
         follower: Follower | None = None,
+        claims: Claims | None = None,
     ) -> None:
         self._inbox, self._outbox, self._situations, self._lookups = inbox, outbox, situations, lookups
-        self._follower, self._next_retry = follower, 0.0
+        self._follower, self._claims, self._next_retry = follower, claims, 0.0
 
     def run(self, records_changed: bool) -> bool:
         """Plan some events. Says whether there may be more."""
@@ -104,7 +110,13 @@ class Intake:
         if event.ref and (earlier := self._inbox.journal.held_before(entry.seq, event.ref)):
             raise Wait(earlier)
         cases = [] if event.kind in ("ignored", "moved") else self._situations.of(event)
-        return self._commit(entry, event, cases, [rules.plan(case) for case in cases])
+        return self._commit(entry, event, cases, [self._plan(case) for case in cases])
+
+    def _plan(self, case: Situation) -> Plan:
+        plan = rules.plan(case)
+        if self._claims:
+            self._claims.vet(case.event, plan)
+        return plan
 
     def _replace(self, hint: Entry, real: Sequence[Event]) -> None:
         with self._inbox.db.transaction():

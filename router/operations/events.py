@@ -7,6 +7,7 @@ from registry.records import timestamp
 from router.errors import RouterError, UsageError
 from router.events import Event
 from router.inbox import Delivery, Entry
+from router.operations import hearsay
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
 from router.wiring import Seat
@@ -18,10 +19,13 @@ class Story(NamedTuple):
     entry: Entry
     event: Event
     deliveries: list[Delivery]
+    elsewhere: tuple[str, ...] = ()  # what other seats say of it
 
     @property
     def outcome(self) -> str:
-        """One of "waiting", "dead", "delivered" and "ignored"."""
+        """One of "waiting", "dead", "delivered", "ignored" and, in a cluster, "relayed"."""
+        if self.entry.state == "relayed":
+            return "relayed"
         states = {delivery.state for delivery in self.deliveries}
         if self.entry.state == "dead" or "dead" in states:
             return "dead"
@@ -52,11 +56,13 @@ class Story(NamedTuple):
             lines.append("It is stored, and waits for `router serve` or `router poll` to route it.")
         elif entry.reason:
             lines.append(_UNROUTED[entry.state].format(entry.reason))
-        return lines + [_delivery_in_words(delivery) for delivery in self.deliveries]
+        return lines + [_delivery_in_words(delivery) for delivery in self.deliveries] + [*self.elsewhere]
 
 
 _UNROUTED = {
     "held": "It waits: {}.",
+    "outbound": "It waits: {}.",
+    "relayed": "It went on to the seats: {}.",
     "dead": "It is dead: {}. `router events retry` puts it back in line.",
     "done": "It went to no conversation: {}.",
 }
@@ -68,9 +74,20 @@ def latest(seat: Seat, limit: int | None, ref: Ref | None = None) -> list[Story]
 
 def explain(seat: Seat, key_or_ref: str) -> list[Story]:
     """One event by its key, or an item's latest, oldest first."""
-    key = key_or_ref.strip()
-    if entry := seat.inbox.journal.get(key):
-        return [_story(seat, entry)]
+    stories = _stories(seat, key_or_ref.strip())
+    unheard = [s.event for s in stories if not s.deliveries and s.event.forge and s.event.kind != "ignored"]
+    said = hearsay.ask_around(seat, unheard)
+    return [story._replace(elsewhere=tuple(said.get(story.event.key, ()))) for story in stories]
+
+
+def story_of(seat: Seat, key: str) -> Story | None:
+    entry = seat.inbox.journal.get(key)
+    return _story(seat, entry) if entry else None
+
+
+def _stories(seat: Seat, key: str) -> list[Story]:
+    if story := story_of(seat, key):
+        return [story]
     if seat.inbox.journal.was_pruned(key):
         raise RouterError(f"{key} was finished, and pruned after {seat.config.retention.days:g} days")
     try:

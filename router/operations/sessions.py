@@ -20,6 +20,7 @@ def register(seat: Seat, ref: Ref, target: str | None = None, harness: str = "",
     if harness and not known:
         raise UsageError(f"no harness is known as {harness!r}; there are: {', '.join(seat.harnesses.names())}")
     pane = _pane_to_adopt(seat, target)
+    _claim(seat, ref)
     binding = adoption.adopt(seat.terminal, pane, known)
     new = Record.new(ref, cwd=pane.path, url=url_of(seat, ref, seat.inbox.memory.seen(ref).item.pull))
     with seat.store.edit(ref, create=new) as record:
@@ -61,6 +62,7 @@ def pause(seat: Seat, ref: Ref) -> None:
 
 def resume(seat: Seat, ref: Ref) -> None:
     """Make a paused or closed record active."""
+    _claim(seat, own_record(seat, ref).ref)
     with seat.store.edit(own_record(seat, ref).ref) as record:
         record.set_status("active")
     dispatch(seat)
@@ -83,6 +85,11 @@ def own_record(seat: Seat, ref: Ref) -> Record:
         return record
     listed = "".join(f"; it is listed under {record.ref}" for record in seat.store.records_listing(ref)[:1])
     raise RouterError(f"there is no record for {ref}{listed}")
+
+
+def _claim(seat: Seat, ref: Ref) -> None:
+    if seat.cluster:
+        seat.cluster.holdings.adopt(ref)
 
 
 def _pane_to_adopt(seat: Seat, target: str | None) -> Pane:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
@@ -33,7 +33,7 @@ class Rejection(Exception):
 class Receiver:
     def __init__(self, seat: Callable[[], Seat]) -> None:
         self._seat = seat  # a new one after each reload
-        self._commit = GroupCommit(lambda events: seat().inbox.accept(events))
+        self._commit = GroupCommit(lambda events: _accept(seat(), events))
         self._storage_fault: str | None = None
         self._one_large = asyncio.Lock()
         self.refusals = Counter(dict.fromkeys(["bad_signature", "no_secret", "storage"], 0))
@@ -87,6 +87,10 @@ class Receiver:
         if self._storage_fault and not await asyncio.to_thread(self._seat().inbox.is_writable):
             return JSONResponse({"error": self._storage_fault}, 503)
         return JSONResponse({"status": "ok"})
+
+
+def _accept(seat: Seat, events: Sequence[Event]) -> list[bool]:
+    return (seat.cluster.relay if seat.cluster else seat.inbox).accept(events)
 
 
 async def _body(request: Request) -> list[bytes]:

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from registry.files import try_lock
 from router.config import Address
 from router.errors import ConfigError, RouterError
+from router.operations import cluster
 from router.web.crowd import Crowd
 from router.web.receiver import Receiver
 from router.wiring import Seat
@@ -73,12 +74,12 @@ class Service:
         return apps
 
     async def _dispatch(self) -> None:
-        await asyncio.to_thread(self.seat.dispatcher.run)
+        await asyncio.to_thread(_work, self.seat)
         while self._successor:
             self.seat.terminal.close()
             self.seat, self._successor = self._successor, None
             log.info("reloaded the config; a changed `listen` takes a restart")
-            await asyncio.to_thread(self.seat.dispatcher.run)
+            await asyncio.to_thread(_work, self.seat)
 
     def _reload(self) -> None:
         try:
@@ -93,6 +94,12 @@ class Service:
     def _stop(self) -> None:
         for listener in self._listeners:
             listener.should_exit = True
+
+
+def _work(seat: Seat) -> None:
+    with cluster.joined(seat):
+        seat.dispatcher.run()
+    seat.leave_cluster()
 
 
 class _Listener(uvicorn.Server):

@@ -8,7 +8,7 @@ from router.errors import ConfigError, RouterError, StorageError
 from router.home import Home
 from router.inbox import Inbox
 from router.operations import forge_checks
-from router.operations.doctor import programs, settings, state
+from router.operations.doctor import cluster, programs, settings, state
 from router.operations.findings import Finding, Patient, fault, ok
 
 Check = Callable[[Patient], Iterable[Finding]]
@@ -22,6 +22,7 @@ SETUP_CHECKS: dict[str, Check] = {
     "tmux": programs.tmux,
     "harnesses": programs.harnesses,
     "serve": programs.serve,
+    "cluster": cluster.cluster,
     "last heard": forge_checks.last_heard,
 }
 STATE_CHECKS: dict[str, Check] = {

@@ -1,0 +1,23 @@
+"""`router seats`."""
+
+import click
+
+from router.cli.base import command, current_seat, group, say
+from router.operations import cluster
+from router.operations.naming import ref_of
+
+
+@group("seats", "router seats list")
+def seats() -> None:
+    """The machines that share one webhook URL."""
+
+
+@command("release", "router seats release github:octo/repo#15")
+@click.argument("ref")
+def release(ref: str) -> None:
+    """Free a claim, so that another seat can take the item."""
+    seat = current_seat()
+    say(cluster.release(seat, ref_of(seat, ref)))
+
+
+seats.add_command(release)

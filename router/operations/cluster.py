@@ -1,0 +1,31 @@
+"""A seat's part in a cluster: what it tells and answers the others, and freeing a claim."""
+
+import json
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+
+from registry import Ref
+from router.errors import UsageError
+from router.operations import events, hearsay
+from router.wiring import Seat
+
+
+def joined(seat: Seat) -> AbstractContextManager[None]:
+    """Within this block the seat is a member of its cluster, if it has one."""
+    if not seat.cluster:
+        return nullcontext()
+    return seat.cluster.joined(dict, {hearsay.VERB: partial(_account, seat)})
+
+
+def release(seat: Seat, ref: Ref) -> str:
+    """Says what was done."""
+    if not seat.cluster:
+        raise UsageError("there are no claims without [cluster] in the config")
+    claim, stood_down = seat.cluster.release(ref)
+    return f"Released {ref}. The seat {claim.seat} {'has stood down' if stood_down else 'stands down when it returns'}."
+
+
+def _account(seat: Seat, request: bytes) -> bytes:
+    stories = {key: events.story_of(seat, key) for key in json.loads(request)}
+    lines = {key: story.in_words()[1:] if story else ["It has not arrived."] for key, story in stories.items()}
+    return json.dumps(lines).encode()
