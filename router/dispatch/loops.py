@@ -65,7 +65,7 @@ class Loops:
                 yield loop
                 if state.encode(loop.state) != before:
                     state.write(folder, loop.state)
-                if _owes_assignment(loop) and self._assign(loop):
+                if _owes_assignment(loop) and self._assign(record, loop):
                     loop.state.assigned = True
                     state.write(folder, loop.state)
         except OSError as error:
@@ -106,9 +106,10 @@ class Loops:
             if ends and all(ends) and max(ends) > outer.state.entered_at:
                 self._say(outer, f"released/{max(ends)}", assignments.release(outer))
 
-    def _assign(self, loop: Loop) -> bool:
+    def _assign(self, record: Record, loop: Loop) -> bool:
+        text = assignments.assignment(loop, None if record.target else record.cwd)
         resumptions = sum(step.action == "resumed" for step in loop.state.trail)
-        return self._say(loop, f"{loop.state.entered_at}/{resumptions}", assignments.assignment(loop))
+        return self._say(loop, f"{loop.state.entered_at}/{resumptions}", text)
 
     def _say(self, loop: Loop, occasion: str, text: str) -> bool:
         """Once for each occasion. Says whether it is queued; what is not is tried again later."""
@@ -134,10 +135,9 @@ class Loops:
         return loop
 
     def _loop(self, record: Record, session: Session, stands: state.State) -> Loop:
-        specs = Path("docs", "specs", f"issue-{record.ref.number}")
+        specs = Path(record.cwd or "", "docs", "specs", f"issue-{record.ref.number}")
         own = state.folder_name(session).partition("/pr-loops/")[2] or "."
-        folder = record.cwd if record.cwd and record.target else Path()  # a worktree is made when its agent starts
-        return Loop(record.ref, session.ref, self.graphs[record.ref.repo][stands.pull], stands, folder / specs, own)
+        return Loop(record.ref, session.ref, self.graphs[record.ref.repo][stands.pull], stands, specs, own)
 
     def _folder(self, session: Session) -> Path:
         return self._home.state / state.ROOT / state.folder_name(session)

@@ -1,17 +1,20 @@
 """What a conversation is told when its loop enters a node."""
 
+from pathlib import Path
+
 from router.loops.graphs import Artifact, Node
 from router.loops.loop import Loop
 
 
-def assignment(loop: Loop) -> str:
+def assignment(loop: Loop, within: Path | None = None) -> str:
+    """With `within`, files are named from that folder on: for a work item whose worktree is yet to be made."""
     if not (node := loop.node):
         return f"The loop of {loop.ref} is at {loop.state.node}. It asks nothing more of you."
     cause = f" ({loop.state.cause})" if loop.state.cause else ""
     parts = [f"The loop of {loop.ref} is at {loop.state.node}{cause}.", node.assignment]
     if node.artifacts:
-        where = "" if loop.specs.is_absolute() else ", within your working folder"
-        files = [_wanted(loop, artifact) for artifact in node.artifacts]
+        where = f", within the working folder of {loop.owner}" if within else ""
+        files = [_wanted(loop.path_of(artifact), artifact, within) for artifact in node.artifacts]
         parts.append("\n".join([f"The gate looks for these Markdown files{where}:", *files]))
     return "\n\n".join([*parts, _how_to_pass(loop, node)])
 
@@ -20,9 +23,9 @@ def release(loop: Loop) -> str:
     return f"The loop of each pull request of {loop.ref} is complete. Run `{loop.command('advance')}`."
 
 
-def _wanted(loop: Loop, artifact: Artifact) -> str:
+def _wanted(path: Path, artifact: Artifact, within: Path | None) -> str:
     sections = f", with text under the headings: {', '.join(artifact.sections)}" if artifact.sections else ""
-    return f"- {loop.path_of(artifact)}{sections}"
+    return f"- {path.relative_to(within) if within else path}{sections}"
 
 
 def _how_to_pass(loop: Loop, node: Node) -> str:

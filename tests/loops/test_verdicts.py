@@ -1,0 +1,60 @@
+import time
+from dataclasses import replace
+
+import pytest
+
+from router.loops import gates
+from router.loops.graphs import Artifact
+from router.loops.verdicts import Verdict, hear
+from tests.support.loops import INNER, write_artifacts
+
+
+def verdict(says="approved", given=0, received=0, event="one"):
+    return Verdict(says=says, by="rev", event=event, at=int(time.time()) + given, received_at=time.time() + received)
+
+
+@pytest.mark.parametrize(
+    ("node", "said", "then"),
+    [
+        ("pr-approval", {}, "complete"),
+        ("pr-approval", {"given": -60}, "pr-approval"),  # a poll brought it late
+        ("pr-approval", {"given": 60, "received": -5}, "pr-approval"),  # the forge's clock is fast
+        ("security-review", {}, "security-review"),
+        ("pr-approval", {"says": "changes_requested"}, "implementation"),
+        ("self-review", {"says": "changes_requested"}, "implementation"),
+        ("complete", {"says": "changes_requested"}, "implementation"),
+        ("implementation", {"says": "changes_requested"}, "implementation"),
+    ],
+)
+def test_where_a_verdict_leads(loop_at, node, said, then):
+    hear(loop := loop_at(node), verdict(**said))
+    assert (loop.state.node, loop.state.approved_by, len(loop.state.trail)) == (then, "", 1)
+
+
+def test_a_verdict_counts_once(loop_at):
+    hear(loop := loop_at("briefing"), request := verdict("changes_requested"))
+    loop.force("briefing", "octo", "done")
+    hear(loop, request)
+    assert loop.state.node == "briefing"
+
+
+def test_an_overtaken_request_does_not_undo_the_approval(loop_at):
+    hear(loop := loop_at("pr-approval"), verdict())
+    hear(loop, verdict("changes_requested", given=-5, event="two"))
+    assert loop.state.node == "complete"
+
+
+@pytest.mark.parametrize(("merged", "stays"), [(True, "complete"), (False, "briefing")])
+def test_nothing_moves_a_merged_or_closed_loop(loop_at, merged, stays):
+    (loop := loop_at("briefing")).follow_item(live=False, merged=merged)
+    hear(loop, verdict("changes_requested"))
+    assert loop.state.node == stays
+
+
+def test_an_approval_waits_for_the_nodes_artifacts(loop_at):
+    node = replace(INNER.nodes["pr-approval"], artifacts=(Artifact("notes.md"),))
+    hear(loop := loop_at("pr-approval", replace(INNER, nodes={"pr-approval": node})), verdict())
+    assert loop.state.node == "pr-approval"
+    write_artifacts(loop.specs, node)
+    gates.advance(loop, tuple, "agent")
+    assert (loop.state.node, loop.state.trail[-1].by) == ("complete", "rev")
