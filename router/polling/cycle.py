@@ -11,7 +11,7 @@ from router.inbox import Shelf
 from router.polling import deriving
 from router.polling.audience import Audience
 from router.polling.clock import ForgeClock
-from router.polling.errors import GONE, ForgeError
+from router.polling.errors import GONE, ForgeError, tolerating
 from router.polling.readers.contract import Reader
 from router.polling.state import Cursor, OpenPull
 from router.polling.vouching import as_vouched
@@ -108,8 +108,9 @@ class Cycle:
             pull, conflicted = self.reader.pull(ref)
             self._note_pull(pull)
             self._note_conflict(pull, conflicted)
-            failures = (event for event in self.reader.checks(pull, self._since) if event.kind == "ci_failed")
-            self._found += [event for event in failures if self._was_heard(event.at, ref, pull.item)]
+            with tolerating(*GONE):  # its commit
+                failures = (event for event in self.reader.checks(pull, self._since) if event.kind == "ci_failed")
+                self._found += [event for event in failures if self._was_heard(event.at, ref, pull.item)]
         except ForgeError as error:
             if error.status in GONE:
                 self._pulls.pop(ref.number, None)

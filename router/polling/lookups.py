@@ -119,5 +119,4 @@ def _reviews_behind(hint: Event, reader: Reader) -> list[Event]:
     if not (hint.ref and hint.item):
         return []
     reviews = reader.reviews(Topic(reader.origin, hint.ref, hint.item), hint.at - SLACK)
-    meant = [words for words in reviews if likeness(words[0]) == likeness(hint) and words[0].at <= hint.at + SLACK]
-    return [event for words in meant for event in words]
+    return [event for words in reviews if likeness(words[0]) == likeness(hint) for event in words]

@@ -85,6 +85,19 @@ def test_a_review_whose_look_up_failed_is_not_told_again_by_a_poll(desk, forge, 
     assert desk.told(ref) == ["review", "a nit", "review"]
 
 
+@pytest.mark.parametrize("looked_up", [True, False])
+def test_an_approval_whose_hook_has_an_old_time_is_told_once(desk, gitlab, looked_up):
+    gitlab.offset = -50
+    repo = gitlab.new_repo()
+    pull, ref = owned_pull(desk, repo)
+    repo.review(pull, "APPROVED")
+    gitlab.offset = 0
+    repo.details[pull]["notes"][0].update(created_at=gitlab.now(), updated_at=gitlab.now())
+    desk.let_in() if looked_up else without_token(desk, desk.let_in)
+    desk.poll()
+    assert [event.hint for event in desk.events(ref)] == [not looked_up]
+
+
 def test_a_failed_job_on_github_names_its_step_and_its_log_host_gets_no_token(desk, github):
     repo = github.new_repo()
     pull, ref = owned_pull(desk, repo)
