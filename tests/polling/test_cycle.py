@@ -124,6 +124,35 @@ def test_a_review_drafted_before_a_poll_and_submitted_after_is_told_with_its_inl
     assert (inline.text, inline.path, inline.line, inline.edit) == ("inline", "work.txt", 2, False)
 
 
+@pytest.mark.parametrize("first", ["webhook", "poll"])
+def test_a_reply_to_an_old_review_on_gitea_is_told_once_and_alone(desk, gitea, first):
+    repo = gitea.new_repo()
+    pull = repo.open_pull()
+    review = repo.review(pull, "COMMENT", "old", [("work.txt", 2, "old too")])
+    desk.next_second()
+    ref = desk.connect(repo).register(repo.ref(pull))
+    desk.listen(repo)
+    repo.reply(pull, review, "work.txt", 2, "a reply")
+    for way in (desk.let_in, desk.poll) if first == "webhook" else (desk.poll, desk.let_in):
+        way()
+        assert desk.told(ref) == ["a reply"]
+
+
+def test_a_gitlab_note_whose_hook_has_no_action_is_told_once_and_its_edit_once(desk, gitlab):
+    repo = gitlab.new_repo()
+    number, ref = watched(desk, repo)
+    comment = repo.comment(number, "first")
+    desk.listen(repo)
+    for text in ("first", "first", "second", "second"):
+        if text == "second":
+            gitlab.offset += 5
+            repo.edit_comment(comment, text)
+        repo.send_note(number, repo.details[number]["notes"][0])
+        desk.let_in()
+        desk.poll()
+    assert desk.told(ref) == ["first", "second"]
+
+
 def test_the_draft_of_the_tokens_own_user_is_not_told(desk, gitea):
     repo = gitea.new_repo()
     pull = repo.open_pull()

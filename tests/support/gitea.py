@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import re
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from tests.support.tools import SYSTEM_PATH, tool
 from tests.support.waiting import until
 
 USERS = ("octo", "rev")
+PASSWORD = "only-for-tests-1"
 _names = itertools.count(1)
 _SETTINGS = """\
 I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true
@@ -96,6 +98,15 @@ class GiteaRepo:
     def submit(self, number, draft, verdict, text):
         self.call("POST", f"pulls/{number}/reviews/{draft}", "rev", event=verdict, body=text)
 
+    def reply(self, number, review, path, line, text):
+        """In a review's inline thread, which only the web pages can do."""
+        with httpx.Client(base_url=self.server.url, timeout=60, trust_env=False) as browser:
+            browser.post("/user/login", data={"user_name": "rev", "password": PASSWORD})
+            page = f"/{self.name}/pulls/{number}"
+            form = {"_csrf": re.search(r"csrfToken: '(.*?)'", browser.get(page).text)[1], "origin": "timeline"}
+            form |= {"side": "proposed", "path": path, "line": line, "reply": review, "single_review": "true"}
+            assert browser.post(f"{page}/files/reviews/comments", data=form | {"content": text}).is_success
+
     def edit_comment(self, comment, text):
         self.call("PATCH", f"issues/comments/{comment}", "rev", body=text)
 
@@ -130,7 +141,7 @@ def running_gitea(folder):
     admin("migrate")
     tokens = {}
     for user in USERS:
-        account = ["--username", user, "--random-password", "--email", f"{user}@example.test"]
+        account = ["--username", user, "--password", PASSWORD, "--email", f"{user}@example.test"]
         tokens[user] = admin("admin", "user", "create", *account, "--must-change-password=false", "--access-token")
         tokens[user] = tokens[user].split("successfully created...")[1].split()[0]
     with (

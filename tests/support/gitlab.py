@@ -74,9 +74,12 @@ class GitLabRepo:
         if self.server.time() - datetime.fromisoformat(self.items[number]["updated_at"]).timestamp() >= 60:
             self.items[number]["updated_at"] = self.server.now()
         if not note["system"]:
-            about = {"merge_request" if number < 0 else "issue": self._hooked(number)}
-            self._send("note", by, note | {"note": text, "action": "create"}, **about)
+            self.send_note(number, note | {"action": "create"})
         return note["id"]
+
+    def send_note(self, number, note):
+        about = {"merge_request" if number < 0 else "issue": self._hooked(number)}
+        self._send("note", note["author"]["username"], note | {"note": note["body"]}, **about)
 
     def edit_comment(self, comment, text):
         for number, details in self.details.items():
