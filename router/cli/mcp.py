@@ -1,0 +1,16 @@
+"""`router mcp`."""
+
+from importlib.util import find_spec
+
+from router.cli.base import command, current_home
+from router.errors import UsageError
+
+
+@command("mcp", "claude mcp add router -- router mcp  # agents that the router starts have it already")
+def mcp() -> None:
+    """Offer an agent the coordinator's tools, over standard input and output."""
+    if not find_spec("mcp"):
+        raise UsageError("this needs the MCP SDK: pip install 'forge-router[mcp]'")
+    from router.mcp.server import serve
+
+    serve(current_home())

@@ -1,0 +1,73 @@
+"""Who is calling: an agent, known by its pane or its environment, or else a person."""
+
+import os
+from typing import NamedTuple
+
+from registry import Record, Ref, RefError
+from router.errors import RouterError, UsageError
+from router.wiring import Seat
+
+VARIABLE = "ROUTER_REF"
+
+
+class Caller(NamedTuple):
+    ref: Ref  # its conversation: a work item's, or a pull request's
+    records: tuple[Ref, ...] = ()  # the records that it speaks for, that of `ref` first
+
+
+def who(seat: Seat) -> Caller | None:
+    """None is a person."""
+    named = _named_in_environment()
+    in_pane = _conversations_in_pane(seat) if os.environ.get("TMUX_PANE") else []
+    if in_pane:  # the pane knows better than the environment, which keeps a repository's former name
+        in_pane.sort(key=lambda found: found[0] != named)
+        return Caller(in_pane[0][0], tuple(record.ref for _, record in in_pane))
+    return caller_of(seat, named) if named else None
+
+
+def is_own(seat: Seat, ref: Ref) -> bool:
+    """Whether an agent is calling about a record that it speaks for."""
+    caller = who(seat)
+    return bool(caller and ref in caller.records)
+
+
+def caller_of(seat: Seat, conversation: Ref) -> Caller:
+    own = seat.store.get(conversation)
+    records = [own] if own else seat.store.records_listing(conversation)
+    holders = sorted(records, key=lambda record: not ((session := record.session(conversation)) and session.target))
+    return Caller(conversation, tuple(record.ref for record in holders[:1]))
+
+
+def record_of(seat: Seat, caller: Caller) -> Record:
+    if not (record := seat.store.get(caller.records[0]) if caller.records else None):
+        raise RouterError(f"you call as {caller.ref}, which has no record")
+    return record
+
+
+def actor(caller: Caller | None) -> str:
+    """The name that a caller's messages are marked with."""
+    return f"the agent of {caller.ref}" if caller else "the user"
+
+
+def refuse_tester(seat: Seat, caller: Caller | None) -> None:
+    records = map(seat.store.get, caller.records if caller else ())
+    if any(record and record.opened_by == "tester" for record in records):
+        raise RouterError("tester-refused: the agent of a tester's thread may only `reply` and `notify`")
+
+
+def _named_in_environment() -> Ref | None:
+    try:
+        return Ref.parse(text) if (text := os.environ.get(VARIABLE, "").strip()) else None
+    except RefError as error:
+        raise UsageError(f"{VARIABLE}: {error}") from None
+
+
+def _conversations_in_pane(seat: Seat) -> list[tuple[Ref, Record]]:
+    """Live ones first. An adopted pane whose agent has left is a person's again."""
+    from router.operations.overview import standings
+
+    if not (pane := seat.terminal.own_pane()):
+        return []
+    here = [s for s in standings(seat, seat.store.scan().records) if s.pane and s.pane.id == pane.id]
+    here.sort(key=lambda standing: (not standing.session.live, standing.session.created_at))
+    return [(standing.session.ref, standing.record) for standing in here if standing.presence == "alive"]

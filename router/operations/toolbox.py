@@ -1,0 +1,21 @@
+"""Every verb that agents have as a tool."""
+
+from router.operations import notifying, seat_listing, spawning, steering, tasks, watching
+from router.operations.verbs import Verb
+
+VERBS: list[type[Verb]] = [
+    spawning.Spawn,
+    spawning.SpawnBatch,
+    steering.Send,
+    watching.Inspect,
+    watching.List,
+    watching.WaitFor,
+    steering.Cancel,
+    steering.Close,
+    steering.CloseAllChildren,
+    steering.Delete,
+    seat_listing.ListSeats,
+    tasks.Tasks,
+    notifying.Notify,
+]
+BY_NAME = {verb.tool: verb for verb in VERBS}
