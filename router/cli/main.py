@@ -16,6 +16,8 @@ _COMMANDS = {
     "events": "events",
     "explain": "events",
     "inbox": "notices",
+    "approvals": "approvals",
+    "mcp": "mcp",
     "console": "console",
     "seats": "seats",
 }

@@ -6,6 +6,7 @@ import click
 
 from router.cli.base import command, current_seat, ref_argument, say
 from router.operations import sessions
+from router.operations.family import within_reach
 from router.operations.naming import ref_of
 
 
@@ -38,7 +39,7 @@ def register(ref: str, target: str | None, harness: str, cwd: Path | None) -> No
 def link(ref: str, pr: str) -> None:
     """Add a pull request to a record."""
     seat = current_seat()
-    owner = ref_of(seat, ref)
+    owner = within_reach(seat, ref)
     say(f"{owner} lists {sessions.link(seat, owner, ref_of(seat, pr)).ref}.")
 
 
@@ -48,7 +49,7 @@ def link(ref: str, pr: str) -> None:
 def unlink(ref: str, pr: str) -> None:
     """Take a pull request off a record."""
     seat = current_seat()
-    sessions.unlink(seat, owner := ref_of(seat, ref), pull := ref_of(seat, pr))
+    sessions.unlink(seat, owner := within_reach(seat, ref), pull := ref_of(seat, pr))
     say(f"{owner} no longer lists {pull}.")
 
 
@@ -57,7 +58,7 @@ def unlink(ref: str, pr: str) -> None:
 def pause(ref: str) -> None:
     """Hold a record's deliveries, and its pull requests', until it is resumed."""
     seat = current_seat()
-    sessions.pause(seat, item := ref_of(seat, ref))
+    sessions.pause(seat, item := within_reach(seat, ref))
     say(f"{item} is paused.")
 
 
@@ -66,24 +67,5 @@ def pause(ref: str) -> None:
 def resume(ref: str) -> None:
     """Make a paused or closed record active, and send what waited."""
     seat = current_seat()
-    sessions.resume(seat, item := ref_of(seat, ref))
+    sessions.resume(seat, item := within_reach(seat, ref))
     say(f"{item} is active.")
-
-
-@command("close", "router sessions close github:octo/repo#15 --reason 'done in another issue'")
-@ref_argument()
-@click.option("--reason", default="", help="Stored on the record.")
-def close(ref: str, reason: str) -> None:
-    """Stop routing to a record. Its file stays."""
-    seat = current_seat()
-    sessions.close(seat, item := ref_of(seat, ref), reason)
-    say(f"{item} is closed.")
-
-
-@command("reset", "router sessions reset github:octo/repo#15")
-@ref_argument()
-def reset(ref: str) -> None:
-    """Remove a record, and its pull requests with it."""
-    seat = current_seat()
-    sessions.reset(seat, item := ref_of(seat, ref))
-    say(f"The record of {item} is removed.")

@@ -8,7 +8,11 @@ _VERBS = {
     "attach": "standings",
     "start": "agents",
     "compactions": "agents",
-    **dict.fromkeys(["register", "link", "unlink", "pause", "resume", "close", "reset"], "records"),
+    **dict.fromkeys(["register", "link", "unlink", "pause", "resume"], "records"),
+    **dict.fromkeys(["close", "reset", "spawn", "spawn-batch", "send", "cancel"], "steering"),
+    **dict.fromkeys(["close-all-children", "delete", "notify"], "steering"),
+    **dict.fromkeys(["children", "inspect", "wait", "list-seats"], "watching"),
+    "tasks": "tasks",
 }
 
 
