@@ -45,7 +45,7 @@ def compose(prompt_id: str, batch: Sequence[Delivery], first: bool, opening: str
 
 def says_nothing(batch: Sequence[Delivery]) -> bool:
     """A task with no first message starts an idle agent."""
-    return all(d.brief and d.owner.is_local and not d.event.text.strip() for d in batch)
+    return all(d.brief and (d.owner.is_local or d.event.for_child) and not d.event.text.strip() for d in batch)
 
 
 def reminder(ref: Ref, url: str, brief: str) -> str:

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 _RULE = re.compile(r"──.*─")
 _QUOTED = re.compile(r"\s*> ")
 _DIALOG = re.compile(
-    r"\b(enter|esc|escape)(/ctrl\+c)? (to )?(confirm|select|submit|continue|cancel|decline)\b|^[\s│]*[❯›] \d+\. ",
+    r"\b(enter|esc|escape)(/ctrl\+c)? (to )?(confirm|select|continue|cancel|decline)\b|^[\s│]*[❯›] \d+\. ",
     re.IGNORECASE,
 )
+_OTHER_ENTRY = re.compile(r"[\s│]+\d+\. |[\s│╰─╯]+$")  # of a menu, or its frame
 _QUESTION = re.compile(r"[\[(]y(es)?/no?[\])]\W*$", re.IGNORECASE)
 _LIMIT = re.compile(
     r"^\s*(?:(?:[∷⎿■⚠]|Error:).*|You['’]ve )(?:hit your .{0,30}limit|usage.limit|limit reached)", re.IGNORECASE
@@ -65,7 +66,7 @@ class InputBox:
 def read_any(screen: Screen) -> Sight:
     """For a program whose screen we do not know."""
     lines = [re.sub(r"\x1b\[[\d;:]*m", "", line) for line in screen.styled.split("\n")]
-    last = _foot(lines)[-1:]
+    last = [line for line in _foot(lines) if not _OTHER_ENTRY.match(line)][-1:]
     if _has_dialog(last) or any(map(_QUESTION.search, last)):
         return Sight(dialog=True)
     return Sight(draft=_draft_at_cursor(screen, lines))

@@ -14,7 +14,6 @@ def agent_environment(home, model, trusted=None):
     _write(home / ".pi/agent/settings.json", pi_settings)
     projects = {str(trusted): {"hasTrustDialogAccepted": True}} if trusted else {}
     _write(home / ".claude.json", {"hasCompletedOnboarding": True, "projects": projects})
-    _write(home / ".claude/settings.json", {"permissions": {"defaultMode": "manual"}})
     _write(home / ".codex/config.toml", _codex_config(model, trusted))
     return {
         "HOME": str(home),

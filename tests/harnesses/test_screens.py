@@ -1,0 +1,61 @@
+import pytest
+
+from router.harnesses import Screen, Sight, kinds
+
+RULE = "─" * 40
+
+
+def read(kind, *lines, attached=False):
+    """`|` marks the cursor."""
+    row = next((row for row, line in enumerate(lines) if "|" in line), len(lines))
+    cursor = (lines[row].index("|") if row < len(lines) else 0, row)
+    return kinds.load(kind).read_screen(Screen("\n".join(lines).replace("|", ""), cursor, attached))
+
+
+def test_words_in_the_conversation_are_no_dialog_and_no_limit():
+    said = ["❯ [router] Comment", "  > You've hit your limit", "● It says:", "  ❯ 1. Yes", "  enter to confirm"]
+    assert read("claude-code", *said, RULE, "❯ |", RULE) == Sight("idle")
+
+
+@pytest.mark.parametrize("hint", ["\x1b[2mTry this\x1b[0m", "\x1b[7mT\x1b[0;2mry this\x1b[0m"])
+def test_a_dim_hint_is_no_draft(hint):
+    assert read("claude-code", RULE, f"❯ |{hint}", RULE) == Sight("idle")
+
+
+@pytest.mark.parametrize(("line", "draft"), [("❯ |typed", "typed"), ("❯ |\x1b[7mx\x1b[0m", "x"), ("! |", "!")])
+def test_anything_else_in_the_box_is_a_draft(line, draft):
+    assert read("claude-code", RULE, line, RULE).draft == draft
+
+
+def test_a_box_without_the_cursor_has_lost_the_keyboard():
+    assert read("codex", RULE, "› ", RULE, "something new|").dialog
+
+
+def test_a_usage_limit_counts_while_it_is_the_last_word():
+    notice = ["❯ go", "  ⎿  You've hit your limit · resets 3pm", ""]
+    assert read("claude-code", *notice, RULE, "❯ |", RULE).limit == "You've hit your limit · resets 3pm"
+    assert not read("claude-code", *notice, "❯ again", "● Done.", RULE, "❯ |", RULE).limit
+    menu = read("claude-code", *notice, RULE, " ❯ 1. Stop and wait for limit to reset|", "   2. Upgrade")
+    assert (menu.dialog, bool(menu.limit)) == (True, True)
+    assert read("pi", "go", "", " Error: You have hit your ChatGPT usage limit", "", RULE, "|", RULE).limit
+
+
+def test_a_screen_that_is_not_recognised_says_nothing():
+    assert read("codex", "Welcome", "|") == Sight()
+
+
+@pytest.mark.parametrize(
+    ("lines", "attached", "sight"),
+    [
+        (["Delete it? [y/N] |"], False, Sight(dialog=True)),
+        (["Do you want to proceed?", "❯ 1. Yes", "  2. No", "|"], False, Sight(dialog=True)),
+        (["> Delete it? [y/N]", "|"], False, Sight()),
+        (["Delete it? [y/N] y", "done", "> |"], True, Sight()),
+        (["agent> half|"], False, Sight(draft="half")),
+        (["half|"], True, Sight(draft="half")),
+        (["READY|"], False, Sight()),
+        (["You: |"], True, Sight()),
+    ],
+)
+def test_any_programs_screen(lines, attached, sight):
+    assert read("command", *lines, attached=attached) == sight
