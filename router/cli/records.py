@@ -26,7 +26,9 @@ from router.operations.naming import ref_of
 def register(ref: str, target: str | None, harness: str, cwd: Path | None) -> None:
     """Adopt a running pane as the conversation of a work item."""
     seat = current_seat()
-    record = sessions.register(seat, ref_of(seat, ref), target, harness, cwd)
+    if (known := seat.store.get(item := ref_of(seat, ref))) and known.live:
+        within_reach(seat, ref)
+    record = sessions.register(seat, item, target, harness, cwd)
     program = record.binding and record.binding.program
     say(f"{record.ref} goes to {program or 'the next program to start'} in {record.target}.")
     for endpoint in record.endpoints:
