@@ -100,7 +100,7 @@ class Agents:
     def harness_of(self, record: Record, session: Session) -> Harness | None:
         return self.harness(session.harness or record.harness)
 
-    def screen_reader(self, named: Harness | None, program: str | None) -> Harness | None:
+    def screen_reader(self, named: Harness | None, program: str) -> Harness | None:
         """The harness that knows this program's screen. What runs in an adopted pane outranks what its record names."""
         running = self._harnesses.running(program or (named.program if named else ""))
         return next((one for one in (running if program else None, named, running) if one and one.reads_screen), None)

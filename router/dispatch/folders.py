@@ -13,7 +13,7 @@ from router.inbox import Inbox
 from router.terminal import Pane, Terminal, session_name
 from router.text import clean
 
-SETTING_UP = "the repository's setup command is running"
+SETTING_UP = "its worktree is being set up"
 
 
 class Folders:
@@ -24,15 +24,15 @@ class Folders:
 
     def claim(self, record: Record, session: Session, stamp: str, anew: bool) -> Path:
         """The folder, made if need be. A worktree that is there is brought up to date only for a start `anew`."""
-        checkout, given = self._checkout(record, session), session.cwd or record.cwd
-        with self._lock:
-            if checkout:
-                return self._worktree(record, session, stamp, checkout, anew)
-            if not given or not given.is_dir():
-                raise Undeliverable(f"its folder, {given}, does not exist")
-            with self._runs.changing(stamp, record.ref, session.ref) as run:
-                run.spawned, run.cwd, run.checkout = True, str(given), ""
-            return given
+        given = session.cwd or record.cwd
+        stays_put = not anew and not session.text("worktree")  # an adopted agent, resumed
+        if not stays_put and (checkout := self._checkout(record, session)):
+            return self._worktree(record, session, stamp, checkout, anew)
+        if not given or not given.is_dir():
+            raise Undeliverable(f"its folder, {given}, does not exist")
+        with self._runs.changing(stamp, record.ref, session.ref) as run:
+            run.spawned, run.cwd, run.checkout = True, str(given), ""
+        return given
 
     def set_up(self, session: Session, stamp: str, cwd: Path) -> None:
         """Run the repository's `setup` once for each worktree, in a pane: it may take long, and outlast us."""
@@ -71,9 +71,14 @@ class Folders:
         if worktree.exists() and known and known.checkout and (known.note or not anew):
             return worktree.path
         pull = item if item.pull or session is not record else None
-        note = worktree.prepare(checkout, session.ref, pull) if anew or not worktree.exists() else ""
-        with self._runs.changing(stamp, record.ref, session.ref) as run:
-            run.spawned, run.cwd, run.checkout, run.note = True, str(worktree.path), str(checkout.resolve()), note
+        if not self._lock.acquire(blocking=False):  # a slow fetch must not tie up every courier
+            raise Wait(SETTING_UP, soon=True)
+        try:
+            note = worktree.prepare(checkout, session.ref, pull) if anew or not worktree.exists() else ""
+            with self._runs.changing(stamp, record.ref, session.ref) as run:
+                run.spawned, run.cwd, run.checkout, run.note = True, str(worktree.path), str(checkout.resolve()), note
+        finally:
+            self._lock.release()
         return worktree.path
 
     def _checkout(self, record: Record, session: Session) -> Path | None:

@@ -5,8 +5,10 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from registry import NoRecord, Record, Session, Store, StoreError
+from registry.records import Binding
 from router.dispatch.agents import Agent, Agents
 from router.dispatch.binding import holders
 from router.dispatch.folders import Folders, setup_stamp
@@ -19,6 +21,13 @@ log = logging.getLogger(__name__)
 
 LOOK_EVERY = 60.0  # at an agent that is at rest and reports nothing
 STILL_FOR = {"idle": 0.5, "unknown": 3.0, "starting": 3.0}  # how long its screen must not change before it is ended
+
+
+class _Signs(NamedTuple):
+    records: object = None
+    reported_at: int = 0
+    sent_at: float = 0
+    rests_until: float = 0
 
 
 class Keeper:
@@ -34,28 +43,34 @@ class Keeper:
     ) -> None:
         self._inbox, self._store, self._terminal = inbox, store, terminal
         self._runs, self._agents, self._listening, self._folders = runs, agents, listening, folders
-        self._resting: dict[str, tuple[object, float]] = {}  # by stamp: the signs that we last saw, and until when
+        self._signs: dict[str, _Signs] = {}  # by stamp
 
     def sweep(self) -> None:
         """An agent at rest costs a `stat`: it is looked at again when its hooks or the records have something new."""
         records = (self._store.refresh(), _changed_at(self._store.folder))
-        resting: dict[str, tuple[object, float]] = {}
-        ending = []
+        known, self._signs, ending = self._signs, {}, []
         for stamp, run in self._runs.items():
-            signs = (records, run.sent_at, _changed_at(self._runs.activity_file(stamp)))
-            seen, until = self._resting.get(stamp, (None, 0.0))
-            if seen == signs and time.monotonic() < until:
-                resting[stamp] = seen, until
-                continue
-            try:
-                if (found := self._conversation(stamp, run)) is None or _is_over(*found):
+            last, reported_at = known.get(stamp, _Signs()), _changed_at(self._runs.activity_file(stamp))
+            signs = _Signs(records, reported_at, run.sent_at, last.rests_until)
+            with suppress(StoreError):  # its record may be mended
+                if checked := self._check(stamp, run, last, signs):
+                    self._signs[stamp] = checked
+                else:
                     ending.append(stamp)
-                elif self._watch(stamp, *found):
-                    resting[stamp] = signs, time.monotonic() + LOOK_EVERY
-            except StoreError:
-                continue  # its record may be mended
-        self._resting = resting
         self._end(ending)
+
+    def _check(self, stamp: str, run: Run, last: _Signs, signs: _Signs) -> _Signs | None:
+        """None if its work is over."""
+        stirred = signs._replace(records=last.records) != last or time.monotonic() >= last.rests_until
+        if not stirred and signs.records == last.records:
+            return signs
+        if not (found := self._conversation(stamp, run)) or _is_over(*found):
+            return None
+        if signs.reported_at != last.reported_at:
+            self._take_up_reports(stamp, *found)
+        if stirred:
+            return signs._replace(rests_until=time.monotonic() + LOOK_EVERY if self._is_at_rest(stamp, *found) else 0)
+        return signs
 
     def _conversation(self, stamp: str, run: Run) -> tuple[Record, Session] | None:
         """None once it has been reset, unlinked or given another pane."""
@@ -74,16 +89,19 @@ class Keeper:
         with self._runs.changing(stamp, record.ref, session.ref) as run:
             run.owner, run.ref = record.ref, session.ref
 
-    def _watch(self, stamp: str, record: Record, session: Session) -> bool:
-        """Says whether it is at rest."""
+    def _take_up_reports(self, stamp: str, record: Record, session: Session) -> None:
         harness, known = self._agents.harness_of(record, session), self._runs.activity(stamp)
         if harness and known.session_id:
             self._runs.ledger(session).collect(harness.kind, known.session_id, tuple(known.transcripts))
             if known.session_id != session.session_id:
                 self._put(record, session, "harnessSessionId", known.session_id)
-        if not known.heard_at and not self._agents.screen_reader(harness, session.binding and session.binding.program):
-            return True
-        if not (pane := self._terminal.find(stamp, session.binding.id if session.binding else "")) or pane.dead:
+
+    def _is_at_rest(self, stamp: str, record: Record, session: Session) -> bool:
+        """If it needs input instead, the human is told."""
+        pane_id, _, program, _ = session.binding or Binding("", stamp)
+        reads_screen = self._agents.screen_reader(self._agents.harness_of(record, session), program)
+        watchable = reads_screen or self._runs.activity(stamp).heard_at
+        if not watchable or not (pane := self._terminal.find(stamp, pane_id)) or pane.dead:
             return True
         agent = self._agents.look(record, session, pane)
         self._listening.note(agent)
@@ -126,7 +144,7 @@ class Keeper:
         kept = self._folders.release(stamp)
         log.info("ended the agent of %s%s", run.ref, f"; its worktree {run.cwd} stays: {kept}" if kept else "")
         if found:
-            self._watch(stamp, *found)
+            self._take_up_reports(stamp, *found)
             self._put(*found, "worktreeKept", kept)
 
     def _put(self, record: Record, session: Session, key: str, value: str) -> None:

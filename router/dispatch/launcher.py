@@ -48,11 +48,13 @@ class Launcher:
     def launch(self, record: Record, session: Session, harness: Harness | None, batch: Sequence[Delivery]) -> None:
         if not harness:
             raise Undeliverable(f"it has no pane, and no harness is known as {record.harness!r}")
+        briefed = any(delivery.brief for delivery in batch)
+        if briefed and record.stopped:
+            raise Undeliverable(f"no agent was started, as {record.ref} is closed: {record.text('closedReason')}")
         self.capacity.require_room(session.ref)
-        used = bool(session.session_id)
         stamp = self._name(record, session)
         self._require_another_try(record, session, stamp)
-        cwd = self.folders.claim(record, session, stamp, anew=not used or any(d.brief for d in batch))
+        cwd = self.folders.claim(record, session, stamp, anew=briefed or not session.session_id)
         if not shutil.which(cwd / harness.program if "/" in harness.program else harness.program):
             raise Undeliverable(f"the program {harness.program} was not found")
         self.folders.set_up(session, stamp, cwd)
@@ -132,7 +134,7 @@ class Launcher:
         kept = self.runs.folder(stamp, make=True) / "brief.txt"
         if briefs := [prompts.section(delivery) for delivery in batch if delivery.brief]:
             files.replace(kept, briefs[-1].encode())
-            return ""
+            return briefs[-1] if prompts.says_nothing(batch) else ""
         if not kept.exists() and not session.text("lastEventAt") and session.ref != run.owner:
             return ""
         return prompts.reminder(session.ref, session.url, kept.read_text("utf-8") if kept.exists() else "")

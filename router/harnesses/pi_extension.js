@@ -13,7 +13,8 @@ const REPORTS = {
 
 export default function (pi) {
   const [command, ...args] = JSON.parse(process.env.ROUTER_MCP);
-  if (command) pi.registerMcpServer("router", { command, args, exposure: "direct" });
+  // A call may await an approval, hence the long time-out.
+  if (command) pi.registerMcpServer("router", { command, args, exposure: "direct", timeout: 86400 });
 
   for (const [name, describe] of Object.entries(REPORTS)) {
     pi.on(name, (event, ctx) => {

@@ -233,7 +233,8 @@ def test_a_start_that_fails_is_reported_once_with_its_output(seat, what):
 
 
 def test_starts_past_max_agents_wait_their_turn(seat):
-    """Given room for one agent, when three issues are labelled, then each starts as the one before it ends."""
+    """Given room for one agent, when three issues are labelled,
+    then the second starts as the first ends, and the third, stopped meanwhile, never."""
     seat.configure(routing={"max_agents": 1})
     seat.serve()
     keys = [seat.post(issue("labeled", number, label="agent"))["events"][0] for number in (15, 19, 17)]
@@ -244,6 +245,10 @@ def test_starts_past_max_agents_wait_their_turn(seat):
     seat.send(issue("closed"))
     seat.hears(ref(19), "asks you")
     assert sessions(seat) == ["octo-repo-19"]
+
+    seat.send(comment("/router stop", 17), issue("closed", 19))
+    until(lambda: seat.event(keys[2])["deliveries"][0]["state"] == "dead", "the stopped start to be given up")
+    assert not seat.prompts(ref(17))
 
 
 def test_what_comes_while_it_works_is_one_prompt_and_closing_waits_for_it(seat):

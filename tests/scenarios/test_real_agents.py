@@ -1,11 +1,12 @@
 """The real pi, Claude Code and Codex, each with a clean environment, a throwaway home and a mock model."""
 
 import subprocess
+import uuid
 from contextlib import suppress
 
 import pytest
 
-from registry import Ref
+from registry import Record, Ref, Store
 from router import wiring
 from router.home import Home
 from router.operations import agents
@@ -265,3 +266,22 @@ def test_its_own_newest_session_is_resumed(scene):
     scene.hears("after the crash")
     assert scene.model.heard("in the second session")
     assert not scene.model.heard("a neighbour")
+
+
+@pytest.mark.parametrize("scene", ["claude-code"], indirect=True)
+def test_an_adopted_session_is_resumed_where_it_was(scene):
+    """Given another program's record, which names a session and a pane that is gone, when a comment comes,
+    then that session hears it, in its own folder."""
+    seat, session = scene.seat, str(uuid.uuid4())
+    scene.serve()
+    earlier = [tool("claude"), "--session-id", session, "-p", "said earlier"]
+    subprocess.run(earlier, env=seat.env, cwd=scene.checkout, stdin=subprocess.DEVNULL, timeout=90, check=True)
+    record = Record.new(Ref.parse(ISSUE), harness="claude", cwd=str(scene.checkout))
+    record.data.update(harnessSessionId=session, tmuxTarget="loop-15")
+    with Store(seat.home / "sessions").edit(record.ref, create=record):
+        pass
+
+    scene.comment("after the reboot")
+    scene.hears("after the reboot")
+    assert scene.model.heard("said earlier")
+    assert seat.record(ISSUE)["cwd"] == str(scene.checkout)
