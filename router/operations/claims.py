@@ -2,8 +2,10 @@
 
 import socket
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
+from registry import Ref, Session
+from registry.records import timestamp
 from router.wiring import Seat
 
 
@@ -16,20 +18,24 @@ class Claim(Struct, frozen=True):
 
 
 def claims(seat: Seat) -> list[Claim]:
-    """Oldest first."""
-    return sorted(held_here(seat), key=lambda claim: (claim.at, claim.thread))
+    """Of all seats, oldest first."""
+    elsewhere = convert(seat.cluster.conversations(), list[Claim]) if seat.cluster else []
+    return sorted([*(claim for _, claim in held_here(seat)), *elsewhere], key=lambda claim: (claim.at, claim.thread))
 
 
-def held_here(seat: Seat) -> list[Claim]:
+def held_here(seat: Seat) -> list[tuple[Ref, Claim]]:
+    """Each after its record's ref."""
+    name = seat.config.cluster.seat if seat.config.cluster else socket.gethostname()
     return [
-        Claim(
-            str(session.ref),
-            socket.gethostname(),
-            session.session_id or (session.binding.stamp if session.binding else session.target),
-            session.harness or record.harness,
-            session.created_at,
-        )
+        (record.ref, _claim(seat, name, session, session.harness or record.harness))
         for record in seat.store.scan().records
         for session in (record, *record.endpoints)
         if session.live and session.target and not record.stopped
     ]
+
+
+def _claim(seat: Seat, name: str, session: Session, harness: str) -> Claim:
+    stamp = session.binding.stamp if session.binding else ""
+    run = seat.runs.get(stamp) if stamp else None
+    since = timestamp(run.launched_at) if run and run.launched_at else session.created_at
+    return Claim(str(session.ref), name, session.session_id or stamp or session.target, harness, since)

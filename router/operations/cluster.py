@@ -3,10 +3,13 @@
 import json
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from typing import Any
+
+from msgspec import to_builtins
 
 from registry import Ref
 from router.errors import UsageError
-from router.operations import events, hearsay
+from router.operations import claims, events, hearsay
 from router.wiring import Seat
 
 
@@ -14,7 +17,7 @@ def joined(seat: Seat) -> AbstractContextManager[None]:
     """Within this block the seat is a member of its cluster, if it has one."""
     if not seat.cluster:
         return nullcontext()
-    return seat.cluster.joined(dict, {hearsay.VERB: partial(_account, seat)})
+    return seat.cluster.joined(partial(_report, seat), {hearsay.VERB: partial(_account, seat)})
 
 
 def release(seat: Seat, ref: Ref) -> str:
@@ -23,6 +26,10 @@ def release(seat: Seat, ref: Ref) -> str:
         raise UsageError("there are no claims without [cluster] in the config")
     claim, stood_down = seat.cluster.release(ref)
     return f"Released {ref}. The seat {claim.seat} {'has stood down' if stood_down else 'stands down when it returns'}."
+
+
+def _report(seat: Seat) -> tuple[dict[str, Any], list[tuple[Ref, dict[str, Any]]]]:
+    return {}, [(owner, to_builtins(claim)) for owner, claim in claims.held_here(seat)]
 
 
 def _account(seat: Seat, request: bytes) -> bytes:

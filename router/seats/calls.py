@@ -39,8 +39,7 @@ async def answer(session: Session, seat: str, verbs: Verbs) -> None:
             async for message in requests.messages:
                 group.create_task(_reply(session, message, verbs))
     finally:
-        if not session.client.is_closed:
-            await requests.unsubscribe()
+        await session.leave(requests)
 
 
 async def _reply(session: Session, message: Msg, verbs: Verbs) -> None:

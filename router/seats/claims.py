@@ -1,6 +1,7 @@
 """Which seat holds which work item: one key each, changed only by compare-and-set."""
 
 import time
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 
 from registry import Ref
 from router.inbox import codec
-from router.seats.layout import CLAIMS, Session, token
+from router.seats.layout import Session, token, values_of
 
 
 class Claim(Struct, frozen=True, kw_only=True):
@@ -19,14 +20,17 @@ class Claim(Struct, frozen=True, kw_only=True):
     asked_at: float = 0  # by the forge's clock: the latest call for an agent that it has answered
     released: bool = False  # kept, or a seat that catches up would answer that call again
 
+    def is_held_by(self, seat_id: str) -> bool:
+        return self.holder == seat_id and not self.released
+
 
 async def read(session: Session, ref: Ref) -> Claim | None:
     return (await _read(session, ref))[0]
 
 
-async def held(session: Session) -> list[Claim]:
-    claims = [codec.decode(value, Claim) for value in await session.values(CLAIMS)]
-    return [claim for claim in claims if not claim.released]
+async def read_all(session: Session, refs: Iterable[Ref]) -> dict[Ref, Claim]:
+    found = [codec.decode(value, Claim) for value in await values_of(session.claims, [*map(token, refs)])]
+    return {claim.ref: claim for claim in found}
 
 
 def is_open(claim: Claim | None, asked_at: float) -> bool:

@@ -14,7 +14,7 @@ from router.seats.holdings import Holdings, Tell
 from router.seats.link import Link
 from router.seats.member import RECHECK, Member, Report
 from router.seats.relay import Relay
-from router.seats.roster import Beat, Identity
+from router.seats.roster import Beat, Identity, Row
 from router.seats.survey import Survey
 
 STAND_DOWN_WITHIN = 10.0
@@ -46,11 +46,16 @@ class Cluster:
     def claim(self, ref: Ref) -> Claim | None:
         return self._link.call(lambda session: claims.read(session, ref))
 
-    def claims(self) -> list[Claim]:
-        return self._link.call(claims.held)
+    def conversations(self) -> list[Row]:
+        """Those of the other seats. A heartbeat may be older than a release, so their claims are looked up."""
+        others = [beat for beat in self.seats() if beat.id != self.me.id]
+        owners = {owner for beat in others for owner, _ in beat.conversations}
+        known = self._link.call(lambda session: claims.read_all(session, owners))
+        rows = [(beat.id, known.get(owner), row) for beat in others for owner, row in beat.conversations]
+        return [row for seat_id, claim, row in rows if not claim or claim.is_held_by(seat_id)]
 
     def ask(self, seat: str, verb: str, request: bytes, timeout: float) -> bytes:
-        if not (roster.is_name(seat) and self._link.call(lambda session: roster.beat_of(session, seat))):
+        if not self._link.call(lambda session: roster.is_known(session, seat)):
             raise RouterError(f"no seat is called {seat[:100]!r}; `router seats list` shows them")
         return self._link.call(lambda session: calls.ask(session, seat, verb, request, timeout))
 

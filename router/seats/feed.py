@@ -50,8 +50,7 @@ class Feed:
                     checked, _ = time.monotonic(), await session.js.consumer_info(STREAM, self._name)
                 await self._take(session, await _fetch(pull, GLANCE if self._next is None else PULL_LASTS))
         finally:
-            if not session.client.is_closed:
-                await pull.unsubscribe()
+            await session.leave(pull)
 
     async def _take(self, session: Session, messages: list[Msg]) -> None:
         if not messages:

@@ -3,9 +3,10 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Literal
 
-from registry import Record, Ref, Store
+from registry import Record, Ref, Store, StoreError
 from router.errors import ConfigError, RouterError, Wait
 from router.events import Event
 from router.inbox import Inbox, Shelf
@@ -58,21 +59,24 @@ class Holdings:
 
     def reconcile(self, records: Iterable[Record], thorough: bool) -> None:
         """Claim what was registered here, and free what was reset. `thorough` also looks for what was released."""
-        marks, live = dict(self._marks.values()), []
+        marks = dict(self._marks.values())
         for record in records:
-            mark = marks.pop(record.ref, None)
-            if mark == "taken":
-                self._set(record.ref, "held")
-            if record.live and not record.ref.is_local:
-                live.append((record.ref, mark))
-        for ref, mark in live:
-            if mark in (None, "lost") and (thorough or ref not in self._contested):
-                self._claim_record(ref, mark)
-            elif mark and thorough:
-                self._confirm(ref)
+            with suppress(StoreError):  # a damaged record holds up no other, and keeps its claim
+                self._keep_in_step(record, marks.pop(record.ref, None), thorough)
         for ref, mark in marks.items():
-            if mark != "taken" and not self._store.get(ref):
-                self._give_back(ref)
+            with suppress(StoreError):
+                if mark != "taken" and not self._store.get(ref):
+                    self._give_back(ref)
+
+    def _keep_in_step(self, record: Record, mark: Mark | None, thorough: bool) -> None:
+        if mark == "taken":
+            self._set(record.ref, "held")
+        if not record.live or record.ref.is_local:
+            return
+        if mark in (None, "lost") and (thorough or record.ref not in self._contested):
+            self._claim_record(record.ref, mark)
+        elif mark and thorough:
+            self._confirm(record.ref)
 
     def _objection(self, ref: Ref, event: Event, needs_room: bool) -> str | None:
         asked_at = event.at if event.forge else 0
@@ -133,7 +137,7 @@ class Holdings:
         log.info("gave back the claim on %s, whose record is gone", ref)
 
     def _is_mine(self, claim: Claim) -> bool:
-        return claim.holder == self._me.id and not claim.released
+        return claim.is_held_by(self._me.id)
 
     def _set(self, ref: Ref, mark: Mark) -> None:
         self._marks.put(ref.key, (ref, mark))

@@ -2,11 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from nats.aio.client import Client
+from nats.aio.subscription import Subscription
 from nats.js import JetStreamContext
 from nats.js.errors import APIError, KeyNotFoundError, NotFoundError
 from nats.js.kv import KeyValue
@@ -34,14 +35,9 @@ class Session:
     seats: KeyValue
     keep: float  # seconds for which events, and the consumers of seats that are away, are kept
 
-    async def values(self, bucket: str, pattern: str = ">") -> list[bytes]:
-        """Read by key rather than watched: a watcher's consumer may be placed on a node that has just died."""
-        store, prefix = self.claims if bucket == CLAIMS else self.seats, f"$KV.{bucket}."
-        info = await self.js.stream_info(f"KV_{bucket}", subjects_filter=prefix + pattern)
-        keys, found = [subject.removeprefix(prefix) for subject in info.state.subjects or ()], []
-        for start in range(0, len(keys), 100):
-            found += await asyncio.gather(*(value_of(store, key) for key in keys[start : start + 100]))
-        return [value for value in found if value]
+    async def leave(self, subscription: Subscription | JetStreamContext.PullSubscription) -> None:
+        if not self.client.is_closed:
+            await subscription.unsubscribe()
 
 
 class Health(NamedTuple):
@@ -60,9 +56,11 @@ async def health(session: Session) -> Health:
 async def open_session(client: Client, keep: float) -> Session:
     js = client.jetstream(timeout=TIMEOUT)
 
-    def bucket(name: str) -> Awaitable[KeyValue]:
+    def bucket(name: str, ttl: float = 0) -> Awaitable[KeyValue]:
         # Not `direct`, under which a replica that lags may answer.
-        return _ensure(js.key_value(name), lambda n: js.create_key_value(bucket=name, replicas=n, direct=False))
+        return _ensure(
+            js.key_value(name), lambda n: js.create_key_value(bucket=name, ttl=ttl, replicas=n, direct=False)
+        )
 
     stream = await _ensure(
         js.stream_info(STREAM),
@@ -70,10 +68,18 @@ async def open_session(client: Client, keep: float) -> Session:
     )
     keep = stream.config.max_age or 0
     large = await _ensure(js.object_store(LARGE), lambda n: js.create_object_store(LARGE, ttl=keep, replicas=n))
-    return Session(client, js, large, await bucket(CLAIMS), await bucket(SEATS), keep)
+    return Session(client, js, large, await bucket(CLAIMS), await bucket(SEATS, keep), keep)
 
 
-async def value_of(store: KeyValue, key: str) -> bytes | None:
+async def values_of(store: KeyValue, keys: Sequence[str]) -> list[bytes]:
+    """Of the keys that exist. Not by a watcher, whose consumer may be placed on a node that has just died."""
+    found = []
+    for start in range(0, len(keys), 100):
+        found += await asyncio.gather(*(_value_of(store, key) for key in keys[start : start + 100]))
+    return [value for value in found if value]
+
+
+async def _value_of(store: KeyValue, key: str) -> bytes | None:
     try:
         return (await store.get(key)).value
     except KeyNotFoundError:

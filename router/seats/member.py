@@ -4,21 +4,20 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from msgspec.structs import replace
 
-from registry import Repo
+from registry import Ref, Repo
 from router.inbox import Inbox
 from router.seats import calls, roster
 from router.seats.feed import Feed
 from router.seats.layout import Session
 from router.seats.link import Away, Link
 from router.seats.relay import Relay
-from router.seats.roster import BEAT_EVERY, Beat, Identity
+from router.seats.roster import BEAT_EVERY, Beat, Identity, Row
 from router.seats.survey import Survey
 
-Report = Callable[[], dict[str, Any]]
+Report = Callable[[], tuple[Row, list[tuple[Ref, Row]]]]  # the facts, and the conversations
 TICK = 0.5
 RECHECK = "recheck"  # the verb by which a seat is told that a claim of its was released
 
@@ -62,8 +61,8 @@ class Member:
 
     async def _keep_beating(self, session: Session, report: Report) -> None:
         while True:
-            repos, facts = self._survey.repos.keys(), await asyncio.to_thread(report)
-            self._beat = Beat(name=self._me.name, id=self._me.id, at=time.time(), repos=tuple(repos), facts=facts)
+            repos = self._survey.repos.keys()
+            self._beat = Beat(*self._me, time.time(), tuple(repos), *await asyncio.to_thread(report))
             await roster.announce(session, self._beat)
             due = time.monotonic() + BEAT_EVERY
             while time.monotonic() < due and repos == self._survey.repos.keys():

@@ -11,13 +11,14 @@ from router.events import Event
 from router.inbox import Entry, Inbox, Shelf
 from router.seats import envelopes
 from router.seats.feed import REGROUP
-from router.seats.layout import Session
+from router.seats.layout import STREAM, Session
 from router.seats.link import Link
 
 log = logging.getLogger(__name__)
 
 PATIENCE = 1.0
 AT_ONCE = 100
+_ELECTED = f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{STREAM}"
 
 
 class Relay:
@@ -44,9 +45,11 @@ class Relay:
         return new
 
     async def run(self, session: Session) -> None:
-        self._running, backlog = True, self._inbox.journal.outbound(1)
-        if backlog:  # these were acknowledged with no relay running
-            self._link.troubled_at = time.monotonic()
+        if self._inbox.journal.outbound(1):  # these were acknowledged with no relay running
+            await self._note_trouble()
+        # With nothing to send we would not notice an election, after which other receivers may have a backlog.
+        elections = await session.client.subscribe(_ELECTED, cb=self._note_trouble)
+        self._running = True
         try:
             while True:
                 self._work.clear()
@@ -61,6 +64,10 @@ class Relay:
             with self._progress:
                 self._running = False
                 self._progress.notify_all()
+            await session.leave(elections)
+
+    async def _note_trouble(self, _advisory: object = None) -> None:
+        self._link.troubled_at = time.monotonic()
 
     def _is_late(self, entry: Entry) -> bool:
         return time.time() - entry.received_at > PATIENCE or time.monotonic() - self._link.troubled_at < REGROUP

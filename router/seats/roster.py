@@ -6,13 +6,15 @@ import time
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from registry import Repo
+from registry import Ref, Repo
 from router.config.settings import SEAT_NAME
 from router.inbox import Inbox, Shelf, codec
-from router.seats.layout import SEATS, Session, value_of
+from router.seats.layout import SEATS, Session, values_of
 
 BEAT_EVERY = 10.0
+Row = dict[str, Any]  # as `operations` words it
 
 
 class Identity(NamedTuple):
@@ -28,12 +30,13 @@ class Identity(NamedTuple):
         return cls(name, known)
 
 
-class Beat(Struct, frozen=True, kw_only=True):
+class Beat(Struct, frozen=True):
     name: str
     id: str
     at: float
     repos: tuple[Repo, ...] = ()  # those that it follows
-    facts: dict[str, Any] = {}
+    facts: Row = {}
+    conversations: list[tuple[Ref, Row]] = []  # each after its record's ref
     left: bool = False  # it stopped, and said so
 
     @property
@@ -41,19 +44,18 @@ class Beat(Struct, frozen=True, kw_only=True):
         return not self.left and time.time() - self.at < 3 * BEAT_EVERY
 
 
-def is_name(text: str) -> bool:
-    return bool(re.fullmatch(SEAT_NAME, text))
-
-
 async def announce(session: Session, beat: Beat) -> None:
-    await session.seats.put(f"beat.{beat.name}", codec.encode(beat))
+    while len(body := codec.encode(beat)) > session.client.max_payload and beat.conversations:
+        beat = replace(beat, conversations=beat.conversations[: len(beat.conversations) // 2])
+    await session.seats.put(beat.name, body)
 
 
-async def beat_of(session: Session, name: str) -> Beat | None:
-    value = await value_of(session.seats, f"beat.{name}")
-    return codec.decode(value, Beat) if value else None
+async def is_known(session: Session, name: str) -> bool:
+    return bool(re.fullmatch(SEAT_NAME, name) and await values_of(session.seats, [name]))
 
 
 async def beats(session: Session) -> list[Beat]:
-    found = [codec.decode(value, Beat) for value in await session.values(SEATS, "beat.*")]
-    return sorted(found, key=lambda beat: beat.name)
+    """By name."""
+    info = await session.js.stream_info(f"KV_{SEATS}", subjects_filter=f"$KV.{SEATS}.*")
+    names = sorted(subject.rpartition(".")[2] for subject in info.state.subjects or ())
+    return [codec.decode(value, Beat) for value in await values_of(session.seats, names)]

@@ -109,7 +109,6 @@ class Team:
 
     def close(self):
         for seat in self.seats:
-            print(f"--- {seat.folder.name}")
             seat.close()
             seat.tmux.stop()
         for node in self.nodes:
