@@ -1,8 +1,11 @@
 """`router seats`."""
 
+from copy import copy
+
 import click
 
-from router.cli.base import command, current_seat, group, say
+from router.cli import watching
+from router.cli.base import command, current_seat, epilog, group, say
 from router.operations import cluster
 from router.operations.naming import ref_of
 
@@ -20,4 +23,7 @@ def release(ref: str) -> None:
     say(cluster.release(seat, ref_of(seat, ref)))
 
 
+_list = copy(watching.list_seats)
+_list.name, _list.epilog = "list", epilog("router seats list --label gpu")
+seats.add_command(_list)
 seats.add_command(release)

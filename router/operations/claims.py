@@ -1,11 +1,10 @@
 """Which seat, and which run of a harness, holds each live conversation."""
 
-import socket
-
 from msgspec import Struct, convert
 
 from registry import Ref, Session
 from registry.records import timestamp
+from router.operations.peers import own_name
 from router.wiring import Seat
 
 
@@ -25,17 +24,16 @@ def claims(seat: Seat) -> list[Claim]:
 
 def held_here(seat: Seat) -> list[tuple[Ref, Claim]]:
     """Each after its record's ref."""
-    name = seat.config.cluster.seat if seat.config.cluster else socket.gethostname()
     return [
-        (record.ref, _claim(seat, name, session, session.harness or record.harness))
+        (record.ref, _claim(seat, session, session.harness or record.harness))
         for record in seat.store.scan().records
         for session in (record, *record.endpoints)
         if session.live and session.target and not record.stopped
     ]
 
 
-def _claim(seat: Seat, name: str, session: Session, harness: str) -> Claim:
+def _claim(seat: Seat, session: Session, harness: str) -> Claim:
     stamp = session.binding.stamp if session.binding else ""
     run = seat.runs.get(stamp) if stamp else None
     since = timestamp(run.launched_at) if run and run.launched_at else session.created_at
-    return Claim(str(session.ref), name, session.session_id or stamp or session.target, harness, since)
+    return Claim(str(session.ref), own_name(seat), session.session_id or stamp or session.target, harness, since)

@@ -9,7 +9,7 @@ from msgspec import to_builtins
 
 from registry import Ref
 from router.errors import UsageError
-from router.operations import claims, events, hearsay
+from router.operations import claims, errands, events, hearsay, peers
 from router.wiring import Seat
 
 
@@ -17,7 +17,8 @@ def joined(seat: Seat) -> AbstractContextManager[None]:
     """Within this block the seat is a member of its cluster, if it has one."""
     if not seat.cluster:
         return nullcontext()
-    return seat.cluster.joined(partial(_report, seat), {hearsay.VERB: partial(_account, seat)})
+    verbs = {hearsay.VERB: partial(_account, seat), peers.VERB: partial(errands.answer, seat)}
+    return seat.cluster.joined(partial(_report, seat), verbs)
 
 
 def release(seat: Seat, ref: Ref) -> str:
@@ -29,7 +30,7 @@ def release(seat: Seat, ref: Ref) -> str:
 
 
 def _report(seat: Seat) -> tuple[dict[str, Any], list[tuple[Ref, dict[str, Any]]]]:
-    return {}, [(owner, to_builtins(claim)) for owner, claim in claims.held_here(seat)]
+    return peers.own_facts(seat), [(owner, to_builtins(claim)) for owner, claim in claims.held_here(seat)]
 
 
 def _account(seat: Seat, request: bytes) -> bytes:

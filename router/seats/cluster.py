@@ -56,7 +56,7 @@ class Cluster:
 
     def ask(self, seat: str, verb: str, request: bytes, timeout: float) -> bytes:
         if not self._link.call(lambda session: roster.is_known(session, seat)):
-            raise RouterError(f"no seat is called {seat[:100]!r}; `router seats list` shows them")
+            raise RouterError(f"there is no seat called {seat[:100]!r}; `router seats list` shows them")
         return self._link.call(lambda session: calls.ask(session, seat, verb, request, timeout))
 
     def release(self, ref: Ref) -> tuple[Claim, bool]:
