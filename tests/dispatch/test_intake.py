@@ -4,7 +4,7 @@ import pytest
 
 from registry import Ref, Repo, StoreError
 from router.dispatch import outbox
-from router.events import Event, Item
+from router.events import Check, Event, Item
 from router.operations import events, sessions
 from router.routing import rules
 from tests.support.payloads import check_run, check_suite, comment, issue, pull, pull_comment, ref, renamed, review
@@ -192,3 +192,63 @@ def test_an_event_that_makes_us_raise_is_dead_and_the_rest_go_on(linked, monkeyp
     assert linked.seat.inbox.journal.revive() == 1
     linked.route()
     assert linked.told(ISSUE) == ["fine", "poison"]
+
+
+def happened(kind, at, number=16, **more):
+    item = Ref.parse(ref(number))
+    where = {"forge": "github", "repo": item.repo, "ref": item, "item": Item(pull=number == 16)}
+    return Event(key=f"{kind}/{at}", kind=kind, actor="octo", at=at, **where | more)
+
+
+def test_a_merge_is_final_and_one_close_is_told_once(linked):
+    linked.accept(happened("closed", 100), happened("closed", 101), happened("reopened", 102), happened("merged", 103))
+    linked.accept(happened("reopened", 103), happened("closed", 200))
+    assert (linked.told(ISSUE), linked.endpoints(ISSUE)) == (["closed", "merged"], {16: "closed"})
+
+
+def test_a_pull_request_outlives_its_issue_but_not_a_stop(linked):
+    with linked.seat.store.edit(Ref.parse(ISSUE)) as record:
+        record.endpoints[0].bind("its-pane", None)
+    linked.send(issue("closed"), pull_comment("heard"), pull_comment("/router stop"), pull_comment("unheard"))
+    assert linked.told(PULL) == ["heard"]
+
+
+def test_a_second_report_of_a_label_does_not_undo_a_stop(desk):
+    desk.accept(happened("labeled", 100, 15, labels=("agent",)))
+    desk.send(comment("/router stop"))
+    desk.accept(happened("labeled", 100, 15, labels=("agent",), key="as a poll has it"))
+    assert desk.record(ISSUE).status == "closed"
+    desk.accept(happened("labeled", 200, 15, labels=("agent",)))
+    assert desk.record(ISSUE).status == "active"
+
+
+def test_a_job_that_began_after_the_last_failure_is_a_new_one(linked):
+    linked.send(check_run(name="build"), check_run(name="lint"))
+    assert linked.told(PULL) == ["ci_failed"] * 2
+
+
+def test_a_pipeline_on_a_merge_of_the_head_counts_and_one_on_a_former_head_does_not(linked):
+    linked.send(pull("synchronize", head="b" * 40))
+    for at, commit in enumerate(["a" * 40, "f" * 40]):
+        check = Check(name="ci", sha="", reporter="pipeline", pulls=(Ref.parse(PULL),), ran_on=commit)
+        linked.accept(happened("ci_failed", at, ref=None, item=None, check=check, subject=commit, text=commit[0]))
+    assert linked.told(PULL) == ["f"]
+
+
+def test_a_name_that_was_given_up_may_be_taken_again(linked):
+    linked.send(renamed("octo/repo", "octo/new"))
+    linked.add(ISSUE)
+    linked.send(comment("another repository"))
+    assert (linked.told(ISSUE), linked.told(ref(15, "octo/new"))) == (["another repository"], [])
+
+
+def test_a_record_mended_between_two_events_hears_them_in_order(linked):
+    (path,) = linked.seat.store.folder.glob("*-15.json")
+    good = path.read_bytes()
+    path.write_text("oops")
+    linked.send(comment("one"))
+    path.write_bytes(good)
+    linked.seat.inbox.accept([happened("comment", 1, 15, text="two")])
+    linked.seat.intake.run(records_changed=False)
+    linked.route()
+    assert linked.told(ISSUE) == ["one", "two"]
