@@ -5,9 +5,9 @@ import os
 import platform
 from statistics import median
 
-from ops.benchmarks import works
+from ops.benchmarks import hop, works
 
-WORKS = ["accept", "latency", "burst", "records", "listing", "poll", "idle", "memory"]
+WORKS = ["accept", "latency", "burst", "records", "listing", "poll", "idle", "memory", "hop"]
 
 
 def main():
@@ -20,7 +20,13 @@ def main():
         parser.error(f"no such work: {', '.join(unknown)}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {options.rounds} rounds")
     for name in options.works or WORKS:
-        report(name, [getattr(works, name)(10 if options.tenfold else 1) for _ in range(options.rounds)])
+        report(
+            name,
+            [
+                getattr(hop if name == "hop" else works, name)(10 if options.tenfold else 1)
+                for _ in range(options.rounds)
+            ],
+        )
 
 
 def report(name, rounds):

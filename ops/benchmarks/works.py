@@ -40,7 +40,7 @@ def latency(scale):
         seat.serve()
         figures = {}
         for name, count, pause in (("", 100 * scale, 0.03), (" after 3 s of quiet", 5, 3)):
-            pairs = [[_one(seat, each, pause) for each in (port, seat.port)] for _ in range(count)]
+            pairs = [[time_to_pane(seat, each, pause) for each in (port, seat.port)] for _ in range(count)]
             bare, ours = map(median, zip(*pairs, strict=True))
             figures |= {f"p50{name}, against the one-command app": ours / bare, f"p50{name}, ms": ours * 1000}
         return figures
@@ -106,7 +106,7 @@ def _p99(timing):
     return quantiles(timing.waits, n=100)[-1]
 
 
-def _one(seat, port, pause):
+def time_to_pane(seat, port, pause):
     time.sleep(pause)
     began = load.send(port, batch := load.comments(1, 1), 1).began
     time.sleep(0.02)  # looking at the log would compete with what is measured
