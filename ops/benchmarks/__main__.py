@@ -20,13 +20,8 @@ def main():
         parser.error(f"no such work: {', '.join(unknown)}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {options.rounds} rounds")
     for name in options.works or WORKS:
-        report(
-            name,
-            [
-                getattr(hop if name == "hop" else works, name)(10 if options.tenfold else 1)
-                for _ in range(options.rounds)
-            ],
-        )
+        work = getattr(hop if name == "hop" else works, name)
+        report(name, [work(10 if options.tenfold else 1) for _ in range(options.rounds)])
 
 
 def report(name, rounds):

@@ -197,7 +197,7 @@ def test_an_event_that_makes_us_raise_is_dead_and_the_rest_go_on(linked, monkeyp
 def happened(kind, at, number=16, **more):
     item = Ref.parse(ref(number))
     where = {"forge": "github", "repo": item.repo, "ref": item, "item": Item(pull=number == 16)}
-    return Event(key=f"{kind}/{at}", kind=kind, actor="octo", at=at, **where | more)
+    return Event(kind=kind, actor="octo", at=at, **{"key": f"{kind}/{at}"} | where | more)
 
 
 def test_a_merge_is_final_and_one_close_is_told_once(linked):

@@ -31,6 +31,7 @@ def queue(inbox, key, conversation=ISSUE):
 
 
 def test_a_key_is_accepted_once_and_commits_are_durable(inbox):
+    assert inbox.db.execute("PRAGMA synchronous") == [(2,)]
     assert inbox.accept([event("a"), event("a"), event("b")]) == [True, False, True]
     assert [entry.event for entry in inbox.journal.new(10)] == [event("a"), event("b")]
     with inbox.db.transaction(durable=False):
