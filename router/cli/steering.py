@@ -9,7 +9,7 @@ import click
 from router.cli.base import command, current_seat, format_option, print_json, ref_argument, say, warn
 from router.cli.calling import perform
 from router.errors import UsageError
-from router.operations import callers, notifying, sessions, spawning, steering
+from router.operations import batches, callers, notifying, sessions, spawning, steering
 from router.operations.naming import ref_of
 
 _parent_option = click.option("--parent", metavar="REF", help="Whose child it is. An agent's are its own.")
@@ -40,7 +40,7 @@ def spawn_batch(file: BinaryIO, parent: str | None, as_json: bool) -> None:
         children = json.load(file)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{file.name} is not JSON: {error}") from None
-    answer = perform(spawning.SpawnBatch, children=children, parent=parent)
+    answer = perform(batches.SpawnBatch, children=children, parent=parent)
     if as_json:
         print_json(answer)
     else:

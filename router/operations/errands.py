@@ -79,7 +79,8 @@ class Remove(Struct, frozen=True, tag="remove"):
     ref: Ref
 
     def do(self, seat: Seat) -> Answer:
-        sessions.reset(seat, self.ref)
+        if seat.store.get(self.ref):  # or a child that was reset on its own seat could never be forgotten
+            sessions.reset(seat, self.ref)
         return {"ref": str(self.ref), "deleted": True}
 
 

@@ -10,6 +10,7 @@ from msgspec import Meta
 from router.errors import RouterError
 from router.inbox import Shelf
 from router.operations import wording
+from router.operations.dispatching import PATIENCE
 from router.operations.verbs import Answer, Call, Verb
 from router.wiring import Seat
 
@@ -36,7 +37,7 @@ class Notify(Verb, frozen=True):
 def send_notices(seat: Seat) -> None:
     """They go out with the dispatcher's chores: those of `serve`, or else ours, now."""
     if not seat.serving:
-        seat.dispatcher.drain(0)
+        seat.dispatcher.drain(PATIENCE)
 
 
 def _count(seat: Seat, sender: str) -> None:

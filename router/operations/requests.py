@@ -56,7 +56,7 @@ class Requests:
     def open(self) -> list[Request]:
         """Those that wait or run, oldest first."""
         self.sweep()
-        return sorted((r for r in self._shelf.values() if not r.outcome), key=lambda request: request.asked_at)
+        return self._unsettled()
 
     def add(self, new: Request) -> Request:
         """Store it and tell the human, unless the same call is there already and has lost its waiter."""
@@ -77,9 +77,9 @@ class Requests:
         self.sweep()
         with self._db.transaction():
             request = self._pending(key)
-            first = next(r for r in self.open() if r.id == request.id or (r.in_order and r.caller == request.caller))
-            if request.in_order and first.id != request.id:
-                raise RouterError(f"{first.id} was asked for before {request.id}, and must be decided first")
+            line = [other.id for other in self._unsettled() if other.in_order and other.caller == request.caller]
+            if request.in_order and line[0] != request.id:
+                raise RouterError(f"{line[0]} was asked for before {request.id}, and must be decided first")
             return self._put(replace(request, runner=os.getpid()))
 
     def deny(self, key: str, outcome: Outcome) -> None:
@@ -123,6 +123,9 @@ class Requests:
             if request.runner:
                 report(self._seat, request.caller, request.verb, request.outcome)
             self.forget(request.id)
+
+    def _unsettled(self) -> list[Request]:
+        return sorted((r for r in self._shelf.values() if not r.outcome), key=lambda request: request.asked_at)
 
     def _pending(self, key: str) -> Request:
         request = self.get(key.strip().lower())

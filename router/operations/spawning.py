@@ -1,20 +1,17 @@
-"""`spawn` and `spawn_batch`."""
+"""`spawn`: naming a child, placing it, and the caps on depth and count."""
 
 import re
 import secrets
-import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
-from registry import Record, Ref, StoreError
+from registry import Record, Ref
 from registry.files import locked
 from router.errors import RouterError, UsageError
-from router.events import Event
 from router.operations import callers, errands, lookout, peers, wording
 from router.operations.births import Child, Wish
-from router.operations.dispatching import dispatch
 from router.operations.family import Away, Family
 from router.operations.naming import ref_of
 from router.operations.sessions import own_record
@@ -22,7 +19,6 @@ from router.operations.verbs import Answer, Arguments, Call, Plan, RefText, Verb
 from router.text import one_line
 from router.wiring import Seat
 
-BATCH = 10
 TURN = 300.0  # how long a spawn waits for those before it
 
 
@@ -42,7 +38,7 @@ class SpawnPlan(Plan, frozen=True):
     def run(self, call: Call) -> Answer:
         seat, child = call.seat, self.child
         with locked(seat.home.folder() / "spawn.lock", TURN):  # or two at once would both find the last place free
-            _require_room(seat, child.parent, 1)
+            require_room(seat, child.parent, 1)
             answer = errands.carry(seat, self.seat, errands.Open(child, callers.actor(call.caller)))
             if self.seat:
                 Family(seat).away.put(child.ref.key, Away(child.ref, self.seat, child.parent))
@@ -59,7 +55,7 @@ class Entry(Arguments, frozen=True):
     seat: Annotated[str, Meta(max_length=100, description="A name from list_seats. By default this one.")] = ""
 
 
-_Parent = Annotated[RefText, Meta(description="For people: an agent's children are always its own")]
+Parent = Annotated[RefText, Meta(description="For people: an agent's children are always its own")]
 
 
 class Spawn(Verb, Entry, frozen=True):
@@ -68,83 +64,15 @@ class Spawn(Verb, Entry, frozen=True):
     tool = "spawn"
     plan = SpawnPlan
 
-    parent: _Parent = ""
+    parent: Parent = ""
 
     def answer(self, call: Call) -> Plan:
-        parent = _parent(call, self.parent)
-        _require_room(call.seat, parent, 1)
-        return _prepare(call.seat, parent, self)
+        parent = parent_for(call, self.parent)
+        require_room(call.seat, parent, 1)
+        return prepare(call.seat, parent, self)
 
 
-class BatchPlan(Plan, frozen=True):
-    parent: Ref | None
-    entries: list[SpawnPlan | str]  # text is the reason why an entry was refused
-
-    def preview(self) -> str:
-        good = sum(isinstance(entry, SpawnPlan) for entry in self.entries)
-        parts = [e.preview() if isinstance(e, SpawnPlan) else f"Left out: {e}" for e in self.entries]
-        heading = f"Start {good} of {len(self.entries)} children, one after another."
-        return "\n".join([heading, *(f"[{index}] {part}" for index, part in enumerate(parts))])
-
-    def run(self, call: Call) -> Answer:
-        batch = f"batch/{secrets.token_hex(6)}"
-        self._note(call, f"{batch}/start", f"a batch of {len(self.entries)} children began")
-        outcomes = [{"index": index} | _start(call, entry) for index, entry in enumerate(self.entries)]
-        results, denied = ([each for each in outcomes if key in each] for key in ("child_ref", "reason"))
-        told = "; ".join(f"[{each['index']}] {each.get('child_ref') or each['reason']}" for each in outcomes)
-        self._note(call, f"{batch}/end", f"a batch ended with {len(results)} of {len(outcomes)} started: {told}")
-        dispatch(call.seat, patience=0)
-        return {"results": results, "denied": denied}
-
-    def _note(self, call: Call, key: str, what: str) -> None:
-        actor = callers.actor(call.caller)
-        call.seat.inbox.accept(
-            [Event(key=key, kind="batch", ref=self.parent, actor=actor, at=time.time(), reason=what)]
-        )
-
-
-class SpawnBatch(Verb, frozen=True):
-    """Start 1 to 10 children, one after another, under one approval. Answers `results` (index, child_ref) and
-    `denied` (index, reason); a bad or failed entry does not stop the others."""
-
-    tool = "spawn_batch"
-    plan = BatchPlan
-
-    children: Annotated[list[Any], Meta(min_length=1, max_length=BATCH, extra_json_schema={"items": Entry.schema()})]
-    parent: _Parent = ""
-
-    def answer(self, call: Call) -> Answer | Plan:
-        parent = _parent(call, self.parent)
-        entries: list[SpawnPlan | str] = []
-        for given in self.children:
-            entries.append(_entry(call.seat, parent, given, [e.child.ref for e in entries if isinstance(e, SpawnPlan)]))
-        if all(isinstance(entry, str) for entry in entries):  # there is nothing to approve
-            return {"results": [], "denied": [{"index": i, "reason": reason} for i, reason in enumerate(entries)]}
-        return BatchPlan(parent, entries)
-
-
-def _entry(seat: Seat, parent: Ref | None, given: object, earlier: list[Ref]) -> SpawnPlan | str:
-    try:
-        plan = _prepare(seat, parent, Entry.parse(given))
-        _require_room(seat, parent, len(earlier) + 1)
-    except (RouterError, StoreError) as error:
-        return one_line(str(error))
-    return f"an earlier entry is {plan.child.ref} too" if plan.child.ref in earlier else plan
-
-
-def _start(call: Call, entry: SpawnPlan | str) -> Answer:
-    if isinstance(entry, str):
-        return {"reason": entry}
-    if call.cancelled():
-        return {"reason": f"cancelled before {entry.child.ref} was started"}
-    call.progress(f"starting {entry.child.ref}")
-    try:
-        return entry.run(call)
-    except (RouterError, StoreError) as error:
-        return {"reason": str(error)}
-
-
-def _parent(call: Call, named: str) -> Ref | None:
+def parent_for(call: Call, named: str) -> Ref | None:
     parent = ref_of(call.seat, named) if named else None
     if not call.caller:
         return own_record(call.seat, parent).ref if parent else None
@@ -153,7 +81,7 @@ def _parent(call: Call, named: str) -> Ref | None:
     return call.caller.ref
 
 
-def _prepare(seat: Seat, parent: Ref | None, entry: Entry) -> SpawnPlan:
+def prepare(seat: Seat, parent: Ref | None, entry: Entry) -> SpawnPlan:
     message, ref, family = wording.message(entry.message, may_be_empty=True), _name(seat, entry), Family(seat)
     line = [parent, *family.ancestors(parent)] if parent else []
     if ref in line or family.seat_of(ref):
@@ -195,7 +123,7 @@ def _depth(seat: Seat, ref: Ref) -> int:
     return depth if isinstance(depth, int) else 0
 
 
-def _require_room(seat: Seat, parent: Ref | None, wanted: int) -> None:
+def require_room(seat: Seat, parent: Ref | None, wanted: int) -> None:
     if not parent:
         return
     caps, family = seat.config.coordinator, Family(seat)

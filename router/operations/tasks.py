@@ -55,6 +55,7 @@ class Edit(Plan, frozen=True):
         return "\n".join([heading, *(f"> {key}: {value}" for key, value in self.fields.items())])
 
     def run(self, call: Call) -> Answer:
+        Family(call.seat).subject(call.caller, str(self.ref), "ref")
         with call.seat.store.edit(_record(call.seat, self.ref).ref) as record:
             session = record.session(self.ref) or record
             session.put("tasks", tasks := self.applied_to(of(session)))

@@ -1,11 +1,11 @@
 """Every verb that agents have as a tool."""
 
-from router.operations import notifying, seat_listing, spawning, steering, tasks, watching
+from router.operations import batches, notifying, seat_listing, spawning, steering, tasks, watching
 from router.operations.verbs import Verb
 
 VERBS: list[type[Verb]] = [
     spawning.Spawn,
-    spawning.SpawnBatch,
+    batches.SpawnBatch,
     steering.Send,
     watching.Inspect,
     watching.List,

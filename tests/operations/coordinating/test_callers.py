@@ -1,0 +1,65 @@
+import pytest
+
+from tests.support import agent, payloads
+from tests.support.coordinator import LEAD, pane_environment
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def pane(seat, asking):
+    asking.record("local:stranger")
+    return pane_environment(seat, seat.adopt(LEAD))
+
+
+def test_an_agent_cannot_decide(seat, asking, pane):
+    _, request = asking.ask("close", ref="local:a")
+    for verb in ("approve", "deny"):
+        for env in (pane, {"ROUTER_REF": "local:a"}, {"ROUTER_REF": "local:has-no-record"}):
+            assert "only a person" in seat.run("approvals", verb, request.id, env=env, status=1).stderr
+    assert [each.id for each in asking.pending()] == [request.id]
+
+
+def test_an_agents_commands_spare_a_stranger(seat, asking, pane):
+    before, pull = asking.data("local:stranger"), payloads.ref(16)
+    for verb, *rest in (
+        ["close"],
+        ["reset"],
+        ["delete"],
+        ["pause"],
+        ["resume"],
+        ["link", pull],
+        ["register"],
+        ["send", "Hi"],
+    ):
+        assert "not a descendant" in seat.run("sessions", verb, "local:stranger", *rest, env=pane, status=1).stderr
+    assert asking.data("local:stranger") == before
+
+
+def test_an_agent_changes_its_own_records_freely(seat, asking, pane):
+    seat.run("sessions", "register", second := payloads.ref(17), env=pane)
+    for words in (
+        ["link", LEAD, payloads.ref(16)],
+        ["pause", LEAD],
+        ["resume", LEAD],
+        ["close", second],
+        ["reset", LEAD],
+    ):
+        seat.run("sessions", *words, env=pane)
+    assert (asking.data(LEAD), asking.data(second)["status"]) == (None, "closed")
+
+
+def test_the_pane_outranks_the_environment(seat, pane):
+    assert "local:a" in seat.run("sessions", "children", env=pane | {"ROUTER_REF": "local:stranger"}).stdout
+
+
+def test_a_pane_whose_agent_has_left_is_a_persons(seat, asking):
+    pane = seat.tmux.session("mine", ["sh"])
+    seat.tmux.run("send-keys", "-t", pane, " ".join(agent.argv(seat.log_of(LEAD))), "Enter")
+    until(lambda: "READY" in seat.tmux.run("capture-pane", "-p", "-t", pane))
+    seat.run("sessions", "register", LEAD, "--target", pane)
+    asking.record("local:stranger")
+    env = pane_environment(seat, pane)
+    seat.run("sessions", "close", "local:stranger", env=env, status=1)
+    seat.tmux.run("send-keys", "-t", pane, "C-c")
+    until(lambda: seat.tmux.run("display-message", "-p", "-t", pane, "#{pane_current_command}") == "sh")
+    seat.run("sessions", "close", "local:stranger", env=env)
