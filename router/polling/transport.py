@@ -35,7 +35,7 @@ class Transport:
     def __init__(self, name: str, forge: Forge, limits: Limits) -> None:
         self.name, self.forge, self._limits = name, forge, limits
         self._credentials = _credentials(name, forge)
-        self._http = httpx.Client(headers={"User-Agent": "forge-router"})
+        self._http = _client()
         self.deadline = float("inf")  # for all requests together, by `time.monotonic`
         self.clock: ForgeClock | None = None  # from the first reply since it was cleared
         self.redirected = False
@@ -81,6 +81,14 @@ class Transport:
             said = f"{method} {url.path} answered {reply.status_code} {complaint or reply.reason_phrase}"
             raise ForgeError(one_line(f"{said} ({advice})" if advice else said), reply.status_code)
         return Answer(reply, body)
+
+
+def _client() -> httpx.Client:
+    try:
+        return httpx.Client(headers={"User-Agent": "forge-router"})
+    except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
+        cause = one_line(str(error), 200)
+        raise ForgeError(f"the environment's proxy or certificate settings cannot be used: {cause}") from None
 
 
 def _credentials(name: str, forge: Forge) -> dict[str, str]:

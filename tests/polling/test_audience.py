@@ -91,6 +91,16 @@ def test_the_first_poll_starts_no_agent_and_the_second_does(desk, forge):
     assert [str(record.ref) for record in desk.seat.store.scan().records] == [repo.ref(new)]
 
 
+def test_the_first_poll_restarts_no_agent_that_was_stopped(desk, github):
+    repo = github.new_repo()
+    ref = desk.connect(repo, routing={"spawn": "labeled"}).register(repo.ref(number := repo.open_issue()))
+    repo.label(number, "agent")
+    with desk.seat.store.edit(Ref.parse(ref)) as record:
+        record.set_status("closed", "stopped by octo")
+    desk.poll()
+    assert (desk.told(ref), desk.record(ref).live) == ([], False)
+
+
 def test_a_pull_request_older_than_the_first_poll_is_linked_and_its_ci_is_watched(desk, stand_in):
     repo = stand_in.new_repo()
     number = repo.open_issue()

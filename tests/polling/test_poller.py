@@ -55,13 +55,32 @@ def test_a_comment_made_between_two_pages_hides_none(desk, github):
 
 def test_an_entry_after_a_full_last_page_is_found(desk, github):
     repo = github.new_repo()
-    ref = desk.connect(repo).register(repo.ref(pull := repo.open_pull()))
-    for place in range(100):
-        repo.status(pull, "success", f"check {place}")
+    pull = repo.open_pull()
+    for _ in range(100):
+        repo.review(pull, "PENDING")
+    ref = desk.connect(repo).register(repo.ref(pull))
     desk.poll()
-    repo.status(pull, "failure", "the 101st")
+    repo.review(pull, "COMMENT", "the 101st")
     desk.poll()
-    assert [event.check.name for event in desk.events(ref)] == ["the 101st"]
+    assert desk.told(ref) == ["the 101st"]
+
+
+def test_a_poll_that_finds_another_at_work_asks_nothing(desk, github):
+    with_comments(desk, github)
+    meanwhile = []
+    github.fail("", lambda _request: meanwhile.append((desk.seat.poller.poll(), len(github.requests))))
+    desk.poll()
+    assert meanwhile == [([], 1)]
+
+
+@pytest.mark.parametrize(("variable", "value"), [("ALL_PROXY", "nonsense://127.0.0.1:1"), ("SSL_CERT_FILE", "missing")])
+def test_a_setting_of_the_environment_that_cannot_be_used_is_one_line(desk, github, monkeypatch, variable, value):
+    desk.connect(github.new_repo())
+    for name in (variable, variable.lower()):
+        monkeypatch.setenv(name, value)
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.setenv(name, "127.0.0.1")
+    assert "proxy or certificate" in desk.poll(failing=True)[0]
 
 
 def test_an_unreadable_entry_costs_only_itself(desk, github, caplog):
