@@ -1,0 +1,115 @@
+"""Sends numbered events to real panes while faults strike, then checks the panes against what was acknowledged."""
+
+import argparse
+import collections
+import contextlib
+import itertools
+import json
+import random
+import shutil
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ops.faults import checker, launcher
+from ops.faults.kinds import KINDS, Faults, deal
+from ops.faults.traffic import Traffic
+from ops.faults.world import PATIENCE, World
+from registry import Store
+from router.inbox import Inbox
+from tests.support.github import GitHub
+from tests.support.tmux import Tmux
+from tests.support.waiting import until
+
+OTHER_FAILURES = ("unreadable records", "second agents", "wrongly dead or not dead", "still waiting")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="ops/chaos", description=__doc__)
+    parser.add_argument("kinds", nargs="*", metavar="KIND", help=f"of {', '.join(KINDS)}; all by default")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), metavar="N", help="random by default")
+    parser.add_argument("--faults", type=int, default=100, metavar="N", help="100 by default")
+    options = parser.parse_args()
+    if unknown := set(options.kinds) - set(KINDS):
+        parser.error(f"no such kind: {', '.join(unknown)}")
+    launcher.check_names()
+    folder = Path(tempfile.mkdtemp(prefix="chaos-"))
+    print(f"seed {options.seed}; if the run fails, its logs and state stay in {folder}", flush=True)
+    if not run(folder, options.seed, options.faults, options.kinds or list(KINDS)):
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+def run(folder, seed, count, kinds):
+    began, chance = time.monotonic(), random.Random(seed)
+    deck = deal([kind for kind in kinds for _ in range(KINDS[kind])], chance)
+    plan = list(itertools.islice(itertools.chain(chance.sample(kinds, len(kinds)), deck), count))
+    with contextlib.ExitStack() as stack:
+        stack.callback((tmux := Tmux()).stop)
+        traffic = Traffic(stack.enter_context(GitHub()), seed)
+        world = stack.enter_context(contextlib.closing(World(folder, tmux, traffic.polled)))
+        traffic.settle_in(world)
+        world.serve()
+        faults = Faults(world, traffic, chance)
+        strike(plan, faults, traffic, chance, folder / "faults.log")
+        verdict = judge(world, traffic)
+    figures = {"faults": count, **{f"  {kind}": plan.count(kind) for kind in kinds}, "events": len(traffic.sent)}
+    figures |= {f"  {name}": number for name, number in traffic.counts.items()}
+    figures |= {"slowest answer in a crowd, s": f"{faults.slowest_answer:.2f}", "possible repeats": verdict.repeats}
+    figures |= {name: len(verdict.failures[name]) for name in (*checker.FAILURES, *OTHER_FAILURES)}
+    for name, figure in (figures | {"seconds": round(time.monotonic() - began)}).items():
+        print(f"{name:32}{figure:>8}")
+    for name, lines in verdict.failures.items():
+        print(*(f"{name}: {line}\n" for line in lines[:10]), sep="", end="")
+    return not any(verdict.failures.values())
+
+
+def strike(plan, faults, traffic, chance, log):
+    with ThreadPoolExecutor(3) as pool, log.open("w", buffering=1) as lines:
+        flows = [pool.submit(flow) for flow in (traffic.write, traffic.send_hooks, traffic.poll)]
+        try:
+            for kind in itertools.takewhile(lambda _: not any(flow.done() for flow in flows), plan):
+                time.sleep(chance.uniform(0, 0.2))
+                print(f"{time.time():.2f} after event {len(traffic.sent)}: {kind}", file=lines)
+                getattr(faults, kind)()
+            traffic.flush(last=True)
+        finally:
+            traffic.ending.set()
+    for flow in flows:
+        flow.result()
+
+
+def judge(world, traffic):
+    """A poll that succeeds acknowledges all that the forge held."""
+    assert world.run("poll") == 0, "the last poll failed"
+    with contextlib.closing((inbox := Inbox(world.seat.home / "inbox.sqlite3")).db):
+        with contextlib.suppress(AssertionError):
+            until(lambda: not inbox.has_work(), timeout=PATIENCE)
+        waiting = [f"{ref}: {log.reason}" for ref, log in inbox.deliveries.backlogs().items() if log.pending]
+        waiting += [f"{entry.key}: {entry.reason}" for entry in inbox.journal.held()]
+    verdict = checker.check(traffic.sent, world.heard())
+    running = collections.Counter(world.listeners().values())
+    others = (Store(world.sessions).scan().faults, [log for log in running if running[log] > 1])
+    verdict.failures.update(zip(OTHER_FAILURES, (*others, misjudged(world, traffic), waiting), strict=True))
+    return verdict
+
+
+def misjudged(world, traffic):
+    """The events that raised must be dead with their error, and no other may be."""
+    listing = world.seat.run("events", "list", "--format", "json").stdout
+    wrong, expected = [], {str(comment) for comment in traffic.poisoned}
+    for event in json.loads(listing):
+        reasons = [one["reason"] for one in event["deliveries"] if one["state"] == "dead"]
+        reasons += [event["reason"]] if "the router failed" in (event["reason"] or "") else []
+        poisoned = expected & set(event["key"].split("/"))
+        if reasons and poisoned and "ZeroDivisionError" in reasons[0]:
+            expected -= poisoned
+        elif reasons:
+            wrong.append(f"{event['key']} is dead: {reasons[0]}")
+    return wrong + [f"the comment {comment} raised, and is not dead" for comment in expected]
+
+
+if __name__ == "__main__":
+    main()

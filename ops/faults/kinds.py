@@ -1,0 +1,258 @@
+"""The faults. Each public method strikes once, lets traffic run into it, and undoes what a person would have to."""
+
+import contextlib
+import itertools
+import os
+import re
+import resource
+import signal
+import socket
+import sqlite3
+import time
+from pathlib import Path
+
+from ops.faults import launcher
+from ops.faults.world import PATIENCE, finish
+from registry import Ref, codec, files
+from router.terminal import client
+from tests.support.seat import signed
+from tests.support.waiting import until
+
+MIB, DAY = 1 << 20, 86400
+FORGE_WAITS = 10
+MEMORY_ROOM = 256 * MIB
+AIMS = [(stage, side, name) for stage, names in launcher.STEPS.items() for name in names for side in ("before", "after")]
+
+# How often each comes in one round of the deck.
+KINDS = {
+    "kill_serve": 4,
+    "kill_poll": 2,
+    "kill_serve_at_a_step": 10,
+    "kill_poll_at_a_step": 5,
+    "stop_tmux": 1,
+    "kill_tmux": 1,
+    "deaf_pane": 2,
+    "deaf_pane_exits": 2,
+    "pane_exits": 3,
+    "full_disk": 3,
+    "read_only_records": 2,
+    "held_lock": 2,
+    "broken_record": 3,
+    "clock_jump": 2,
+    "damaged_inbox": 1,
+    "crowd": 1,
+    "raising_event": 1,
+}
+
+
+def deal(cards, chance):
+    """Each card once before any comes again."""
+    return itertools.chain.from_iterable(chance.sample(cards, len(cards)) for _ in itertools.count())
+
+
+class Faults:
+    def __init__(self, world, traffic, chance):
+        self._world, self._traffic, self._chance = world, traffic, chance
+        self._aims = {command: deal(AIMS, chance) for command in ("serve", "poll")}
+        self.slowest_answer = 0.0  # to a good delivery within a crowd
+
+    def kill_serve(self):
+        self._world.stop()
+        self._pause(0.05)
+        self._world.serve()
+
+    def kill_poll(self):
+        with self._without_serve():
+            self._traffic.open_pull(self._traffic.polled)
+            poll = self._world.start("poll")
+            self._pause(0.3)
+            poll.kill()
+            finish(poll)
+
+    def kill_serve_at_a_step(self):
+        order, server = self._aim("serve", self._traffic.hooked), self._world.server
+        self._repeat_until(lambda: server.join(2) or not server.is_alive(), order, self._traffic.hooked)
+        assert server.exitcode == -signal.SIGKILL, f"serve ended by itself, with {server.exitcode}"
+        self._world.serve()
+
+    def kill_poll_at_a_step(self):
+        with self._without_serve():
+            order = self._aim("poll", self._traffic.polled)
+            self._repeat_until(lambda: self._world.run("poll") == -signal.SIGKILL, order, self._traffic.polled)
+
+    def stop_tmux(self):
+        with self._world.tmux.frozen():
+            self._pause(outlast=client.TIMEOUT)
+
+    def kill_tmux(self):
+        world, tmux = self._world, self._world.tmux
+        os.kill(tmux.pid, signal.SIGKILL)
+        self._pause(0.1)
+        until(lambda: _succeeds(tmux.start), "tmux to start again", PATIENCE)  # the router may be starting it too
+        world.replace_panes(list(world.adopted), self._pause)
+
+    def deaf_pane(self):
+        with self._deaf(self._any_listener()[1]):
+            self._pause(1.5)
+
+    def deaf_pane_exits(self):
+        pid, log = self._any_listener()
+        with self._deaf(log):
+            self._pause(0.8)
+            self._end(pid, log)
+
+    def pane_exits(self):
+        self._end(*self._any_listener())
+
+    def full_disk(self):
+        """No file may grow past some size: no size at all, or one that cuts a write to the inbox in two."""
+        world, journal = self._world, self._world.seat.home / "inbox.sqlite3-wal"
+        limit = self._chance.choice([0, 2000, journal.stat().st_size + 10_000])
+        self._traffic.open_pull(self._traffic.hooked)
+        self._pause(0.05)
+        with _limited(world.server.pid, resource.RLIMIT_FSIZE, limit):
+            self._pause()
+            if self._chance.random() < 0.2:
+                world.run("poll", file_limit=limit)
+
+    def read_only_records(self):
+        folders = [self._world.sessions, self._world.sessions / ".locks"][: self._chance.randint(1, 2)]
+        for folder in folders:
+            folder.chmod(0o500)
+        self._traffic.open_pull(self._traffic.hooked)
+        self._pause()
+        for folder in folders:
+            folder.chmod(0o700)
+
+    def held_lock(self):
+        self._traffic.open_pull(self._traffic.hooked)
+        if self._chance.random() < 0.5:
+            with files.locked(self._any_record()[1], PATIENCE):
+                self._pause(outlast=files.LOCK_TIMEOUT)
+        else:
+            with contextlib.closing(sqlite3.connect(self._world.seat.home / "inbox.sqlite3", PATIENCE)) as inbox:
+                inbox.execute("BEGIN IMMEDIATE")
+                self._pause(outlast=5)
+
+    def broken_record(self):
+        """In place, as most editors save. The lock keeps us from writing over a change ourselves."""
+        path, lock = self._any_record()
+        with files.locked(lock, PATIENCE):
+            whole = path.read_bytes()
+            path.write_bytes(broken := self._chance.choice([b"", whole[: len(whole) // 2], whole + b"}"]))
+        self._pause(0.8)
+        assert path.read_bytes() == broken, f"{path.name} was written over while it was broken"
+        path.write_bytes(whole)
+
+    def clock_jump(self):
+        self._world.set_clock(self._chance.choice([0, 3600, -3600, 40 * DAY, -40 * DAY]))
+
+    def damaged_inbox(self):
+        """Mended from a copy, as by someone who has a backup of that moment."""
+        world, inbox = self._world, self._world.seat.home / "inbox.sqlite3"
+        with self._without_serve():
+            with contextlib.closing(sqlite3.connect(inbox)) as connection:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            whole = inbox.read_bytes()
+            inbox.write_bytes(damaged := self._chance.randbytes(4096) + whole[4096:])
+            statuses = [world.run(command) for command in ("serve", "poll", "doctor")]
+            assert statuses == [1, 1, 1], f"with a damaged inbox, serve, poll and doctor exited with {statuses}"
+            assert inbox.read_bytes() == damaged, "a damaged inbox was changed"
+            inbox.write_bytes(whole)
+
+    def crowd(self):
+        """100 half-sent requests and 20 unfinished bodies of 20 MiB, for a router that may grow by 256 MiB."""
+        pid, headers = self._world.server.pid, signed("ping", b"")
+        head = "POST /webhooks/github HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        large = f"{head}Content-Length: {24 * MIB}\r\n\r\n".encode() + b" " * 20 * MIB
+        used = int(re.search(r"VmData:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+        with _limited(pid, resource.RLIMIT_DATA, used + MEMORY_ROOM), contextlib.ExitStack() as connections:
+            for request in self._chance.sample([head.encode(), large], 120, counts=[100, 20]):
+                connection = socket.create_connection(("127.0.0.1", self._world.seat.port), PATIENCE)
+                with contextlib.suppress(ConnectionError):
+                    connections.enter_context(connection).sendall(request)
+            self._traffic.comment(self._traffic.lanes[0])
+            began = time.monotonic()
+            self._traffic.flush()
+            self.slowest_answer = max(self.slowest_answer, time.monotonic() - began)
+        assert self.slowest_answer < FORGE_WAITS, "a good delivery waited longer than a forge does"
+
+    def raising_event(self):
+        self._traffic.poison(self._chance.choice(self._traffic.lanes), self._chance.choice(list(launcher.POISONS)))
+
+    def _pause(self, longest=0.4, outlast=0):
+        """Now and then for longer than the time-out `outlast`."""
+        length = self._chance.uniform(0, longest)
+        time.sleep(length + (outlast + 0.5 if outlast and self._chance.random() < 0.1 else 0))
+
+    def _aim(self, command, repo):
+        stage, side, name = next(self._aims[command])
+        order = self._world.orders / f"{command} {side} {name}"
+        order.touch()
+        if stage in ("apply", "spawn"):
+            self._traffic.open_pull(repo)
+        else:
+            self._traffic.comment(next(lane for lane in self._traffic.lanes if lane.repo is repo))
+        return order
+
+    def _repeat_until(self, killed, order, repo):
+        """Another process may have done the work that was to reach the step."""
+        deadline = time.monotonic() + PATIENCE
+        while not killed():
+            assert time.monotonic() < deadline, f"this moment never came: {order.name}"
+            self._traffic.open_pull(repo)
+
+    @contextlib.contextmanager
+    def _without_serve(self):
+        with self._world.polling:
+            self._world.stop()
+            yield
+        self._world.serve()
+
+    @contextlib.contextmanager
+    def _deaf(self, log):
+        (sign := self._world.seat.log_of(f"{log}.deaf")).touch()
+        yield
+        sign.unlink()
+
+    def _any_listener(self):
+        """One that has heard something: an agent that keeps dying as it starts is rightly given up on."""
+        logs = self._world.seat.logs
+
+        def tried():
+            running = sorted(self._world.listeners().items(), key=lambda each: each[1])
+            return [(pid, log) for pid, log in running if (logs / log).exists() and f": {pid}}}" in _tail(logs / log)]
+
+        candidates = until(tried, "a pane to hear something", PATIENCE)
+        return candidates[int(self._chance.random() * len(candidates))]
+
+    def _end(self, pid, log):
+        with contextlib.suppress(ProcessLookupError):  # the router ends the agent of a merged pull request
+            os.kill(pid, signal.SIGTERM)
+        if log in self._world.adopted:
+            sessions = ("list-sessions", "-F", "#{session_name}")
+            until(lambda: log not in self._world.tmux.run(*sessions).split(), f"the pane {log} to end", PATIENCE)
+            self._world.replace_panes([log], lambda: time.sleep(0.1))
+
+    def _any_record(self):
+        """Its file, and its lock."""
+        name = codec.file_names(Ref.parse(self._chance.choice(self._traffic.lanes).ref))[0]
+        return self._world.sessions / name, self._world.sessions / ".locks" / f"{name}.lock"
+
+
+@contextlib.contextmanager
+def _limited(pid, what, limit):
+    before = resource.prlimit(pid, what, (limit, resource.prlimit(pid, what)[1]))
+    yield
+    resource.prlimit(pid, what, before)
+
+
+def _succeeds(action):
+    with contextlib.suppress(AssertionError):
+        action()
+        return True
+    return False
+
+
+def _tail(path):
+    return path.read_bytes()[-30:].decode()

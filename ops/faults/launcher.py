@@ -1,0 +1,112 @@
+"""Starts the real `router` command with its steps wrapped, so that the product needs no hooks for faults.
+
+A process is forked from one that has imported the router already: a restart then costs little.
+"""
+
+import contextlib
+import ctypes
+import functools
+import multiprocessing
+import os
+import pkgutil
+import resource
+import signal
+import sys
+import time
+
+# The steps of each stage, as `module:name`. A kill can be aimed just before, or just after, each.
+STEPS = {
+    "accept": ["router.inbox:Journal.add", "router.inbox:Inbox.accept"],
+    "apply": [
+        "router.inbox:Deliveries.add",
+        "router.inbox:Journal.settle",
+        "router.dispatch.outbox:apply",
+        "registry.files:os.fsync",
+    ],
+    "spawn": ["router.dispatch.launcher:bind", "router.terminal:Terminal.spawn", "router.terminal:Terminal.mark_ready"],
+    "paste": ["router.inbox:Deliveries.begin", "router.terminal:Terminal.send", "router.terminal.client:_write"],
+    "submit": ["router.terminal.pasting:enter", "router.inbox:Deliveries.finish", "registry:Store.touch"],
+}
+# An event whose text holds the key makes this function raise.
+POISONS = {"raises-in-plan": "router.routing.rules:plan", "raises-in-prompt": "router.dispatch.prompts:section"}
+
+_MODULES = ["cli.main", "cli.serve", "cli.poll", "web.service", "polling.poller", "polling.lookups", "dispatch.crew"]
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload([__name__, "filelock", "httpcore", *(f"router.{name}" for name in _MODULES)])
+
+
+def check_names():
+    """Raises if a name that we wrap is no longer there."""
+    for name in (*POISONS.values(), *(name for names in STEPS.values() for name in names)):
+        pkgutil.resolve_name(name)
+
+
+def start(args, env, orders, log, file_limit=resource.RLIM_INFINITY):
+    """`orders` is a folder. A file `COMMAND before|after STEP` there is taken once; `clock` links to an offset."""
+    process = _forks.Process(target=_run, args=([*map(str, args)], env, orders, log, file_limit), daemon=True)
+    process.start()
+    return process
+
+
+def _run(args, env, orders, log, file_limit):
+    from router.cli.main import main
+
+    os.environ.clear()
+    os.environ.update(env)
+    with log.open("ab") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, resource.RLIM_INFINITY))
+    _obey_file_modes()
+    _shift_clock(orders / "clock")
+    for names in STEPS.values():
+        for name in names:
+            _wrap(name, _dying, *(orders / f"{args[0]} {side} {name}" for side in ("before", "after")))
+    for poison, name in POISONS.items():
+        _wrap(name, _raising, poison)
+    sys.argv[1:] = args
+    main()
+
+
+def _wrap(name, wrapper, *settings):
+    holder, _, attribute = name.replace(":", ":.").rpartition(".")
+    owner = pkgutil.resolve_name(holder.replace(":.", ":"))
+    setattr(owner, attribute, functools.wraps(real := getattr(owner, attribute))(wrapper(real, *settings)))
+
+
+def _dying(real, before, after):
+    def die_if_ordered(order):
+        with contextlib.suppress(FileNotFoundError):
+            order.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def step(*args, **options):
+        die_if_ordered(before)
+        result = real(*args, **options)
+        die_if_ordered(after)
+        return result
+
+    return step
+
+
+def _raising(real, poison):
+    def step(subject):
+        if poison in subject.event.text:
+            raise ZeroDivisionError(poison)
+        return real(subject)
+
+    return step
+
+
+def _shift_clock(link):
+    real_time, real_gmtime = time.time, time.gmtime
+    time.time = lambda: real_time() + float(os.readlink(link))  # noqa: PTH115 (it is no path)
+    time.gmtime = lambda seconds=None: real_gmtime(time.time() if seconds is None else seconds)
+
+
+def _obey_file_modes():
+    """Root may write to a read-only folder, unless this process gives that up."""
+    libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, sets) == 0
+    sets[0] &= ~(1 << 1)  # CAP_DAC_OVERRIDE, in the effective set
+    assert libc.capset(header, sets) == 0

@@ -1,0 +1,156 @@
+"""Numbered comments on a stand-in forge, which reach the router by webhook, by poll, or both ways."""
+
+import collections
+import itertools
+import json
+import random
+import threading
+import time
+from typing import NamedTuple
+
+import httpx
+
+from ops.faults import checker
+from ops.faults.world import PATIENCE
+from tests.support import agent
+from tests.support.github import GitHubRepo
+from tests.support.seat import signed
+from tests.support.waiting import until
+
+PAUSE, POLL_PAUSE = 0.04, 2.0
+OPEN_PULLS = 3  # at least, in each repository
+PADDINGS = ["", "\n" + "é and so on " * 1000]  # the long one is more than a terminal holds at once
+
+
+class Repo(GitHubRepo):
+    """Its webhooks are left in a queue, but for those that only a poll is to find."""
+
+    def __init__(self, server, name, hooks):
+        super().__init__(server, name)
+        self.queue, self.hooked = hooks, True
+        server.repos[name] = self
+
+    def _send(self, kind, action, by, **payload):
+        envelope = {"action": action, "repository": {"id": self.id, "full_name": self.name}, "sender": {"login": by}}
+        if self.hooked:
+            self.queue.append((kind, json.dumps(envelope | payload).encode()))
+
+
+class Lane(NamedTuple):
+    """The comments for one conversation."""
+
+    repo: Repo
+    items: tuple[int, ...]
+    log: str
+    hooked: bool = True
+
+    @property
+    def ref(self):
+        return self.repo.ref(self.items[0])
+
+    def forge(self):
+        """The repository, set to send webhooks or not."""
+        self.repo.hooked = self.hooked
+        return self.repo
+
+
+class Traffic:
+    def __init__(self, forge, seed):
+        self._hooks, self._acknowledged = collections.deque(), collections.deque(maxlen=500)
+        self.hooked, self.polled = (Repo(forge, f"octo/{name}", self._hooks) for name in ("hooked", "polled"))
+        self.sent, self.poisoned, self.counts = {}, [], collections.Counter()
+        self.lanes, self.pulls = [], []
+        self.ending = threading.Event()
+        self._random, self._numbers, self._lock = random.Random(seed), itertools.count(1), threading.RLock()
+
+    def settle_in(self, world):
+        """Adopts a pane for each kind of conversation, and has the router start some."""
+        self._world = world
+        world.seat.log_of(self.hooked.ref(1))
+        world.seat.log_of(self.polled.ref(1))
+        self._adopt("picky", self.hooked, "careful")
+        self._adopt("shared", self.hooked, "mine", "careful")
+        self._adopt("polled", self.polled, "careful", hooked=False)
+        self._adopt("twice-told", self.polled, "mine")
+        self._adopt("with-its-pull", self.hooked, "")
+        issue = self.lanes.pop()
+        self.lanes.append(issue._replace(items=(*issue.items, self.hooked.open_pull(f"Closes #{issue.items[0]}"))))
+        self.open_pull(self.hooked)
+        self.open_pull(self.polled)
+
+    def comment(self, lane):
+        with self._lock:
+            number, padding = next(self._numbers), PADDINGS[self._random.random() < 0.03]
+            self.sent[number] = (lane.ref, lane.log)
+            self.counts["by poll alone"] += not lane.hooked
+            lane.forge().comment(self._random.choice(lane.items), f"event {number}{padding}")
+
+    def poison(self, lane, poison):
+        with self._lock:
+            self.poisoned.append(lane.forge().comment(lane.items[0], poison))
+
+    def open_pull(self, repo):
+        """Its first comment has it linked, and an agent started."""
+        with self._lock:
+            owner = next(lane for lane in self.lanes if lane.repo is repo)
+            number = owner.forge().open_pull(f"Closes #{owner.items[0]}")
+            lane = Lane(repo, (number,), repo.ref(number), owner.hooked)
+            self.pulls.append(lane)
+            self.comment(lane)
+            for old in [each for each in self.pulls if each.repo is repo][:-OPEN_PULLS]:
+                self._merge_if_heard(old)
+
+    def write(self):
+        while not self.ending.wait(PAUSE):
+            with self._lock:
+                lane = self._random.choice(self._current())
+                if not self.ending.is_set() and len(self._hooks) < 10 and (lane.repo is self.hooked or self._random.random() < 0.3):
+                    self.comment(lane)
+
+    def send_hooks(self):
+        """In order, each again until it is acknowledged; and now and then an old one once more."""
+        chance = random.Random(self._random.random())
+        while not self.ending.is_set():
+            if self._hooks and self.post(*self._hooks[0]):
+                self._acknowledged.append(self._hooks.popleft())
+                if chance.random() < 0.05:
+                    self.counts["redelivered"] += self.post(*chance.choice(self._acknowledged))
+            else:
+                time.sleep(0.01)
+
+    def poll(self):
+        while not self.ending.wait(POLL_PAUSE):
+            with self._world.polling:
+                self._world.run("poll")
+
+    def post(self, kind, body):
+        seat = self._world.seat
+        try:
+            answer = seat.http.post(f"{seat.url}/webhooks/github", content=body, headers=signed(kind, body))
+        except httpx.TransportError:
+            return False
+        assert answer.status_code in (202, 503), f"a good webhook got {answer.status_code}: {answer.text}"
+        return answer.status_code == 202
+
+    def flush(self, last=False):
+        """Waits until the webhooks so far are acknowledged."""
+        with self._lock:
+            until(lambda: not self._hooks, "the webhooks to be acknowledged", PATIENCE)
+            if last:
+                self.ending.set()
+
+    def _current(self):
+        newest = ([lane for lane in self.pulls if lane.repo is repo] for repo in (self.hooked, self.polled))
+        return self.lanes + [lane for lanes in newest for lane in lanes[-OPEN_PULLS + 1 :]]
+
+    def _adopt(self, name, repo, *harnesses, hooked=True):
+        lanes = [Lane(repo, (repo.open_issue(),), name, hooked) for _ in harnesses]
+        self._world.adopt(name, {lane.ref: harness for lane, harness in zip(lanes, harnesses, strict=True)})
+        self.lanes += lanes
+
+    def _merge_if_heard(self, lane):
+        prompts = agent.entries(self._world.seat.log_of(lane.log))
+        heard = {number for prompt in prompts for number in checker.numbers(prompt)}
+        if all(number in heard for number, (ref, _) in self.sent.items() if ref == lane.ref):
+            self.pulls.remove(lane)
+            lane.forge().merge(lane.items[0])
