@@ -15,11 +15,10 @@ from pathlib import Path
 
 from ops.faults import checker, launcher
 from ops.faults.kinds import KINDS, Faults, deal
-from ops.faults.traffic import Traffic
+from ops.faults.traffic import Forge, Traffic
 from ops.faults.world import PATIENCE, World
 from registry import Store
 from router.inbox import Inbox
-from tests.support.github import GitHub
 from tests.support.tmux import Tmux
 from tests.support.waiting import until
 
@@ -48,7 +47,7 @@ def run(folder, seed, count, kinds):
     plan = list(itertools.islice(itertools.chain(chance.sample(kinds, len(kinds)), deck), count))
     with contextlib.ExitStack() as stack:
         stack.callback((tmux := Tmux()).stop)
-        traffic = Traffic(stack.enter_context(GitHub()), seed)
+        traffic = Traffic(stack.enter_context(Forge()), seed)
         world = stack.enter_context(contextlib.closing(World(folder, tmux, traffic.polled)))
         traffic.settle_in(world)
         world.serve()
@@ -57,7 +56,8 @@ def run(folder, seed, count, kinds):
         verdict = judge(world, traffic)
     figures = {"faults": count, **{f"  {kind}": plan.count(kind) for kind in kinds}, "events": len(traffic.sent)}
     figures |= {f"  {name}": number for name, number in traffic.counts.items()}
-    figures |= {"slowest answer in a crowd, s": f"{faults.slowest_answer:.2f}", "possible repeats": verdict.repeats}
+    figures |= {"slowest answer in a crowd, s": f"{faults.slowest_answer:.2f}"}
+    figures |= {"marked as possible repeats": verdict.marked, "  and heard before": verdict.repeats}
     figures |= {name: len(verdict.failures[name]) for name in (*checker.FAILURES, *OTHER_FAILURES)}
     for name, figure in (figures | {"seconds": round(time.monotonic() - began)}).items():
         print(f"{name:32}{figure:>8}")

@@ -21,7 +21,9 @@ from tests.support.waiting import until
 MIB, DAY = 1 << 20, 86400
 FORGE_WAITS = 10
 MEMORY_ROOM = 256 * MIB
-AIMS = [(stage, side, name) for stage, names in launcher.STEPS.items() for name in names for side in ("before", "after")]
+AIMS = [
+    (stage, side, name) for stage, names in launcher.STEPS.items() for name in names for side in ("before", "after")
+]
 
 # How often each comes in one round of the deck.
 KINDS = {
@@ -35,7 +37,7 @@ KINDS = {
     "deaf_pane_exits": 2,
     "pane_exits": 3,
     "full_disk": 3,
-    "read_only_records": 2,
+    "read_only_folder": 2,
     "held_lock": 2,
     "broken_record": 3,
     "clock_jump": 2,
@@ -115,8 +117,9 @@ class Faults:
             if self._chance.random() < 0.2:
                 world.run("poll", file_limit=limit)
 
-    def read_only_records(self):
-        folders = [self._world.sessions, self._world.sessions / ".locks"][: self._chance.randint(1, 2)]
+    def read_only_folder(self):
+        sessions = self._world.sessions
+        folders = self._chance.choice([[sessions], [sessions, sessions / ".locks"], [self._world.seat.home / "agents"]])
         for folder in folders:
             folder.chmod(0o500)
         self._traffic.open_pull(self._traffic.hooked)

@@ -13,13 +13,20 @@ import httpx
 from ops.faults import checker
 from ops.faults.world import PATIENCE
 from tests.support import agent
-from tests.support.github import GitHubRepo
+from tests.support.github import GitHub, GitHubRepo
 from tests.support.seat import signed
+from tests.support.standin import answer
 from tests.support.waiting import until
 
 PAUSE, POLL_PAUSE = 0.04, 2.0
 OPEN_PULLS = 3  # at least, in each repository
 PADDINGS = ["", "\n" + "é and so on " * 1000]  # the long one is more than a terminal holds at once
+
+
+class Forge(GitHub):
+    def handle(self, request):
+        cut_short = request.method == "POST" and not request.raw  # its sender was killed
+        return answer(400) if cut_short else super().handle(request)
 
 
 class Repo(GitHubRepo):
@@ -104,7 +111,11 @@ class Traffic:
         while not self.ending.wait(PAUSE):
             with self._lock:
                 lane = self._random.choice(self._current())
-                if not self.ending.is_set() and len(self._hooks) < 10 and (lane.repo is self.hooked or self._random.random() < 0.3):
+                if (
+                    not self.ending.is_set()
+                    and len(self._hooks) < 10
+                    and (lane.repo is self.hooked or self._random.random() < 0.3)
+                ):
                     self.comment(lane)
 
     def send_hooks(self):
@@ -126,11 +137,11 @@ class Traffic:
     def post(self, kind, body):
         seat = self._world.seat
         try:
-            answer = seat.http.post(f"{seat.url}/webhooks/github", content=body, headers=signed(kind, body))
+            reply = seat.http.post(f"{seat.url}/webhooks/github", content=body, headers=signed(kind, body))
         except httpx.TransportError:
             return False
-        assert answer.status_code in (202, 503), f"a good webhook got {answer.status_code}: {answer.text}"
-        return answer.status_code == 202
+        assert reply.status_code in (202, 503), f"a good webhook got {reply.status_code}: {reply.text}"
+        return reply.status_code == 202
 
     def flush(self, last=False):
         """Waits until the webhooks so far are acknowledged."""

@@ -2,9 +2,11 @@
 
 import re
 import secrets
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
-from router.terminal.script import all_of, chain, command, equals
+from router.terminal import client
+from router.terminal.script import NOW, all_of, before, chain, command, equals
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Pane:
     input_off: bool = False
     tty: str = ""
     cursor: tuple[int, int] = (0, 0)  # column and row, from 0
+    clock_lead: float = field(default=0, compare=False)  # of its server's clock over `time.monotonic`
 
 
 def _marked(name: str) -> str:
@@ -59,6 +62,7 @@ _FIELDS = {
     "tty": "#{pane_tty}",
     "x": "#{cursor_x}",
     "y": "#{cursor_y}",
+    "now": NOW,
 }
 FORMAT = _SEPARATOR.join(_FIELDS.values()) + _END
 
@@ -85,29 +89,35 @@ def same_pane(pane: Pane) -> str:
     return all_of(same_process(pane), equals(STAMP, pane.stamp))
 
 
+def in_time(pane: Pane) -> str:
+    """The condition that we still wait for the answer. Our own time of day plays no part in it."""
+    return before(time.monotonic() + pane.clock_lead + client.TIMEOUT)
+
+
 def session_name(ref_text: str) -> str:
     """A name that tmux keeps as it is and a shell needs no quotes for: `github:octo/repo#15` gives `octo-repo-15`."""
     words = re.findall(r"\w+", re.sub(r"^\w+:", "", ref_text), re.ASCII)
     return "-".join(words)[-80:].lstrip("-") or "agent"
 
 
-def _pane(field: dict[str, str]) -> Pane:
+def _pane(shown: dict[str, str]) -> Pane:
     return Pane(
-        id=field["id"],
-        session=field["session"],
-        pid=int(field["pid"]),
-        command=field["command"],
-        path=field["path"],
-        title=field["title"],
-        dead=field["dead"] == "1",
-        exit_status=int(field["status"]) if field["status"] else None,
-        in_mode=field["in_mode"] != "0",
-        attached=field["attached"] == "1",
-        stamp=field["stamp"],
-        receipt=field["receipt"],
-        ready=field["ready"] == "1",
-        active=field["active"] == "1",
-        input_off=field["input_off"] == "1",
-        tty=field["tty"],
-        cursor=(int(field["x"]), int(field["y"])),
+        id=shown["id"],
+        session=shown["session"],
+        pid=int(shown["pid"]),
+        command=shown["command"],
+        path=shown["path"],
+        title=shown["title"],
+        dead=shown["dead"] == "1",
+        exit_status=int(shown["status"]) if shown["status"] else None,
+        in_mode=shown["in_mode"] != "0",
+        attached=shown["attached"] == "1",
+        stamp=shown["stamp"],
+        receipt=shown["receipt"],
+        ready=shown["ready"] == "1",
+        active=shown["active"] == "1",
+        input_off=shown["input_off"] == "1",
+        tty=shown["tty"],
+        cursor=(int(shown["x"]), int(shown["y"])),
+        clock_lead=int(shown["now"]) + 1 - time.monotonic(),
     )

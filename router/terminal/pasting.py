@@ -1,12 +1,10 @@
 """The guarded steps that type into a pane. Each is checked and done in one tmux command."""
 
 import secrets
-import time
 
-from router.terminal import client
-from router.terminal.panes import Pane, same_pane
+from router.terminal.panes import Pane, in_time, same_pane
 from router.terminal.processes import in_line_mode
-from router.terminal.script import all_of, before, chain, command, equals, when
+from router.terminal.script import all_of, chain, command, equals, when
 from router.text import clean
 
 LINE_BYTES = 1000  # a terminal in line mode drops what is past 1,023 bytes on macOS, and 4,095 on Linux
@@ -26,7 +24,7 @@ def guarded(pane: Pane, condition: str, *commands: str) -> str:
     It prints something if it was done.
     """
     state = equals("#{pane_dead}#{pane_in_mode}#{pane_input_off}#{pane_current_command}", f"000{pane.command}")
-    guard = all_of(same_pane(pane), state, before(time.time() + client.TIMEOUT), condition)
+    guard = all_of(same_pane(pane), state, in_time(pane), condition)
     return when(guard, *commands, command("display-message", "-p", "done"), target=pane.id)
 
 

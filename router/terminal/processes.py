@@ -3,10 +3,12 @@
 import contextlib
 import os
 import re
+import select
 import subprocess
 import sys
 import termios
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,10 +36,22 @@ def foreground(pane: Pane) -> list[Process]:
 
 def in_line_mode(pane: Pane) -> bool:
     try:
-        with os.fdopen(os.open(pane.tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), "rb", buffering=0) as terminal:
+        with _terminal_of(pane) as terminal:
             return bool(termios.tcgetattr(terminal)[3] & termios.ICANON)
     except (OSError, termios.error):
         return False  # the pane has just ended, and the guard will say so
+
+
+def has_unread_input(pane: Pane) -> bool | None:
+    """None if its terminal has ended, or is not ours to open."""
+    try:
+        with _terminal_of(pane) as terminal:
+            watcher = select.poll()
+            watcher.register(terminal, select.POLLIN)
+            events = dict(watcher.poll(0)).get(terminal, 0)
+    except OSError:
+        return None
+    return None if events & ~select.POLLIN else bool(events)
 
 
 def is_starting(pane: Pane) -> bool:
@@ -79,6 +93,15 @@ def from_ps(pane: Pane) -> list[Process]:
         raise client.TmuxError(f"cannot tell what runs in the pane: {error}") from error
     rows = (os.fsdecode(line).split() for line in listing.splitlines())
     return [Process(int(pid), int(parent), state[0], words) for pid, parent, state, *words in rows if "+" in state]
+
+
+@contextlib.contextmanager
+def _terminal_of(pane: Pane) -> Iterator[int]:
+    descriptor = os.open(pane.tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _reads(process: Process) -> bool:

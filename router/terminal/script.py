@@ -2,6 +2,8 @@
 
 import re
 
+NOW = "#{T:#{l:%s}}"  # the server's Unix time, in whole seconds
+
 _SPECIAL = re.compile(r'[\x00-\x1f"$\\~\x7f\udc80-\udcff]')
 _HASHES = re.compile(r"#(?!#*\[)")  # tmux leaves a run of hashes before `[` as it is
 
@@ -40,7 +42,7 @@ def all_of(first: str, *rest: str) -> str:
 
 def before(deadline: float) -> str:
     """True until this Unix time, by the server's clock when it gets to the command."""
-    return f"#{{e|<=:#{{T:#{{l:%s}}}},{int(deadline)}}}"
+    return f"#{{e|<=:{NOW},{int(deadline)}}}"
 
 
 def _octal(match: re.Match[str]) -> str:

@@ -14,10 +14,13 @@ from pathlib import Path
 from router.errors import Wait
 from router.terminal import client, pasting, spawning
 from router.terminal.client import KeptClient, NoServer, TmuxError
-from router.terminal.panes import FORMAT, RECEIPT, STAMP, Pane, mark, parse, same_pane, same_process
-from router.terminal.processes import is_starting
+from router.terminal.panes import FORMAT, RECEIPT, STAMP, Pane, in_time, mark, parse, same_pane, same_process
+from router.terminal.processes import has_unread_input, is_starting
 from router.terminal.programs import agent_program, in_foreground
 from router.terminal.script import all_of, chain, command, equals, when
+
+READ_WITHIN = 1.0  # seconds that a `send` waits for the program to read
+PROMPTLY = 0.2  # a program that exits by itself this soon after a prompt is taken to have read it
 
 _USUAL_PLACES = "/usr/local/bin:/opt/homebrew/bin:/usr/bin"  # cron's PATH lacks the first two
 _LIST = when("#{S:1}", command("list-panes", "-a", "-F", FORMAT))  # it fails on a server with no sessions
@@ -83,8 +86,8 @@ class Terminal:
         taken = {pane.session for pane in panes if pane.stamp != stamp}
         while True:
             free = spawning.free_name(name, taken)
-            script = chain(*remains, spawning.create(free, stamp, argv, cwd.absolute(), env), _LIST)
-            panes = parse(self._start_and_run(script, env))
+            create = spawning.create(free, stamp, argv, cwd.absolute(), env, *map(in_time, panes[:1]))
+            panes = parse(self._start_and_run(chain(*remains, create, _LIST), env))
             if made := [pane for pane in panes if pane.stamp == stamp]:
                 return made[0]
             taken |= {pane.session for pane in panes}
@@ -94,25 +97,42 @@ class Terminal:
     def send(self, pane: Pane, prompt_id: str, text: str, settle: float) -> None:
         """Paste `text`, wait `settle` seconds and press Enter, each at most once however often this is called.
 
-        Raises `Wait` unless the pane is still as `pane` shows it. Control characters are dropped. A newline is sent
-        as a line feed, so a raw-mode program can tell it from Enter even without bracketed paste. A program that reads
-        lines gets the prompt line by line; as its terminal would cut a long line, that is folded into quoted pieces.
+        Raises `Wait` unless the pane is still as `pane` shows it, and until its program has read all of this.
+
+        Control characters are dropped. A newline is sent as a line feed, so a raw-mode program can tell it from Enter
+        even without bracketed paste. A program that reads lines gets the prompt line by line; as its terminal would
+        cut a long line, that is folded into quoted pieces.
         """
         pasted, sent = f"{prompt_id}.pasted", f"{prompt_id}.sent"
         if pane.receipt == sent:
-            return
+            return self.require_read(pane)
         if is_starting(pane):
             raise Wait("the pane's program is still starting", soon=True)
         if pane.receipt != pasted and not settle:
             self._advance(pane, pane.receipt, chain(pasting.paste(pane, text), pasting.enter(pane)), sent)
-            return
+            return self.require_read(pane, READ_WITHIN)
         program = agent_program(pane)
         if pane.receipt != pasted:
             self._advance(pane, pane.receipt, pasting.paste(pane, text), pasted)
+        self.require_read(pane, READ_WITHIN * (pane.receipt != pasted))  # or it gets the text and its Enter at once
         time.sleep(settle)
         if program and not in_foreground(pane, program):  # to tmux, its wrapper and the shell after it look alike
             raise Wait(f"{program} has left the pane's foreground", soon=True)
         self._advance(pane, pasted, pasting.enter(pane), sent)
+        return self.require_read(pane, READ_WITHIN)
+
+    def require_read(self, pane: Pane, patience: float = 0) -> None:
+        """Raises `Wait` until the program has read what was typed. What it has not read would die with the pane."""
+        self._ask("")  # tmux may answer a paste before it writes it, but not the command after
+        began, waited = time.monotonic(), 0.0
+        while unread := has_unread_input(pane):
+            if (waited := time.monotonic() - began) >= patience:
+                raise Wait("the pane's program has not read its input yet", soon=bool(patience))
+            time.sleep(max(0.0005, waited / 4))
+        if unread is None:
+            now = self._after("", pane.id)
+            if not now or now.pid != pane.pid or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
+                raise Wait("the pane ended, perhaps before it read the prompt", soon=True)
 
     def press(self, pane: Pane, key: str) -> None:
         """Press one key, by tmux's name for it, under the guards of a paste."""

@@ -1,13 +1,11 @@
 """The script that starts an agent in a session of its own."""
 
 import itertools
-import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from router.terminal import client
 from router.terminal.panes import ALIVE, STAMP, Pane, mark, same_pane, session_name
-from router.terminal.script import all_of, before, command, equals, literal, when
+from router.terminal.script import all_of, command, equals, literal, when
 
 COLUMNS, ROWS = 200, 50
 
@@ -29,14 +27,14 @@ def remove(pane: Pane, *conditions: str) -> str:
     return when(all_of(same_pane(pane), *conditions), command("kill-pane", "-t", pane.id), target=pane.id)
 
 
-def create(name: str, stamp: str, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str:
+def create(name: str, stamp: str, argv: Sequence[str], cwd: Path, env: Mapping[str, str], *conditions: str) -> str:
     """Make the session and stamp it in one step, unless a live pane has the stamp by then."""
     holders = "#{S:#{W:#{P:#{?" + all_of(equals(STAMP, stamp), ALIVE) + ",1,}}}}"
     variables = [word for key, value in env.items() for word in ("-e", f"{key}={value}")]
     place = ("-s", name, "-n", name, "-c", literal(str(cwd)), "-x", COLUMNS, "-y", ROWS)
     target = f"={name}:"
     return when(
-        all_of(equals(holders, ""), before(time.time() + client.TIMEOUT)),
+        all_of(equals(holders, ""), *conditions),
         command("new-session", "-d", *place, *variables, "--", *argv),
         mark(target, "stamp", stamp),
         command("set-option", "-p", "-t", target, "remain-on-exit", "on"),

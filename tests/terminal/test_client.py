@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from router.terminal import Terminal, TmuxError, client, pasting, spawning
+from router.terminal.panes import in_time
 from router.terminal.script import command, when
 from tests.support import agent
 from tests.support.waiting import until
@@ -53,8 +54,8 @@ def test_a_script_that_runs_after_we_gave_up_does_nothing(tmux, terminal, start,
     pane, _ = start()
     assert source(tmux, tmp_path, pasting.guarded(pane, "1")).stdout
     with monkeypatch.context() as patch:
-        patch.setattr(time, "time", lambda now=time.time: now() - client.TIMEOUT - 2)
-        late = pasting.guarded(pane, "1"), spawning.create("late", "s1", ["sleep", "99"], tmp_path, {})
+        patch.setattr(time, "monotonic", lambda now=time.monotonic: now() - client.TIMEOUT - 2)
+        late = pasting.guarded(pane, "1"), spawning.create("late", "s1", ["sleep", "99"], tmp_path, {}, in_time(pane))
     assert [source(tmux, tmp_path, script).stdout for script in late] == [b"", b""]
     assert terminal.find("s1") is None
 

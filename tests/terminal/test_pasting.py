@@ -1,13 +1,14 @@
 import random
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from router.errors import Wait
-from router.terminal import Terminal, pasting, processes
+from router.terminal import Terminal, pasting, processes, server
 from tests.support import agent
 from tests.support.waiting import until
 
@@ -188,15 +189,50 @@ def test_an_agent_that_is_still_starting_is_waited_for_but_not_for_ever(tmux, te
     monkeypatch.setattr(processes, "START_SECONDS", 60)
     refused(terminal, pane, "still starting")
     monkeypatch.setattr(processes, "START_SECONDS", 0)
-    terminal.send(pane, "p1", "hello", 0)
+    refused(terminal, pane, "has not read its input")
     assert terminal.find(pane.stamp).receipt == "p1.sent"
 
 
 def test_a_pane_that_never_reads_holds_nobody_up(terminal, start):
     (deaf, _), (pane, log) = start("--deaf"), start()
-    for number in range(5):
-        terminal.send(terminal.find(deaf.stamp), f"p{number}", "x" * 100_000, 0)
-    assert terminal.find(deaf.stamp).receipt == "p4.sent"
+    for _ in range(2):
+        with pytest.raises(Wait, match="has not read its input"):
+            terminal.send(terminal.find(deaf.stamp), "p1", "x" * 100_000, 0)
+    assert terminal.find(deaf.stamp).receipt == "p1.sent"
+    assert heard(terminal, pane, log) == []
+
+
+def test_enter_waits_until_the_paste_has_been_read(terminal, start):
+    pane, _ = start("--deaf")
+    with pytest.raises(Wait, match="has not read its input"):
+        terminal.send(pane, "p1", "hello", 0.01)
+    assert terminal.find(pane.stamp).receipt == "p1.pasted"
+
+
+def test_a_pane_that_dies_with_the_prompt_unread_has_not_heard_it(terminal, start, monkeypatch):
+    pane, _ = start("--deaf")
+    monkeypatch.setattr(server, "READ_WITHIN", 60)
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(terminal.send, pane, "p1", "hello", 0)
+        until(lambda: terminal.find(pane.stamp).receipt)
+        terminal.kill(pane)
+    with pytest.raises(Wait, match="perhaps before it read"):
+        sending.result()
+
+
+def test_a_program_that_exits_on_a_prompt_has_heard_it(tmux, terminal, start):
+    pane, log = start("--exit-after", 1)
+    tmux.run("set-option", "-p", "-t", pane.id, "remain-on-exit", "on")
+    terminal.send(pane, "p1", "hello", 0)
+    until(lambda: agent.prompts(log) and terminal.find(pane.stamp).dead)
+    if terminal.find(pane.stamp).exit_status is not None:  # tmux misses one now and then
+        terminal.require_read(pane)
+
+
+def test_our_own_time_of_day_plays_no_part(terminal, start, monkeypatch, tmp_path):
+    pane, log = start()
+    monkeypatch.setattr(time, "time", lambda: 0.0)
+    assert not terminal.spawn("other", "stamp", agent.argv(tmp_path / "log"), tmp_path, {}).dead
     assert heard(terminal, pane, log) == []
 
 
