@@ -113,9 +113,10 @@ class Agents:
     def look_at(self, pane: Pane, run: Run, named: Harness | None, program: str = "") -> Agent:
         reader = self.screen_reader(named, program)
         ready, activity = self._is_ready(pane, named), self._runs.activity(pane.stamp)
-        screen = Screen("" if pane.dead else self._terminal.capture(pane, styled=True), pane.cursor, pane.attached)
+        styled = "" if pane.dead else self._terminal.capture(pane, styled=True)
+        screen = Screen(styled, pane.cursor, pane.attached, pane.title)
         sight = reader.kind.read_screen(screen) if reader else screens.read_any(screen)
-        return Agent(pane, named or reader, run, activity, sight, screen.styled, ready, time.time())
+        return Agent(pane, named or reader, run, activity, sight, styled, ready, time.time())
 
     def _is_ready(self, pane: Pane, harness: Harness | None) -> bool:
         if pane.ready or not (harness and harness.ready):

@@ -52,6 +52,7 @@ class Screen:
     styled: str  # a line for each row, with escape sequences for colours
     cursor: tuple[int, int]  # column and row, from 0
     attached: bool = False  # a person is looking
+    title: str = ""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ _LIMIT = re.compile(
     r"^\s*(?:(?:[∷⎿■⚠]|Error:).*|You['’]ve )(?:hit your .{0,30}limit|usage.limit|limit reached)", re.IGNORECASE
 )
 _AFTER_PROMPT_SIGN = re.compile(r"[\s│]*\S*[>❯›»]\s(.*)")
+_SPINNER = re.compile("[\u2800-\u28ff] ")
 _FOOT_LINES = 8
 
 
@@ -48,7 +49,7 @@ class InputBox:
             return Sight(dialog=True)
         draft = re.sub(self.sign, "", "\n".join(bright[top + 1 : bottom]), count=1).strip()
         near = [*_foot(lines[:top])[-3:], lines[top], *lines[bottom:]]
-        if any(re.search(self.working, line) for line in near):
+        if _SPINNER.match(screen.title) or any(re.search(self.working, line) for line in near):
             return Sight("working", draft=draft)
         return Sight("idle", limit=self._limit(lines[:top]), draft=draft)
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from registry import Record, Ref, Session
 from router.dispatch.agents import Agent
-from router.dispatch.binding import holders
 from router.errors import RouterError, Wait
 from router.events import Event
 from router.harnesses import State
 from router.harnesses.ledger import Count
+from router.operations import callers
 from router.operations.dispatching import dispatch
 from router.terminal import Pane, in_foreground
 from router.wiring import Seat
@@ -26,14 +26,14 @@ class Condition(NamedTuple):
     reason: str = ""  # why it needs input
 
 
-def start(seat: Seat, ref: Ref, message: str = "") -> str:
+def start(seat: Seat, ref: Ref) -> str:
     """Start an agent for an item that nobody owns. Returns the key of the event that asks for it."""
+    if callers.who(seat):
+        raise RouterError("an agent starts others with `router sessions spawn --issue REF`")
     repo = None if ref.is_local else ref.repo
     if repo and not seat.config.forge_name(repo):
         raise RouterError(f"no forge in the config has {repo}")
-    event = Event(
-        key=f"start/{uuid.uuid4().hex}", kind="start", repo=repo, ref=ref, actor=_user(), text=message, at=time.time()
-    )
+    event = Event(key=f"start/{uuid.uuid4().hex}", kind="start", repo=repo, ref=ref, actor=_user(), at=time.time())
     seat.inbox.accept([event])
     dispatch(seat, START_PATIENCE)
     return event.key
@@ -98,12 +98,6 @@ def conversation(seat: Seat, ref: Ref) -> tuple[Record, Session]:
     if not listed:
         raise RouterError(f"there is no record for {ref}")
     return max(listed, key=lambda pair: bool(pair[1].target))
-
-
-def caller(seat: Seat) -> tuple[Record, Session] | None:
-    """The conversation in whose pane this process runs."""
-    pane = seat.terminal.own_pane()
-    return next(holders(seat.store, pane.stamp), None) if pane and pane.stamp else None
 
 
 def _agent(seat: Seat, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:

@@ -40,6 +40,11 @@ def test_a_usage_limit_counts_while_it_is_the_last_word():
     assert read("pi", "go", "", " Error: You have hit your ChatGPT usage limit", "", RULE, "|", RULE).limit
 
 
+def test_a_spinner_in_the_title_means_work():
+    screen = Screen(f"{RULE}\n› \n{RULE}", (2, 1), title="⠙ repo")
+    assert kinds.load("codex").read_screen(screen).state == "working"
+
+
 def test_a_screen_that_is_not_recognised_says_nothing():
     assert read("codex", "Welcome", "|") == Sight()
 

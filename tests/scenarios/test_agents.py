@@ -84,6 +84,7 @@ def test_sessions_start_needs_no_serve(seat):
     assert "has its brief" in seat.run("sessions", "start", ISSUE).stdout
     seat.hears(ISSUE, f"work on {ISSUE}")
     assert "owns it" in seat.run("sessions", "start", ISSUE, status=1).stderr
+    assert "spawn" in seat.run("sessions", "start", ref(17), status=1, env={"ROUTER_REF": ISSUE}).stderr
     assert "checkout" in seat.run("sessions", "start", ref(1, "octo/other"), status=1).stderr
     assert seat.json("sessions", "compactions", ISSUE) == {
         "count": None,

@@ -126,6 +126,7 @@ def test_a_label_starts_it_and_it_is_back_after_its_tmux_server_died(scene):
     scene.comment("after the compaction")
     assert "router:self" in scene.hears("after the compaction")[0]
     assert seat.json("inbox") == []
+    assert "mcp__router" in str(model.requests[-1])
 
 
 def test_a_comment_stays_text_and_neither_an_interrupt_nor_a_draft_is_trampled(scene):
