@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from registry.refs import Ref
+
 
 class StoreError(Exception):
     """A record could not be read or changed."""
@@ -14,6 +16,8 @@ class NoRecord(StoreError):
 
 class Unreadable(StoreError):
     """A file that is not a record. It is left as it is."""
+
+    ref: Ref | None = None  # the record that was asked for
 
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"{path} cannot be read: {cause}")

@@ -137,7 +137,7 @@ class Store:
                     return name, record
             except Unreadable as error:
                 if self._index.own_key(name) in (ref.key, None):
-                    fault = error
+                    fault, error.ref = error, ref
         if fault:
             raise fault
         return None

@@ -175,7 +175,7 @@ class Seat:
         from router.dispatch.engine import Dispatcher
 
         courier = Courier(self.inbox, self.store, self.outbox, self.crew.sender, self.notices)
-        return Dispatcher(self.home.dispatch_lock, self.inbox, self.store, self.intake, courier, self._chores())
+        return Dispatcher(self.home, self.inbox, self.store, self.intake, courier, self._chores())
 
     def _has_room(self) -> bool:
         return self.capacity.has_room()

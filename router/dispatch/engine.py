@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 from registry import Ref, Store, StoreError
 from registry.files import try_lock
 from router.dispatch.courier import Courier
 from router.dispatch.intake import Intake
 from router.errors import RouterError, Wait
+from router.home import Home
 from router.inbox import Inbox
 
 log = logging.getLogger(__name__)
@@ -44,12 +44,12 @@ class _Turn:
 
 
 class Dispatcher:
-    """Only the process that holds `lock` dispatches."""
+    """Only the process that holds the home's dispatch lock dispatches."""
 
     def __init__(
-        self, lock: Path, inbox: Inbox, store: Store, intake: Intake, courier: Courier, chores: Sequence[Chore]
+        self, home: Home, inbox: Inbox, store: Store, intake: Intake, courier: Courier, chores: Sequence[Chore]
     ) -> None:
-        self._lock, self._inbox, self._store = lock, inbox, store
+        self._home, self._inbox, self._store = home, inbox, store
         self._intake, self._courier, self._chores = intake, courier, chores
         self._turns: dict[Ref, _Turn] = {}
         self._versions = (-1, -1)
@@ -60,18 +60,24 @@ class Dispatcher:
     def run(self) -> None:
         """Until `stop`. What is in flight then is finished."""
         while not self._stopping.is_set():
-            with try_lock(self._lock, TICK) as taken:
+            with try_lock(self._home.dispatch_lock, TICK) as taken:
                 if taken:
                     self._work_until(lambda _busy: self._stopping.is_set())
 
     def drain(self, patience: float) -> None:
         """Do what is due, unless another process dispatches. Waits `patience` seconds for what is about to pass."""
         deadline = time.monotonic() + patience
+
+        def done(busy: bool) -> bool:
+            return (not busy and (time.monotonic() > deadline or not self._expects())) or self._serve_waits()
+
         while True:
-            with try_lock(self._lock) as taken:
+            with try_lock(self._home.dispatch_lock) as taken:
                 if not taken:
                     return
-                self._work_until(lambda busy: not busy and (time.monotonic() > deadline or not self._expects()), True)
+                self._work_until(done, strict=True)
+                if self._serve_waits():
+                    return
             if self._inbox.db.outside_version() == self._versions[0]:  # else someone found the lock held just now
                 return
 
@@ -152,6 +158,11 @@ class Dispatcher:
             if not chore.running and time.monotonic() >= chore.due:
                 chore.due, chore.running = time.monotonic() + chore.every, helpers.submit(chore.run)
                 chore.running.add_done_callback(lambda _: self._inbox.bell.set())
+
+    def _serve_waits(self) -> bool:
+        """One that has started since we took the lock. It could keep us busy for ever."""
+        with try_lock(self._home.serve_lock, timeout=0.05) as free:  # `doctor` takes it for a moment too
+            return not free
 
     def _busy(self) -> bool:
         return any(turn.attempt for turn in self._turns.values()) or any(chore.running for chore in self._chores)

@@ -7,9 +7,9 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from registry import StoreError
+from registry import Ref, StoreError, Unreadable
 from router.dispatch import renames
-from router.dispatch.outbox import Outbox
+from router.dispatch.outbox import Behind, Outbox
 from router.dispatch.situations import Situations
 from router.errors import StorageError, Wait
 from router.events import WORDS, Event
@@ -62,11 +62,13 @@ class Intake:
     ) -> None:
         self._inbox, self._outbox, self._situations, self._lookups = inbox, outbox, situations, lookups
         self._follower, self._claims, self._next_retry = follower, claims, 0.0
+        self._awaited: dict[Ref | None, str] = {}  # the records that events are held for, each with the reason
 
     def run(self, records_changed: bool) -> bool:
         """Plan some events. Says whether there may be more."""
         if records_changed or time.monotonic() >= self._next_retry:
             self._outbox.flush()
+            self._awaited.clear()
             for entry in self._inbox.journal.held():
                 self._take(entry)
             self._next_retry = time.monotonic() + RETRY_HELD_EVERY
@@ -88,6 +90,8 @@ class Intake:
         try:
             self._route(entry, entry.event)
         except (Wait, StoreError) as cause:
+            if isinstance(cause, Unreadable | Behind):
+                self._awaited[cause.ref] = str(cause)
             if (entry.state, entry.reason) != ("held", str(cause)):
                 self._inbox.journal.settle(entry.seq, "held", str(cause))
                 log.warning("event %s waits: %s", entry.key, cause, extra={"key": entry.key})
@@ -114,6 +118,9 @@ class Intake:
 
     def _plan(self, case: Situation) -> Plan:
         plan = rules.plan(case)
+        for tell in plan.tells:
+            if reason := self._awaited.get(tell.owner):  # mended just now: what was held for it goes first
+                raise Wait(reason)
         if self._claims:
             self._claims.vet(case.event, plan)
         return plan

@@ -8,6 +8,14 @@ from router.inbox import Inbox, Shelf
 from router.routing.plans import Change, Link, Move, SetStatus, Start
 
 
+class Behind(Wait):
+    """A record has changes that could not be written yet."""
+
+    def __init__(self, ref: Ref, reason: str) -> None:
+        super().__init__(reason)
+        self.ref = ref
+
+
 class Outbox:
     def __init__(self, inbox: Inbox, store: Store) -> None:
         self._store = store
@@ -38,7 +46,7 @@ class Outbox:
     def check(self, ref: Ref) -> None:
         """Wait while this record is behind on its changes."""
         if reason := self._stuck.get(ref) or self._stuck.get(None):
-            raise Wait(reason)
+            raise Behind(ref, reason)
 
 
 def apply(store: Store, change: Change) -> None:

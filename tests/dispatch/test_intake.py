@@ -168,6 +168,21 @@ def test_events_wait_in_order_for_a_record_broken_beyond_recognition(linked):
     assert (linked.told(PULL), linked.told(ISSUE)) == (["one", "two"], [])
 
 
+def test_what_was_held_for_a_record_is_not_overtaken_once_it_is_mended(desk, monkeypatch):
+    desk.add(ISSUE, harness="")
+    desk.send(pull("opened", **CLOSES))
+    (path,) = desk.seat.store.folder.glob("*-15.json")
+    good = path.read_bytes()
+    path.write_text("oops")
+    desk.send(pull_comment("one"))
+    path.write_bytes(good)
+    with monkeypatch.context() as patch:
+        patch.setattr(desk, "route", lambda: desk.seat.intake.run(records_changed=False))
+        desk.send(comment("two"))
+    desk.route()
+    assert desk.told(ISSUE) == ["one", "two"]
+
+
 def test_a_change_that_could_not_be_written_is_applied_after_a_restart(desk, monkeypatch):
     def refuse(_store, _change):
         raise StoreError("read-only")
