@@ -1,12 +1,10 @@
 """`router loop`."""
 
-import getpass
-
 import click
 
 from router.cli.base import F, command, current_seat, format_option, group, print_json, ref_argument, say
 from router.loops import drawing
-from router.operations import loops
+from router.operations import callers, loops
 from router.operations.naming import ref_of
 
 _REF = "github:octo/repo#15"
@@ -45,7 +43,7 @@ def status(ref: str, pr: str | None, as_json: bool) -> None:
 def advance(ref: str, pr: str | None, as_json: bool) -> None:
     """Run the gate: move one node on, or say just what is missing and exit 1."""
     seat = current_seat()
-    found = loops.advance(seat, ref_of(seat, ref), pr, getpass.getuser())
+    found = loops.advance(seat, ref_of(seat, ref), pr, callers.who(seat))
     _print(found, as_json)
     if not found.passed:
         click.get_current_context().exit(1)
@@ -59,7 +57,7 @@ def advance(ref: str, pr: str | None, as_json: bool) -> None:
 def skip(ref: str, pr: str | None, nodes: tuple[str, ...], reason: str, as_json: bool) -> None:
     """Pass over an optional node, on record. Not for agents."""
     seat = current_seat()
-    _print(loops.skip(seat, ref_of(seat, ref), pr, getpass.getuser(), reason, nodes), as_json)
+    _print(loops.skip(seat, ref_of(seat, ref), pr, callers.who(seat), reason, nodes), as_json)
 
 
 @command("force", f"router loop force {_REF} --to design --reason 'the design misses the migration'")
@@ -70,7 +68,7 @@ def skip(ref: str, pr: str | None, nodes: tuple[str, ...], reason: str, as_json:
 def force(ref: str, pr: str | None, to: str | None, reason: str, as_json: bool) -> None:
     """Move a loop whatever its gate says, on record. Not for agents."""
     seat = current_seat()
-    _print(loops.force(seat, ref_of(seat, ref), pr, getpass.getuser(), reason, to), as_json)
+    _print(loops.force(seat, ref_of(seat, ref), pr, callers.who(seat), reason, to), as_json)
 
 
 @command("show", f"router loop show {_REF}", f"router loop show {_REF} --format mermaid")

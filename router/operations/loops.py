@@ -15,6 +15,7 @@ from router.errors import RouterError, UsageError
 from router.loops import drawing, gates
 from router.loops.graphs import END
 from router.loops.loop import Loop
+from router.operations.callers import Caller, actor
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
 from router.operations.sessions import own_record
@@ -55,30 +56,32 @@ def status(seat: Seat, ref: Ref, pr: str | None = None) -> Status:
     return _status(loops, record, loops.catch_up(record, session))
 
 
-def advance(seat: Seat, ref: Ref, pr: str | None, by: str) -> Status:
+def advance(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None) -> Status:
     with _moving(seat, ref, pr) as (loops, record, loop):
-        outcome = gates.advance(loop, partial(loops.inner, record), by)
+        outcome = gates.advance(loop, partial(loops.inner, record), actor(caller))
     return _status(loops, record, loop, passed=not (outcome.missing or outcome.failure))
 
 
-def skip(seat: Seat, ref: Ref, pr: str | None, by: str, reason: str, nodes: Sequence[str] = ()) -> Status:
+def skip(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None, reason: str, nodes: Sequence[str] = ()) -> Status:
     """Pass over optional nodes: these, or else the one that it is at."""
-    reason = _reason(reason)
+    reason = _persons_reason(caller, reason)
     with _moving(seat, ref, pr) as (loops, record, loop):
         if loop.state.ended or loop.complete:
             raise RouterError(f"the loop of {loop.ref} is over")
-        loop.skip([choose(name, loop.graph.nodes, "--node") for name in nodes] or [loop.state.node], by, reason)
+        loop.skip(
+            [choose(name, loop.graph.nodes, "--node") for name in nodes] or [loop.state.node], actor(caller), reason
+        )
     return _status(loops, record, loop)
 
 
-def force(seat: Seat, ref: Ref, pr: str | None, by: str, reason: str, to: str | None = None) -> Status:
+def force(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None, reason: str, to: str | None = None) -> Status:
     """Move it whatever its gate says: to `to`, or else one node on, or to the end if its item is closed."""
-    reason = _reason(reason)
+    reason = _persons_reason(caller, reason)
     with _moving(seat, ref, pr) as (loops, record, loop):
         if loop.state.merged or (loop.complete and not to):
             raise RouterError(f"the loop of {loop.ref} is complete")
         onward = END if loop.state.ended else loop.node.on_pass if loop.node else ""
-        loop.force(choose(to or onward, [*loop.graph.nodes, END], "--to"), by, reason)
+        loop.force(choose(to or onward, [*loop.graph.nodes, END], "--to"), actor(caller), reason)
     return _status(loops, record, loop)
 
 
@@ -128,7 +131,9 @@ def _status(loops: Loops, record: Record, loop: Loop, passed: bool | None = None
     return Status(loop, [outcome.failure] if outcome.failure else outcome.missing, passed)
 
 
-def _reason(text: str) -> str:
+def _persons_reason(caller: Caller | None, text: str) -> str:
+    if caller:
+        raise RouterError(f"only a person may skip or force, and this is {actor(caller)}; ask for it, and say why")
     reason = one_line(text, REASON_LIMIT + 1)
     if not 0 < len(reason) <= REASON_LIMIT:
         raise UsageError(f"a reason is needed for the audit trail, of at most {REASON_LIMIT} characters")

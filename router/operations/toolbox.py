@@ -1,6 +1,6 @@
 """Every verb that agents have as a tool."""
 
-from router.operations import batches, notifying, seat_listing, spawning, steering, tasks, watching
+from router.operations import batches, loop_verbs, notifying, seat_listing, spawning, steering, tasks, watching
 from router.operations.verbs import Verb
 
 VERBS: list[type[Verb]] = [
@@ -17,5 +17,7 @@ VERBS: list[type[Verb]] = [
     seat_listing.ListSeats,
     tasks.Tasks,
     notifying.Notify,
+    loop_verbs.LoopStatus,
+    loop_verbs.LoopAdvance,
 ]
 BY_NAME = {verb.tool: verb for verb in VERBS}

@@ -57,13 +57,13 @@ def test_a_failed_push_blocks_nothing_and_is_made_up_once(seat, monkeypatch, sto
     loops.status(seat, ISSUE)
     with monkeypatch.context() as patch:
         patch.setattr(seat.inbox, "accept", failing)
-        assert loops.skip(seat, ISSUE, None, "octo", "small").loop.state.node == "requirements"
+        assert loops.skip(seat, ISSUE, None, None, "small").loop.state.node == "requirements"
     seat.intake.run(True)
     assert assigned(seat) == ["brainstorming.", "requirements."]
 
 
 def test_a_verdict_outlasts_a_fault_after_its_event_is_routed(seat, monkeypatch):
-    loops.force(seat, PULL, None, "octo", "to get here", "pr-approval")
+    loops.force(seat, PULL, None, None, "to get here", "pr-approval")
     with monkeypatch.context() as patch:
         patch.setattr(verdicts, "hear", lambda _loop, _verdict: 1 / 0)
         route(seat, "review", verdict="approved", at=time.time())
@@ -73,15 +73,15 @@ def test_a_verdict_outlasts_a_fault_after_its_event_is_routed(seat, monkeypatch)
 
 
 def test_a_gitlab_approval_hook_is_dated_by_its_arrival(seat):
-    loops.force(seat, PULL, None, "octo", "to get here", "pr-approval")
+    loops.force(seat, PULL, None, None, "to get here", "pr-approval")
     route(seat, "review", verdict="approved", at=time.time() - 3600, hint=True)
     assert loops.status(seat, ISSUE, "!16").loop.complete
 
 
 def test_a_removed_inner_state_does_not_release_the_outer_loop(seat):
-    loops.force(seat, ISSUE, None, "octo", "to get here", "await-inner-loops")
+    loops.force(seat, ISSUE, None, None, "to get here", "await-inner-loops")
     next(seat.home.state.glob("loops/*/pr-loops/pr-16/graph-state.json")).unlink()
-    assert loops.advance(seat, ISSUE, None, "octo").missing == [f"{PULL} is at implementation"]
+    assert loops.advance(seat, ISSUE, None, None).missing == [f"{PULL} is at implementation"]
 
 
 def test_a_record_cannot_name_a_folder_outside_the_loops(seat):

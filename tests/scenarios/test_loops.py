@@ -1,8 +1,10 @@
 import json
 import signal
+from contextlib import closing
 from pathlib import Path
 
-from tests.support.loops import INNER, ISSUE, OUTER, Walk, given, turn_on
+from tests.support.coordinator import Tools, pane_environment
+from tests.support.loops import INNER, ISSUE, OUTER, Walk, given, turn_on, write_artifacts
 from tests.support.payloads import REPO, comment, issue, pull, pull_comment, ref, renamed, review
 from tests.support.waiting import until
 
@@ -190,6 +192,28 @@ def test_skipping_and_forcing_are_on_record(seat):
     assert "▶ test-planning" in outer.run("show").stdout
     assert '["test-planning"]:::current' in outer.run("show", "--format", "mermaid").stdout
     outer.put_at("await-inner-loops").run("advance")
+
+
+def test_an_agent_advances_over_mcp_but_cannot_skip(seat):
+    """Given an agent on a loop, when it uses its tools, then it moves its own loops through their gates;
+    and when it runs `skip` or `force`, then it is refused, even where its other calls need no approval."""
+    seat.configure(coordinator={"approve": "auto"})
+    in_pane = pane_environment(seat, turn_on(seat).serve().adopt(ISSUE))
+    seat.adopt(ref(99))
+    seat.run("sessions", "link", ISSUE, PULL)
+    outer = Walk(seat)
+    for verb, env in (("skip", in_pane), ("force", {"ROUTER_REF": PULL})):
+        assert "only a person" in outer.run(verb, "--reason", "I am sure", env=env, status=1).stderr
+    with closing(Tools(seat, in_pane)) as tools:
+        assert [name for name in tools.listed() if "loop" in name] == ["loop_status", "loop_advance"]
+        assert "brainstorm.md is missing" in tools("loop_advance")["waiting"]
+        write_artifacts(outer.specs, OUTER.nodes["brainstorming"])
+        moved = tools("loop_advance")
+        assert (moved["passed"], moved["trail"][-1]["by"]) == (True, f"the agent of {ISSUE}")
+        assert tools("loop_status", pr=16)["graph"] == "pull-request"
+        assert "not a descendant" in tools.refused("loop_advance", ref=ref(99))
+    with closing(Tools(seat, {"ROUTER_REF": PULL})) as tools:
+        assert tools("loop_status")["pr"] == tools("loop_status", ref=ISSUE, pr=16)["pr"] == PULL
 
 
 def test_a_loop_outlives_a_rename_but_not_a_reset(seat):
