@@ -44,6 +44,9 @@ class Follower(Protocol):
     def follow(self) -> None:
         """Act on what was noted. Called often, and raises only if the inbox fails."""
 
+    def sweep(self) -> bool:
+        """Look for a moment at what was done to the records by hand. Says whether there is more to look at."""
+
 
 class Claims(Protocol):
     def vet(self, event: Event, plan: Plan) -> None:
@@ -73,6 +76,7 @@ class Intake:
                 self._take(entry)
             self._next_retry = time.monotonic() + RETRY_HELD_EVERY
         self._follow()
+        sweeping = bool(self._follower and self._follower.sweep())
         entries = self._inbox.journal.new(AT_ONCE)
         share_ends = time.monotonic() + SHARE_OF_A_RUSH
         for entry in entries:
@@ -80,7 +84,7 @@ class Intake:
             self._follow()
             if time.monotonic() > share_ends and self._inbox.rush_left() > 0:
                 break
-        return bool(entries)
+        return bool(entries) or sweeping
 
     def _follow(self) -> None:
         if self._follower:

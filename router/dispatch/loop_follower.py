@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 RETRY_EVERY = 2.0
 SWEEP_EVERY = 60.0
+SWEEP_SLICE = 0.05  # the longest that routing waits for it, but for the last record
 
 
 class _Signal(Struct, frozen=True):
@@ -40,6 +41,7 @@ class LoopFollower:
         self._faults: dict[tuple[Ref, Ref], str] = {}
         self._noted, self._next_retry = False, 0.0
         self._swept, self._next_sweep = -1, 0.0
+        self._unswept: list[Record] = []
 
     def note(self, entry: Entry, case: Situation, plan: Plan) -> None:
         """Within the transaction that commits the plan."""
@@ -54,16 +56,25 @@ class LoopFollower:
                     self._noted = True
 
     def follow(self) -> None:
-        """Take up what was noted, and what was done to the records by hand."""
+        """Take up what was noted."""
         now = time.monotonic()
         if self._noted or now >= self._next_retry:
             self._noted, self._next_retry = False, now + RETRY_EVERY
             self._take_signals()
-        if (version := self._store.refresh()) != self._swept or now >= self._next_sweep:
+
+    def sweep(self) -> bool:
+        """Take up what was done to the records by hand, a few at a time. Says whether some are left."""
+        version, now = self._store.refresh(), time.monotonic()
+        if not self._unswept and (version != self._swept or now >= self._next_sweep):
             self._swept, self._next_sweep = version, now + SWEEP_EVERY
-            for record in self._store.scan().records:
-                if record.ref.repo in self._loops.graphs:
-                    self._guarded(record.ref, record.ref, partial(self._sweep, record))
+            self._unswept = [record for record in self._store.scan().records if record.ref.repo in self._loops.graphs]
+        slice_ends = time.monotonic() + SWEEP_SLICE
+        while self._unswept:
+            record = self._unswept.pop()
+            self._guarded(record.ref, record.ref, partial(self._sweep, record))
+            if time.monotonic() >= slice_ends:
+                break
+        return bool(self._unswept) or version != self._swept
 
     def _take_signals(self) -> None:
         stuck = set()

@@ -6,6 +6,7 @@ import pytest
 
 from registry import Record, Ref
 from router import wiring
+from router.dispatch import loop_follower
 from router.dispatch.loop_follower import LoopFollower
 from router.errors import StorageError
 from router.events import Event, Item
@@ -103,3 +104,16 @@ def test_doctor_says_what_a_gate_is_worth(seat, agents, said):
 def test_files_are_named_without_a_folder_that_a_worktree_will_replace(seat):
     seat.intake.run(True)
     assert "\n- docs/specs/issue-15/brainstorm.md" in seat.inbox.journal.about(ISSUE)[0].text
+
+
+def test_routing_does_not_wait_for_every_loop_to_begin(seat, monkeypatch):
+    monkeypatch.setattr(loop_follower, "SWEEP_SLICE", 0)
+    refs = [Ref(ISSUE.repo, number) for number in (1, 2, 3)]
+    for ref in refs:
+        with seat.store.edit(ref, create=Record.new(ref)):
+            pass
+    seat.inbox.accept([Event(key="first", kind="comment", ref=ISSUE)])
+    seat.intake.run(True)
+    assert (seat.inbox.journal.get("first").state, assigned(seat, refs[0])) == ("done", [])
+    route(seat, "comment")
+    assert [assigned(seat, ref) for ref in refs] == [["brainstorming."]] * 3

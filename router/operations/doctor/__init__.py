@@ -7,7 +7,7 @@ from router import config
 from router.errors import ConfigError, RouterError, StorageError
 from router.home import Home
 from router.inbox import Inbox
-from router.operations import forge_checks
+from router.operations import forge_checks, loop_checks
 from router.operations.doctor import cluster, programs, settings, state
 from router.operations.findings import Finding, Patient, fault, ok
 
@@ -19,6 +19,7 @@ SETUP_CHECKS: dict[str, Check] = {
     "secrets": settings.secrets,
     "tokens": forge_checks.tokens,
     "checkouts": settings.checkouts,
+    "loops": loop_checks.loops,
     "tmux": programs.tmux,
     "harnesses": programs.harnesses,
     "serve": programs.serve,
