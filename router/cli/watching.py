@@ -76,13 +76,15 @@ def list_seats(as_json: bool, **arguments: object) -> None:
     answer = perform(seat_listing.ListSeats, **arguments)
     if as_json:
         return print_json(answer)
-    print_table(["SEAT", "OS", "ARCH", "AGENTS", "HARNESSES", "LABELS"], map(_seat_row, answer["seats"]))
+    print_table(["SEAT", "OS", "ARCH", "AGENTS", "HARNESSES", "LABELS", "HEARTBEAT"], map(_seat_row, answer["seats"]))
     return _warn_if_truncated(answer)
 
 
 def _seat_row(seat: Answer) -> list[object]:
     lists = [", ".join(seat[key]) for key in ("harnesses", "labels")]
-    return [seat["name"], seat["os"], seat["arch"], seat["load"]["agents"], *lists]
+    heartbeat = f"{seat.get('heartbeat') or ''}{'' if seat.get('online', True) else ' (away)'}"
+    agents = seat["load"]["agents"]
+    return [seat["name"], seat["os"], seat["arch"], "?" if agents is None else agents, *lists, heartbeat]
 
 
 def _print_sessions(sessions: Sequence[Answer]) -> None:
