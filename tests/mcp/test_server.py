@@ -104,7 +104,8 @@ def test_a_request_outlasts_a_client_that_hangs_up(seat, calls):
         {"id": 2, "method": "tools/call", "params": {"name": "close", "arguments": {"ref": "local:a"}}},
     ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*ROUTER, "mcp"], env=seat.env | AS_LEAD, **pipes) as server:
+    slow_to_exit = "import atexit, time; atexit.register(time.sleep, 1); import router.__main__"
+    with subprocess.Popen([sys.executable, "-c", slow_to_exit, "mcp"], env=seat.env | AS_LEAD, **pipes) as server:
         server.stdin.writelines(json.dumps({"jsonrpc": "2.0"} | line) + "\n" for line in lines)
         server.stdin.flush()
         (request,) = waiting(seat)
