@@ -72,8 +72,8 @@ class GiteaReader(CommonReader):
                 if changed.topic.item.pull:
                     changes.words.extend(self._review_words(changed.topic, timeline))
         comments = self.api.pages(f"{self.url}/issues/comments", ListedComment, since=stamp(since))
-        changes.words.extend(comment.event(topic) for comment, topic in self._placed(comments, changes.items, since))
-        return changes
+        said = [comment.event(topic) for comment, topic in self._placed(comments, changes.items, since)]
+        return Changes(changes.items, said + changes.words)
 
     def pull(self, ref: Ref) -> Pull:
         pull = self._pull_request(ref.number)
