@@ -97,9 +97,10 @@ def _edited(case: Situation, records: Sequence[Record], plan: Plan) -> None:
 
 
 def _ended(case: Situation, records: Sequence[Record], plan: Plan) -> None:
-    if is_repeated(case.before, case.event):
+    applies = _set_everywhere(case, "closed", plan)
+    if is_repeated(case.before, case.event) and not plan.changes:  # another event's snapshot may have shown it
         plan.reason = "we had heard of it already"
-    elif _set_everywhere(case, "closed", plan) and case.own not in records:
+    elif applies and case.own not in records:
         plan.tells += [Tell(record.ref, record.ref) for record in records if record.live]
 
 

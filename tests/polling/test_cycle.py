@@ -188,6 +188,19 @@ def test_a_record_ends_in_the_state_of_its_issue(desk, repo, states):
     assert (desk.told(ref), desk.record(ref).live) == (["last words"], states[-1] == "open")
 
 
+def test_a_close_is_not_taken_for_a_repeat_because_a_comment_showed_it_first(desk, github):
+    repo = github.new_repo()
+    number, ref = watched(desk, repo)
+    for state in ("closed", "open"):
+        repo.edit(number, state=state)
+    github.offset = 1
+    repo.comment(number, "last words")
+    github.offset = 2
+    repo.edit(number, state="closed")
+    desk.poll()
+    assert (desk.told(ref), desk.record(ref).live) == (["last words"], False)
+
+
 def test_a_close_whose_webhook_has_another_time_is_told_once(desk, gitlab):
     repo = gitlab.new_repo()
     number, ref = watched(desk, repo)
