@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from registry import Repo
 from router.events import Event
@@ -16,7 +17,8 @@ from router.seats.link import Link
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 1.0
+PATIENCE = 4.0  # a request may wait out two of these, and a forge allows ten seconds
+LOOK_EVERY = 0.1
 AT_ONCE = 100
 _ELECTED = f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{STREAM}"
 
@@ -26,7 +28,7 @@ class Relay:
         self._inbox, self._link = inbox, link
         self._names = Shelf(inbox.db, "relayed repos", Repo)  # by host and id
         self._work, self._progress = asyncio.Event(), threading.Condition()
-        self._running, self._sent, self._last_at = False, 0, 0.0
+        self._running, self._last_at, self._made_at = False, 0.0, time.time()
 
     def accept(self, events: Sequence[Event]) -> list[bool]:
         """Returns once the events are on disk and, unless NATS is away, in the stream: so the forge's next
@@ -38,15 +40,11 @@ class Relay:
                 if seq and event.repo and event.kind != "ignored":
                     journal.send_out(last := seq)
         self._inbox.bell.set()
-        if last and self._running:
-            self._link.loop.call_soon_threadsafe(self._work.set)
-            with self._progress:
-                self._progress.wait_for(lambda: self._sent >= last or not self._running, PATIENCE)
+        if last:
+            self._see_off(last)
         return new
 
     async def run(self, session: Session) -> None:
-        if self._inbox.journal.outbound(1):  # these were acknowledged with no relay running
-            await self._note_trouble()
         # With nothing to send we would not notice an election, after which other receivers may have a backlog.
         elections = await session.client.subscribe(_ELECTED, cb=self._note_trouble)
         self._running = True
@@ -54,23 +52,38 @@ class Relay:
             while True:
                 self._work.clear()
                 if not (entries := self._inbox.journal.outbound(AT_ONCE)):
-                    await self._work.wait()
+                    with suppress(TimeoutError):  # across a reload, the relay before us may still store one
+                        async with asyncio.timeout(PATIENCE / 4):
+                            await self._work.wait()
                 elif self._is_late(entries[0]):
                     for entry in entries:  # one by one, so that none is stored after one before it failed
                         await self._send(session, [entry], late=True)
                 else:
                     await self._send(session, entries, late=False)
         finally:
-            with self._progress:
-                self._running = False
-                self._progress.notify_all()
+            self._running = False
             await session.leave(elections)
+
+    def _see_off(self, seq: int) -> None:
+        """A relay that is about to start, as after a restart or a reload, is waited for too."""
+        if self._running:
+            self._link.loop.call_soon_threadsafe(self._work.set)
+        deadline = time.monotonic() + PATIENCE
+        with self._progress:
+            while any(entry.seq <= seq for entry in self._inbox.journal.outbound(1)):
+                if time.monotonic() > deadline or (not self._running and self._is_troubled()):
+                    return
+                self._progress.wait(LOOK_EVERY)
+
+    def _is_troubled(self) -> bool:
+        return time.monotonic() - self._link.troubled_at < REGROUP
 
     async def _note_trouble(self, _advisory: object = None) -> None:
         self._link.troubled_at = time.monotonic()
 
     def _is_late(self, entry: Entry) -> bool:
-        return time.time() - entry.received_at > PATIENCE or time.monotonic() - self._link.troubled_at < REGROUP
+        """Whether it may have been acknowledged already."""
+        return entry.received_at < max(self._made_at, time.time() - PATIENCE) or self._is_troubled()
 
     async def _send(self, session: Session, entries: Sequence[Entry], late: bool) -> None:
         events, sending = [entry.event for entry in entries], []
@@ -84,7 +97,6 @@ class Relay:
                 if event.repo and event.repo_id:
                     self._names.put(_identity(event), event.repo)
         with self._progress:
-            self._sent = entries[-1].seq
             self._progress.notify_all()
         for entry in entries:
             log.info("relayed %s to the cluster", entry.key, extra={"key": entry.key})

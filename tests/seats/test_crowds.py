@@ -48,8 +48,8 @@ def test_nothing_is_lost_repeated_or_reordered_while_each_part_is_killed(team):
     receivers, seats = [team.receiver(name) for name in ("r1", "r2")], [team.worker(name) for name in "abc"]
     team.serve(*receivers, *seats)
     owners, each = {number: seats[number % 3] for number in range(1, 11)}, EVENTS // 10
-    for number, seat in owners.items():
-        seat.adopt(ref(number))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda number: owners[number].adopt(ref(number)), owners))
     acknowledged, allowed = [], [0]
 
     def converse(number):
@@ -79,6 +79,9 @@ def test_nothing_is_lost_repeated_or_reordered_while_each_part_is_killed(team):
     for number, seat in owners.items():
         until(lambda: len(seat.heard(ref(number))) >= each, f"all of {ref(number)}", 120)  # noqa: B023
         assert seat.heard(ref(number)) == [f"{number}-{count}" for count in range(each)]
+    diagnosis = seats[1].run("doctor", status=None).stdout
+    assert "copies: 3" in diagnosis
+    assert f"the node {leader.name} is down" in diagnosis
 
 
 @pytest.mark.timeout(600)

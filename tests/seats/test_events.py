@@ -1,8 +1,8 @@
 import shutil
 import signal
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
+from functools import partial
 
 from router.seats.layout import STREAM
 from tests.support.payloads import comment, ref, renamed
@@ -87,24 +87,27 @@ def test_nothing_is_acknowledged_before_it_is_committed(team):
     with closing(sqlite3.connect(desk.home / "inbox.sqlite3", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         front.post(comment("kept"))
-        until(lambda: "the cluster: the inbox" in desk.log)
+        consumers = partial(team.jetstream, lambda js: js.consumers_info(STREAM))
+        until(lambda: consumers()[0].num_redelivered, "NATS to send it again", 60)
     desk.hears(ISSUE, "> kept")
 
 
 def test_a_202_means_that_the_stream_has_it_while_nats_is_up(team):
-    """Given a server that is slow for a moment, when a webhook comes, then it is answered after the server has it,
-    so that the forge's next one cannot overtake it through another receiver."""
-    front = team.one_node().receiver("front")
-    team.serve(front)
-    front.post(comment("warm"))
+    """Given a receiver that has just started or reloaded, when a webhook comes, then it is answered after the stream
+    has it, so that the forge's next cannot overtake it through another receiver. Given a frozen server, it is
+    answered all the same."""
+    front = team.one_node().receiver("front").serve()
+    with closing(sqlite3.connect(front.home / "inbox.sqlite3")) as inbox:
+        for count in range(30):
+            if count % 10 == 5:
+                front.process.send_signal(signal.SIGHUP)
+            front.post(comment("prompt"))
+            assert inbox.execute("SELECT DISTINCT state FROM events").fetchall() == [("relayed",)]
     server = team.nodes[0].process
     server.send_signal(signal.SIGSTOP)
-    with ThreadPoolExecutor() as pool:
-        answer = pool.submit(front.post, comment("slow"))
-        assert not wait([answer], 0.5).done
-        assert answer.result(10)["events"]  # though the server never woke
+    front.post(comment("slow"))
     server.send_signal(signal.SIGCONT)
-    until(lambda: team.jetstream(lambda js: js.stream_info(STREAM)).state.messages == 2)
+    until(lambda: team.jetstream(lambda js: js.stream_info(STREAM)).state.messages == 31)
 
 
 def test_damage_stays_where_it_is(team):
