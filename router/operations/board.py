@@ -5,19 +5,26 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from registry import Record, Session
-from router.operations import overview
-from router.operations.overview import Standing
+from registry import Record, Ref
+from router.operations import approvals, monitoring
+from router.operations.family import Family
+from router.operations.monitoring import Watched
 from router.wiring import Seat
 
 GROUPS = ("needs you", "open", "closed")
 
 
+class Concern(NamedTuple):
+    ref: Ref  # the conversation
+    text: str
+    in_inbox: bool = False  # that is where it is settled
+
+
 @dataclass(frozen=True)
 class Card:
     record: Record
-    standings: list[Standing]  # its own, then its pull requests'
-    concerns: list[str]  # why it needs a human
+    conversations: list[Watched]  # its own, then its pull requests'
+    concerns: list[Concern]
 
     @property
     def group(self) -> str:
@@ -27,7 +34,7 @@ class Card:
 
     @property
     def last_event(self) -> str:
-        return max(each.session.text("lastEventAt") or each.session.created_at for each in self.standings)
+        return max(each.session.text("lastEventAt") or each.session.created_at for each in self.conversations)
 
 
 class Board(NamedTuple):
@@ -40,36 +47,38 @@ def board(seat: Seat, search: str = "") -> Board:
     records, faults = seat.store.scan()
     cards = sorted(cards_of(seat, records), key=lambda card: card.last_event, reverse=True)
     cards.sort(key=lambda card: GROUPS.index(card.group))
-    standings = [standing for card in cards for standing in card.standings]
-    totals = Counter(card.group for card in cards) + Counter(map(state_of, standings))
-    totals["queued"] = sum(standing.backlog.pending for standing in standings)
-    return Board([card for card in cards if _matches(seat, card, search)], totals, list(map(str, faults)))
+    conversations = [each for card in cards for each in card.conversations]
+    totals = Counter(card.group for card in cards) + Counter(each.state for each in conversations)
+    totals["queued"] = sum(each.backlog.pending for each in conversations)
+    words = search.casefold().split()
+    return Board([card for card in cards if not words or _matches(card, words)], totals, list(map(str, faults)))
 
 
 def cards_of(seat: Seat, records: list[Record]) -> list[Card]:
-    families = [list(group) for _, group in groupby(overview.standings(seat, records), lambda each: each.record)]
-    return [Card(family[0].record, family, [c for each in family for c in _concerns(each)]) for family in families]
+    asks = [Concern(ask.caller, f"Asks for your approval: {ask.verb}", True) for ask in approvals.pending(seat)]
+    families = groupby(monitoring.watch(seat, records), lambda each: each.record)
+    return [_card(record, list(conversations), asks) for record, conversations in families]
 
 
-def title_of(seat: Seat, session: Session) -> str:
-    return session.text("title") or seat.inbox.memory.seen(session.ref).item.title or ""
+def children(seat: Seat, ref: Ref) -> list[tuple[Ref, str, str]]:
+    """Each one's ref, title and state."""
+    family, found = Family(seat), []
+    for child in family.children(ref):
+        if record := seat.store.get(child):
+            own = monitoring.watch(seat, [record])[0]
+            found.append((child, own.title, own.state if record.status == "active" else record.status))
+        else:
+            found.append((child, "", f"on {family.seat_of(child)}"))
+    return found
 
 
-def state_of(standing: Standing) -> str:
-    return standing.presence
+def _card(record: Record, conversations: list[Watched], asks: list[Concern]) -> Card:
+    if record.opened_by == "tester":  # its troubles are the tester's
+        return Card(record, conversations, [])
+    concerns = [Concern(each.session.ref, text) for each in conversations for text in each.concerns()]
+    return Card(record, conversations, concerns + [ask for ask in asks if record.session(ask.ref)])
 
 
-def _concerns(standing: Standing) -> list[str]:
-    if standing.record.opened_by == "tester":
-        return []
-    backlog, concerns = standing.backlog, []
-    if backlog.dead:
-        concerns.append(f"{backlog.dead} dead " + ("delivery" if backlog.dead == 1 else "deliveries"))
-    return concerns
-
-
-def _matches(seat: Seat, card: Card, search: str) -> bool:
-    if not (words := search.casefold().split()):
-        return True
-    text = " ".join(f"{each.session.ref} {title_of(seat, each.session)}" for each in card.standings).casefold()
+def _matches(card: Card, words: list[str]) -> bool:
+    text = " ".join(f"{each.session.ref} {each.title}" for each in card.conversations).casefold()
     return all(word in text for word in words)

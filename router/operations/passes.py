@@ -8,8 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from router.config import Address
-from router.errors import ConfigError
+from router.errors import ConfigError, RouterError
 from router.inbox import Shelf
+from router.operations import callers
 from router.operations.principals import Principal
 from router.wiring import Seat
 
@@ -20,6 +21,12 @@ EVERY_INTERFACE = ("0.0.0.0", "::")
 
 class _Pass(Struct, frozen=True):
     expires: float
+
+
+def require_entitled(seat: Seat, principal: Principal) -> None:
+    """With the owner's pass, an agent could approve its own calls."""
+    if principal == "human" and (caller := callers.who(seat)):
+        raise RouterError(f"this is the agent of {caller.ref}, and the owner's passes are for a person; use --tester")
 
 
 def issue(seat: Seat, principal: Principal, kind: Kind) -> str:

@@ -1,6 +1,16 @@
 """Every verb that agents have as a tool."""
 
-from router.operations import batches, loop_verbs, notifying, seat_listing, spawning, steering, tasks, watching
+from router.operations import (
+    batches,
+    loop_verbs,
+    notifying,
+    replying,
+    seat_listing,
+    spawning,
+    steering,
+    tasks,
+    watching,
+)
 from router.operations.verbs import Verb
 
 VERBS: list[type[Verb]] = [
@@ -17,6 +27,7 @@ VERBS: list[type[Verb]] = [
     seat_listing.ListSeats,
     tasks.Tasks,
     notifying.Notify,
+    replying.Reply,
     loop_verbs.LoopStatus,
     loop_verbs.LoopAdvance,
 ]

@@ -1,13 +1,16 @@
 """The JSON routes: for scripts, and for everything that a page changes."""
 
+import json
+
 import msgspec
 from msgspec import Struct
 from starlette.responses import Response
 
 from registry import Ref
-from router.errors import UsageError
-from router.operations import claims, events, notices, sessions, threads
+from router.errors import RouterError, UsageError
+from router.operations import approvals, claims, events, notices, sessions, threads
 from router.operations.naming import ref_of
+from router.operations.verbs import Call
 from router.web.console.visits import Route, Visit
 
 EVENTS = 100
@@ -27,8 +30,13 @@ class _Item(Struct, forbid_unknown_fields=True):
     ref: str
 
 
+class _Denial(Struct, forbid_unknown_fields=True):
+    reason: str = ""
+
+
 def _json(value: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json")
+    """In ASCII, which can spell even the half of a character that a record may hold."""
+    return Response(json.dumps(msgspec.to_builtins(value)), status, media_type="application/json")
 
 
 def _claims(visit: Visit) -> Response:
@@ -99,6 +107,20 @@ def _retry(visit: Visit) -> Response:
     return _json({"retried": events.retry(visit.seat)})
 
 
+def _approvals(visit: Visit) -> Response:
+    return _json([request.as_json() for request in approvals.pending(visit.seat)])
+
+
+def _approve(visit: Visit) -> Response:
+    if (outcome := approvals.approve(Call(visit.seat), visit.id)).result != "done":
+        raise RouterError(f"it was approved, and {outcome.result}: {outcome.reason}")
+    return _json(outcome.as_json())
+
+
+def _deny(visit: Visit) -> Response:
+    return _json(approvals.deny(Call(visit.seat), visit.id, visit.form(_Denial).reason).as_json())
+
+
 ROUTES = [
     Route("/api/threads", {"GET": _threads, "POST": _create}, for_tester=True),
     Route("/api/threads/{id}", {"GET": _thread}, for_tester=True),
@@ -106,6 +128,9 @@ ROUTES = [
     Route("/api/threads/{id}/stop", {"POST": _stop}, for_tester=True),
     Route("/api/notices", {"GET": _notices}, for_tester=True),
     Route("/api/claims", {"GET": _claims}),
+    Route("/api/approvals", {"GET": _approvals}),
+    Route("/api/approvals/{id}/approve", {"POST": _approve}),
+    Route("/api/approvals/{id}/deny", {"POST": _deny}),
     Route("/api/records", {"GET": _records}),
     Route("/api/records/pause", {"POST": _pause}),
     Route("/api/records/resume", {"POST": _resume}),

@@ -7,10 +7,25 @@ from importlib.resources import files
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from registry import NoRecord
 from router.errors import UsageError
-from router.operations import board, events, monitoring, notices, threads, traffic
+from router.operations import (
+    agents,
+    approvals,
+    board,
+    calls,
+    events,
+    loops,
+    monitoring,
+    notices,
+    tasks,
+    threads,
+    traffic,
+)
 from router.operations.naming import ref_of
 from router.operations.principals import NotFound, Principal
+from router.operations.seat_listing import ListSeats
+from router.operations.verbs import Call
 from router.web.console.drawing import draw
 from router.web.console.guards import POLICY, Denied
 from router.web.console.visits import Route, Visit
@@ -29,8 +44,7 @@ def refusal(principal: Principal, denial: Denied) -> Response:
 
 
 def _page(visit: Visit, template: str, **values: object) -> Response:
-    helpers = {"title_of": partial(board.title_of, visit.seat), "state_of": board.state_of}
-    return HTMLResponse(draw(template, principal=visit.principal, **helpers, **values))
+    return HTMLResponse(draw(template, principal=visit.principal, **values))
 
 
 def _home(visit: Visit) -> Response:
@@ -46,36 +60,47 @@ def _board(visit: Visit) -> Response:
 
 
 def _item(visit: Visit) -> Response:
-    seat = visit.seat
-    record = monitoring.record_showing(seat, ref := ref_of(seat, visit.query.get("ref", "")))
+    seat, ref = visit.seat, ref_of(visit.seat, visit.query.get("ref", ""))
+    if not (seat.store.get(ref) or seat.store.records_listing(ref)):
+        raise NoRecord(ref)
+    record, session = agents.conversation(seat, ref)
     return _page(
         visit,
         "item",
         record=record,
-        session=record.session(ref),
-        card=lambda: board.cards_of(seat, [record])[0],
+        session=session,
+        title=monitoring.title_of(seat, session) or session.ref,
+        card=cache(lambda: board.cards_of(seat, [record])[0]),
         output=partial(monitoring.output, seat, record, ref),
         timeline=partial(events.latest, seat, ROWS, ref),
+        tasks=partial(tasks.of, session),
+        children=partial(board.children, seat, ref),
+        graph=seat.loops and seat.loops.has_loop(record, session) and (lambda: loops.status(seat, ref).drawn()),
     )
 
 
 def _events(visit: Visit) -> Response:
     seat, search, stuck = visit.seat, visit.query.get("q", "").strip(), "stuck" in visit.query
-    if search:
-        stories = lambda: events.explain(seat, search)[::-1]  # noqa: E731
-    else:
-        stories = lambda: (traffic.stuck if stuck else events.latest)(seat, ROWS)  # noqa: E731
+
+    def stories() -> list[events.Story]:
+        return events.explain(seat, search)[::-1] if search else (traffic.stuck if stuck else events.latest)(seat, ROWS)
+
     day = partial(traffic.last_day, seat)
     return _page(visit, "events", stories=stories, day=day, search=search, stuck=stuck, rows=ROWS)
 
 
 def _inbox(visit: Visit) -> Response:
-    return _page(visit, "inbox", notices=partial(notices.latest, visit.seat, visit.principal), rows=4 * ROWS)
+    asked = partial(approvals.pending, visit.seat) if visit.principal == "human" else None
+    latest = partial(notices.latest, visit.seat, visit.principal)
+    return _page(visit, "inbox", approvals=asked, notices=latest, rows=4 * ROWS)
 
 
 def _chat(visit: Visit) -> Response:
     seat, principal = visit.seat, visit.principal
-    listed = lambda: [threads.as_json(thread) for thread in threads.listed(seat, principal)]  # noqa: E731
+
+    def listed() -> list[dict[str, str]]:
+        return [threads.as_json(thread) for thread in threads.listed(seat, principal)]
+
     if not visit.id:
         harnesses = seat.harnesses.names() if principal == "human" else []
         return _page(visit, "chat", threads=listed, thread=None, harnesses=harnesses, usual=seat.config.routing.harness)
@@ -85,13 +110,14 @@ def _chat(visit: Visit) -> Response:
         "chat",
         threads=listed,
         thread=threads.as_json(record),
-        card=lambda: board.cards_of(seat, [record])[0],
+        agent=lambda: monitoring.watch(seat, [record])[0],
         messages=partial(threads.messages, seat, principal, visit.id),
     )
 
 
 def _agents(visit: Visit) -> Response:
-    return _page(visit, "agents", agents=partial(monitoring.running, visit.seat))
+    seats = partial(calls.perform, Call(visit.seat), ListSeats, {})
+    return _page(visit, "agents", agents=partial(monitoring.running, visit.seat), seats=seats)
 
 
 def _static(visit: Visit) -> Response:

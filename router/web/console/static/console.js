@@ -9,11 +9,11 @@ const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const never = () => new Promise(() => {});
 
 // The answer's text. After a sign-out it never settles, so no caller can draw an answer that came late.
-async function ask(url, options = {}) {
+async function ask(url, options = { signal: AbortSignal.timeout(PATIENCE) }) {
   if (signedOut) return never();
   let answer, text;
   try {
-    answer = await fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE) });
+    answer = await fetch(url, options);
     text = await answer.text();
   } catch {
     answer = null;
@@ -136,6 +136,7 @@ async function submit(form) {
 }
 
 async function repeat(refresh) {
+  if (signedOut) return;
   if (!document.hidden) await refresh();
   setTimeout(repeat, Number(document.body.dataset.every), refresh);
 }
