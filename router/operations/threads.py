@@ -4,13 +4,14 @@ import secrets
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 from registry import Record, Ref, RefError, Unreadable
 from registry.records import timestamp
 from router.errors import RouterError, UsageError
 from router.events import Event
-from router.operations import events, sessions
+from router.operations import agents, events, sessions
 from router.operations.dispatching import dispatch
 from router.operations.principals import NotFound, Principal, require_human
 from router.text import clean, one_line
@@ -23,10 +24,14 @@ SHOWN = 500
 _opening = threading.Lock()
 
 
-def create(seat: Seat, principal: Principal, text: str = "", title: str = "", harness: str = "") -> Record:
-    """Its agent starts with the first message, in an empty folder of its own."""
-    if harness:
+def create(
+    seat: Seat, principal: Principal, text: str = "", title: str = "", harness: str = "", repo: str = ""
+) -> Record:
+    """Its agent starts with the first message: in a worktree of `repo`, or else in an empty folder."""
+    if harness or repo:
         require_human(principal)
+    if not (checkout := checkouts(seat).get(repo.strip().lower())) and repo:
+        raise UsageError(f"{repo[:80]!r} has no checkout; there are: {', '.join(checkouts(seat)) or 'none'}")
     if not (known := seat.harnesses.get(harness or seat.config.routing.harness)):
         raise UsageError(f"no harness is known as {harness[:80]!r}; there are: {', '.join(seat.harnesses.names())}")
     text = text.strip() and _checked(text)
@@ -34,12 +39,16 @@ def create(seat: Seat, principal: Principal, text: str = "", title: str = "", ha
     with _opening:
         if principal == "tester" and sum(thread.live for thread in listed(seat, principal)) >= TESTER_THREADS:
             raise RouterError(f"the tester has {TESTER_THREADS} open threads, which is the limit; stop one")
-        new = Record.new(ref, harness=known.name, cwd=str(seat.home.folder("threads", id_of(ref))))
+        new = Record.new(ref, harness=known.name, cwd=str(checkout or seat.home.folder("threads", id_of(ref))))
         with seat.store.edit(ref, create=new) as record:
             record.data.update(openedBy=principal, title=one_line(title or text, TITLE_LIMIT) or "New thread")
     if text:
         send(seat, principal, id_of(ref), text)
     return record
+
+
+def checkouts(seat: Seat) -> dict[str, Path]:
+    return {seat.config.repo_of(entry).key: entry.checkout for entry in seat.config.repos if entry.checkout}
 
 
 def listed(seat: Seat, principal: Principal) -> list[Record]:
@@ -80,6 +89,9 @@ def messages(seat: Seat, principal: Principal, thread_id: str) -> list[dict[str,
 def stop(seat: Seat, principal: Principal, thread_id: str) -> None:
     if (thread := opened(seat, principal, thread_id)).live:
         sessions.close(seat, thread.ref, f"stopped by the {principal}")
+        with suppress(RouterError):  # uninterrupted, it still ends after its turn
+            if agents.condition(seat, thread, thread).state == "working":
+                agents.interrupt(seat, thread.ref)
 
 
 def id_of(ref: Ref) -> str:

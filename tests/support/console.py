@@ -6,6 +6,8 @@ import httpx
 
 from registry import Record, Ref, Store
 from router import wiring
+from router.harnesses import activity
+from router.harnesses.contract import Report
 from router.home import Home
 from router.operations import passes
 from tests.support.seat import free_port
@@ -53,3 +55,12 @@ class Listener:
         answer = self.ask("POST", path, json=body)
         assert answer.is_success, answer.text
         return answer.json()
+
+
+def report(seat, ref, state):
+    """Say what an agent's hook would."""
+    with inside(seat) as parts:
+        stamp = parts.store.require(Ref.parse(ref)).binding.stamp
+        parts.runs.folder(stamp, make=True)
+        with activity.changing(parts.runs.activity_file(stamp)) as known:
+            known.hear(Report(state=state))

@@ -24,6 +24,7 @@ class _Thread(Struct, forbid_unknown_fields=True):
     text: str = ""
     title: str = ""
     harness: str = ""
+    repo: str = ""
 
 
 class _Item(Struct, forbid_unknown_fields=True):
@@ -50,9 +51,8 @@ def _threads(visit: Visit) -> Response:
 
 
 def _create(visit: Visit) -> Response:
-    form = visit.form(_Thread)
-    thread = threads.as_json(threads.create(visit.seat, visit.principal, form.text, form.title, form.harness))
-    return _json(thread, 201)
+    thread = threads.create(visit.seat, visit.principal, **msgspec.structs.asdict(visit.form(_Thread)))
+    return _json(threads.as_json(thread), 201)
 
 
 def _thread(visit: Visit) -> Response:

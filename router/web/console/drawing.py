@@ -36,9 +36,7 @@ def _attempt(load: Callable[[], object]) -> Attempt:
 
 
 def _duration(seconds: float) -> str:
-    return next(
-        (f"{seconds // size:.0f} {unit}" for size, unit in _UNITS if seconds >= size), f"{seconds * 1e3:.0f} ms"
-    )
+    return next((f"{seconds / size:.0f} {unit}" for size, unit in _UNITS if seconds >= size), f"{seconds * 1e3:.0f} ms")
 
 
 def _moment(at: float | str) -> Markup:

@@ -102,8 +102,9 @@ def _chat(visit: Visit) -> Response:
         return [threads.as_json(thread) for thread in threads.listed(seat, principal)]
 
     if not visit.id:
-        harnesses = seat.harnesses.names() if principal == "human" else []
-        return _page(visit, "chat", threads=listed, thread=None, harnesses=harnesses, usual=seat.config.routing.harness)
+        harnesses, repos = (seat.harnesses.names(), threads.checkouts(seat)) if principal == "human" else ([], {})
+        choices = {"harnesses": harnesses, "usual": seat.config.routing.harness, "repos": repos}
+        return _page(visit, "chat", threads=listed, thread=None, **choices)
     record = threads.opened(seat, principal, visit.id)
     return _page(
         visit,

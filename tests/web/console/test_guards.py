@@ -97,7 +97,8 @@ def test_the_tester_is_refused_all_that_is_the_owners(human, tester):
     assert {"/api/claims", "/api/approvals", "/api/records", "/board", "/item"} <= {path for _, path in owners}
     for method, path in [*owners, ("DELETE", "/api/claims"), ("GET", "/api/claims?a=b")]:
         assert refusal(tester.ask(method, path, posing | cookie_of(human))) == (403, "tester-refused"), path
-    assert refusal(tester.ask("POST", "/api/threads", json={"harness": "codex"})) == (403, "tester-refused")
+    for choice in ({"harness": "codex"}, {"repo": "github:octo/repo"}):
+        assert refusal(tester.ask("POST", "/api/threads", json=choice)) == (403, "tester-refused")
     assert refusal(tester.ask("POST", "/api/threads", json={"owner": "human"})) == (400, "bad-request")
 
 
@@ -148,6 +149,7 @@ def test_claims_take_no_argument_and_no_other_method(human):
         ("/api/threads", b'{"text": "\xff"}', 400, "not the JSON"),
         ("/api/threads", b'{"text": 1}', 400, "$.text"),
         ("/api/threads", b'{"harness": "nope"}', 400, "no harness"),
+        ("/api/threads", b'{"repo": "github:octo/repo"}', 400, "no checkout"),
         ("/api/threads", b'{"text": "%s"}' % (b"a" * 20_000), 400, "16 KiB"),
         ("/api/threads", b" " * 140_000, 413, "128 KiB"),
         ("/api/threads/nope/messages", b'{"text": "a"}', 404, "no such thread"),
