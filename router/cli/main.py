@@ -19,6 +19,7 @@ _COMMANDS = {
     "approvals": "approvals",
     "mcp": "mcp",
     "console": "console",
+    "reply": "reply",
     "seats": "seats",
 }
 
