@@ -190,12 +190,18 @@ class Record(Session):
         return endpoint
 
     def unlink(self, pull: Ref) -> None:
-        while endpoint := self.endpoint(pull):
-            self.put("pullRequests", [entry for entry in self._entries() if entry is not endpoint.data])
+        if self.endpoint(pull):
+            self.put("pullRequests", [entry for entry in self._entries() if _ref_of(entry) != pull])
 
     def _entries(self) -> list[Any]:
         entries = self.data.get("pullRequests")
         return entries if isinstance(entries, list) else []
+
+
+def _ref_of(entry: Any) -> Ref | None:
+    with suppress(ValueError):
+        return Session(entry).ref
+    return None
 
 
 def _describe(ref: Ref) -> dict[str, Any]:

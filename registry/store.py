@@ -167,4 +167,6 @@ class Store:
             raise StoreError(f"the record of {ref} cannot be written in {self.folder}: {error.strerror}") from error
 
     def _write(self, name: str, record: Record) -> None:
-        files.replace(self.folder / name, codec.encode(record), self._scratch, self._index.replacing(name, record))
+        if len(content := codec.encode(record)) > codec.MAX_BYTES:
+            raise StoreError(f"{self.folder / name} would be over {codec.MAX_BYTES >> 20} MiB; shorten it by hand")
+        files.replace(self.folder / name, content, self._scratch, self._index.replacing(name, record))
