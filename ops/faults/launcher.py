@@ -14,6 +14,9 @@ import signal
 import sys
 import time
 
+import router
+from router.cli.main import main
+
 # The steps of each stage, as `module:name`. A kill can be aimed just before, or just after, each.
 STEPS = {
     "accept": ["router.inbox:Journal.add", "router.inbox:Inbox.accept"],
@@ -30,9 +33,14 @@ STEPS = {
 # An event whose text holds the key makes this function raise.
 POISONS = {"raises-in-plan": "router.routing.rules:plan", "raises-in-prompt": "router.dispatch.prompts:section"}
 
-_MODULES = ["cli.main", "cli.serve", "cli.poll", "web.service", "polling.poller", "polling.lookups", "dispatch.crew"]
+_PACKAGES = ["cli", "dispatch", "harnesses", "polling"]
+_MODULES = ["filelock", "httpcore", "importlib.metadata", "router.web.service"] + [
+    module.name
+    for name in _PACKAGES
+    for module in pkgutil.iter_modules([f"{router.__path__[0]}/{name}"], f"router.{name}.")
+]
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload([__name__, "filelock", "httpcore", *(f"router.{name}" for name in _MODULES)])
+_forks.set_forkserver_preload([__name__, *_MODULES])
 
 
 def check_names():
@@ -49,8 +57,6 @@ def start(args, env, orders, log, file_limit=resource.RLIM_INFINITY):
 
 
 def _run(args, env, orders, log, file_limit):
-    from router.cli.main import main
-
     os.environ.clear()
     os.environ.update(env)
     with log.open("ab") as output:
