@@ -3,6 +3,7 @@
 
 const PATIENCE = 15000;
 const CLAIM_FIELDS = ["thread", "holder_run", "harness", "at"];
+const UNSEEN = /[\p{Cc}\p{Cf}]/gu; // control, bidi and zero-width characters
 let signedOut = false;
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -112,7 +113,9 @@ async function refreshClaims() {
 }
 
 function drawClaim(row, claim) {
-  for (const field of CLAIM_FIELDS) row.insertCell().textContent = typeof claim[field] === "string" ? claim[field] : "";
+  for (const field of CLAIM_FIELDS) {
+    row.insertCell().textContent = typeof claim[field] === "string" ? claim[field].replace(UNSEEN, "") : "";
+  }
 }
 
 async function submit(form) {
