@@ -74,19 +74,22 @@ class Agent:
             return True
         if self.activity.heard_at or (self.harness and self.harness.ready):
             return False
-        return self.now - self.run.launched_at < (SCREEN_START if reads_screen else BLIND_START)
+        return self.within(SCREEN_START if reads_screen else BLIND_START, self.run.launched_at)
+
+    def within(self, seconds: float, since: float) -> bool:
+        """Not so once the clock has been set back, which would draw out every wait."""
+        return 0 <= self.now - since < seconds
 
     @property
     def _taking_a_prompt(self) -> bool:
         if self.run.prompt in self.activity.taken:
             return False
-        age, heard_at = self.now - self.run.sent_at, self.activity.heard_at
-        if self.run.confirms or 0 < heard_at < self.run.sent_at:
-            return age < CONFIRM_WITHIN
-        return bool(self.sight.state) and age < SCREEN_LAG
+        if self.run.confirms or 0 < self.activity.heard_at < self.run.sent_at:
+            return self.within(CONFIRM_WITHIN, self.run.sent_at)
+        return bool(self.sight.state) and self.within(SCREEN_LAG, self.run.sent_at)
 
     def _reported(self) -> State | None:
-        fresh = self.activity.state != "idle" and self.now - self.activity.heard_at < SCREEN_LAG
+        fresh = self.activity.state != "idle" and self.within(SCREEN_LAG, self.activity.heard_at)
         return (self.activity.state if fresh else None) or self.sight.state or self.activity.state
 
 

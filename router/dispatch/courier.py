@@ -33,7 +33,7 @@ class Courier:
         try:
             if batch:
                 self._send(batch)
-        except (Wait, TmuxError, StoreError) as cause:
+        except (Wait, TmuxError, StoreError, OSError) as cause:
             if self._queue.postpone(conversation, str(cause)):
                 _log(batch, f"waits: {cause}")
             return cause if isinstance(cause, Wait) else Wait(str(cause))

@@ -30,7 +30,7 @@ class Listening:
             raise Wait(f"{agent.pane.session} does not show {agent.harness.ready.pattern!r} yet", soon=True)
         if agent.starting:
             raise Wait("its agent is starting", soon=True)
-        if agent.state == "working" and not batch[0].prompt and agent.now - batch[0].received_at < BUSY_AT_MOST:
+        if agent.state == "working" and not batch[0].prompt and agent.within(BUSY_AT_MOST, batch[0].received_at):
             raise Wait("its agent is working", soon=True)
         if agent.sight.draft:
             self._discard_own_prompt(agent)
@@ -49,7 +49,7 @@ class Listening:
                 if agent.trouble != run.trouble:
                     run.trouble, run.trouble_since = agent.trouble, agent.now
                 run.limit_since = (run.limit_since or agent.now) if agent.sight.limit else 0
-        if lasting := bool(run.trouble) and agent.now - run.trouble_since >= TROUBLE_SETTLES:
+        if lasting := bool(run.trouble) and not agent.within(TROUBLE_SETTLES, run.trouble_since):
             text = f"The agent of {run.ref}, in the tmux session {agent.pane.session}, {run.trouble}"
             self._notices.tell(f"input/{stamp}/{run.trouble_since}", run.ref, text)
         return lasting

@@ -53,10 +53,11 @@ class Sender:
                 return self._recover(session, batch)
             pane, process = found
             sent = head.prompt and (head.run == AT_LAUNCH or pane.receipt == f"{head.prompt}.sent")
-            if head.prompt and not sent and head.run != process:
+            if head.prompt and head.run not in (AT_LAUNCH, process):
                 return self._recover(session, batch)
             agent = self.agents.look(record, session, pane)
             if sent:
+                self.terminal.require_read(pane)
                 self._require_confirmation(agent, head.prompt)
             elif prompts.says_nothing(batch):
                 self.listening.require(agent, batch)
@@ -112,7 +113,7 @@ class Sender:
         self.listening.require_untroubled(agent)
         if agent.starting:
             raise Wait("its agent is starting", soon=True)
-        if run.trouble or agent.now - max(run.sent_at, run.trouble_since) < CONFIRM_WITHIN:
+        if run.trouble or agent.within(CONFIRM_WITHIN, max(run.sent_at, run.trouble_since)):
             raise Wait("its agent has not confirmed the prompt yet", soon=True)
         text = f"The agent of {run.ref} has not confirmed the delivery {prompt_id}; look at {agent.pane.session}"
         self.notices.tell(f"unconfirmed/{prompt_id}", run.ref, text)

@@ -15,11 +15,12 @@ class Wakes:
         self._counts, self._store, self._notices = Shelf(inbox.db, "wakes", int), store, notices
 
     def require_under_limit(self, record: Record, session: Session, batch: Sequence[Delivery]) -> None:
-        if batch[0].prompt or not all(map(_from_machine, batch)) or (self._counts.get(session.ref.key) or 0) < LIMIT:
+        another = session.live and not batch[0].prompt and all(map(_from_machine, batch))
+        if not another or (self._counts.get(session.ref.key) or 0) < LIMIT:
             return
         with self._store.edit(record.ref) as current:
-            if stored := current.session(session.ref):
-                stored.set_status("paused" if stored.live else "closed")
+            if (stored := current.session(session.ref)) and stored.live:
+                stored.set_status("paused")
         self._counts.delete(session.ref.key)
         cause = f"CI or a bot woke its agent {LIMIT} times in a row"
         text = f"{session.ref} is paused: {cause}. `router sessions resume {record.ref}` lets it go on."

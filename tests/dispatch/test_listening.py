@@ -46,3 +46,10 @@ def test_the_wait_for_a_working_agent_is_bounded():
     listening.require(busy, [SimpleNamespace(prompt="", received_at=NOON - BUSY_AT_MOST)])
     with pytest.raises(Wait, match="working"):
         listening.require(busy, [SimpleNamespace(prompt="", received_at=NOON - 1)])
+
+
+def test_a_clock_that_is_set_back_draws_out_no_wait():
+    later = NOON + 3600
+    seen = agent(Sight("idle"), Activity("working", later), starts=1, launched_at=later, confirms=True, sent_at=later)
+    assert seen.state == "idle"
+    Listening(None, None, None).require(agent(Sight("working")), [SimpleNamespace(prompt="", received_at=later)])

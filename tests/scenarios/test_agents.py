@@ -294,6 +294,29 @@ def test_a_prompt_that_is_not_confirmed_is_noticed_and_one_that_dies_unconfirmed
     assert seat.heard(ISSUE).count("dies") == 2
 
 
+def test_an_adopted_agent_that_is_restarted_between_paste_and_enter_hears_the_whole_prompt(seat):
+    """Given a pasted prompt that awaits its Enter, when the router and the agent both restart,
+    then the new agent gets it as a possible repeat, and no bare Enter."""
+    stand_in = agent.argv(seat.log_of(ISSUE))
+    pane = seat.tmux.session("mine", ["sh", "-c", 'while :; do "$@"; clear; done', "sh", *stand_in])
+
+    def screen():
+        return seat.tmux.run("capture-pane", "-p", "-t", pane)
+
+    until(lambda: "READY" in screen(), "the agent")
+    seat.configure(harnesses={"mine": {"argv": stand_in, "settle": 30}})
+    seat.run("sessions", "register", ISSUE, "--target", "mine", "--harness", "mine")
+    seat.serve().send(comment("hello"))
+    until(lambda: "End of delivery" in screen(), "the paste")
+    seat.stop(signal.SIGKILL)
+    seat.tmux.run("send-keys", "-t", pane, "C-c")
+    until(lambda: "READY" in (shown := screen()) and "hello" not in shown, "the next agent")
+    seat.configure(harnesses={"mine": {"argv": stand_in}})
+
+    assert "> hello" in seat.serve().hears(ISSUE, "Possible repeat")
+    assert len(seat.prompts(ISSUE)) == 1
+
+
 def test_an_agent_and_its_ci_cannot_wake_each_other_for_ever(seat):
     """Given a pull request whose CI fails after each push, when that has woken it ten times with no person's word,
     then it is paused and the human told, and resuming its record lets it go on."""
