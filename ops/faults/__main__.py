@@ -7,6 +7,7 @@ import itertools
 import json
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -34,6 +35,7 @@ def main():
     if unknown := set(options.kinds) - set(KINDS):
         parser.error(f"no such kind: {', '.join(unknown)}")
     launcher.check_names()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that tmux and the router are ended too
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     print(f"seed {options.seed}; if the run fails, its logs and state stay in {folder}", flush=True)
     if not run(folder, options.seed, options.faults, options.kinds or list(KINDS)):
@@ -71,9 +73,10 @@ def strike(plan, faults, traffic, chance, log):
         flows = [pool.submit(flow) for flow in (traffic.write, traffic.send_hooks, traffic.poll)]
         try:
             for kind in itertools.takewhile(lambda _: not any(flow.done() for flow in flows), plan):
-                time.sleep(chance.uniform(0, 0.2))
+                time.sleep(chance.uniform(0, 0.1))
                 print(f"{time.time():.2f} after event {len(traffic.sent)}: {kind}", file=lines)
                 getattr(faults, kind)()
+                traffic.tidy()
             traffic.flush(last=True)
         finally:
             traffic.ending.set()

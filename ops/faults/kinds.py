@@ -195,7 +195,7 @@ class Faults:
         if stage in ("apply", "spawn"):
             self._traffic.open_pull(repo)
         else:
-            self._traffic.comment(next(lane for lane in self._traffic.lanes if lane.repo is repo))
+            self._traffic.comment(self._traffic.first_lane(repo))
         return order
 
     def _repeat_until(self, killed, order, repo):

@@ -12,13 +12,14 @@ import httpx
 
 from ops.faults import checker
 from ops.faults.world import PATIENCE
+from registry import Ref, Store
 from tests.support import agent
 from tests.support.github import GitHub, GitHubRepo
 from tests.support.seat import signed
 from tests.support.standin import answer
 from tests.support.waiting import until
 
-PAUSE, POLL_PAUSE = 0.04, 2.0
+PAUSE, POLL_PAUSE = 0.05, 3.0
 OPEN_PULLS = 3  # at least, in each repository
 PADDINGS = ["", "\n" + "é and so on " * 1000]  # the long one is more than a terminal holds at once
 
@@ -66,7 +67,7 @@ class Traffic:
         self._hooks, self._acknowledged = collections.deque(), collections.deque(maxlen=500)
         self.hooked, self.polled = (Repo(forge, f"octo/{name}", self._hooks) for name in ("hooked", "polled"))
         self.sent, self.poisoned, self.counts = {}, [], collections.Counter()
-        self.lanes, self.pulls = [], []
+        self.lanes, self.pulls, self._merged = [], [], collections.deque()
         self.ending = threading.Event()
         self._random, self._numbers, self._lock = random.Random(seed), itertools.count(1), threading.RLock()
 
@@ -99,13 +100,23 @@ class Traffic:
     def open_pull(self, repo):
         """Its first comment has it linked, and an agent started."""
         with self._lock:
-            owner = next(lane for lane in self.lanes if lane.repo is repo)
+            owner = self.first_lane(repo)
             number = owner.forge().open_pull(f"Closes #{owner.items[0]}")
             lane = Lane(repo, (number,), repo.ref(number), owner.hooked)
             self.pulls.append(lane)
             self.comment(lane)
             for old in [each for each in self.pulls if each.repo is repo][:-OPEN_PULLS]:
                 self._merge_if_heard(old)
+
+    def first_lane(self, repo):
+        return next(lane for lane in self.lanes if lane.repo is repo)
+
+    def tidy(self):
+        """Unlinks what was merged long ago, so that the records do not grow with the run."""
+        while len(self._merged) > 10:
+            lane = self._merged.popleft()
+            owner = self.first_lane(lane.repo)
+            Store(self._world.sessions).unlink_pull_request(Ref.parse(owner.ref), Ref.parse(lane.ref))
 
     def write(self):
         while not self.ending.wait(PAUSE):
@@ -114,7 +125,7 @@ class Traffic:
                 if (
                     not self.ending.is_set()
                     and len(self._hooks) < 10
-                    and (lane.repo is self.hooked or self._random.random() < 0.3)
+                    and (lane.repo is self.hooked or self._random.random() < 0.2)
                 ):
                     self.comment(lane)
 
@@ -164,4 +175,5 @@ class Traffic:
         heard = {number for prompt in prompts for number in checker.numbers(prompt)}
         if all(number in heard for number, (ref, _) in self.sent.items() if ref == lane.ref):
             self.pulls.remove(lane)
+            self._merged.append(lane)
             lane.forge().merge(lane.items[0])
