@@ -45,6 +45,10 @@ class Index:
                 self._folder_stamp = stamp
                 self._next_sweep = time.monotonic() + SWEEP_PAUSE * len(self._entries)
 
+    def stamps(self) -> dict[str, Stamp]:
+        with self._lock:
+            return {entry.refs[0]: entry.stamp for entry in self._entries.values() if entry.refs}
+
     def files_of(self, ref: Ref) -> list[str]:
         with self._lock:
             return sorted(self._own.get(ref.key, ()))

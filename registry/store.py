@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from registry import codec, files
 from registry.errors import NoRecord, StoreError, Unreadable
-from registry.index import Index, record_names, unreadable
+from registry.index import Index, Stamp, record_names, unreadable
 from registry.records import Record, Session
 from registry.refs import Ref, Repo
 
@@ -42,6 +42,10 @@ class Store:
         """Take up what others have changed. The number moves whenever they have."""
         self._index.refresh(force)
         return self._index.version
+
+    def stamps(self) -> dict[str, Stamp]:
+        """By each record's key, a value that changes whenever its file does. As of the last `refresh`."""
+        return self._index.stamps()
 
     def get(self, ref: Ref) -> Record | None:
         """The record that `ref` names, closed or not. Raises Unreadable if its file is broken."""
