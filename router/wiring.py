@@ -129,7 +129,9 @@ class Seat:
         try:
             from router.seats.cluster import Cluster
         except ModuleNotFoundError as error:
-            raise ConfigError(f"[cluster] needs {error.name}: install forge-router[cluster]") from None
+            raise ConfigError(
+                f"[cluster] needs {error.name}: in the router's clone, pip install '.[cluster]'"
+            ) from None
 
         return Cluster(settings, self.config, self.inbox, self.store, self._has_room, self.notices.tell)
 
