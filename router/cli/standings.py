@@ -54,8 +54,9 @@ def print_standings(records: Sequence[Record]) -> None:
 def _row(standing: overview.Standing) -> list[object]:
     session = standing.session
     name = session.ref if session is standing.record else f"  └ {session.ref}"
-    state = agents.condition(current_seat(), standing.record, session, standing.pane).state if standing.pane else ""
-    state = state or ("exited" if standing.presence == "gone" else "")
+    state = "exited" if standing.presence == "gone" else ""
+    if standing.pane or (standing.backlog.pending and standing.presence != "unknown"):
+        state = agents.condition(current_seat(), standing.record, session, standing.pane).state
     notes = "; ".join(filter(None, [_waiting(standing.backlog), _kept_worktree(session)]))
     return [name, session.status, session.harness, session.target, standing.presence, state, notes]
 

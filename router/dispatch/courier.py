@@ -14,6 +14,7 @@ from router.dispatch.wakes import Wakes
 from router.errors import StorageError, Undeliverable, Wait
 from router.inbox import Delivery, Inbox
 from router.terminal import TmuxError
+from router.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,11 @@ class Courier:
             return self._bury(batch, str(cause))
         if isinstance(cause, DiesAtStart):
             self._notices.tell(f"dies/{ref.key}", ref, f"{ref} is heard by {owner} instead: {cause}")
-        self._queue.redirect(batch)
+        effect = one_line(f"was meant for {ref}, and goes to {owner} instead: {cause}", 1000)
+        with self._inbox.db.transaction():
+            self._queue.redirect(batch)
+            for delivery in batch:
+                self._inbox.journal.add_effect(delivery.event.key, effect)
         return _log(batch, f"goes to {owner} instead: {cause}")
 
     def _bury(self, batch: Sequence[Delivery], reason: str) -> None:

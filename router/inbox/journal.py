@@ -104,6 +104,10 @@ class Journal:
         update = "UPDATE events SET ref = ?, body = ? WHERE seq = ?"
         self._db.execute(update, event.ref and str(event.ref), codec.encode(event), seq)
 
+    def add_effect(self, key: str, effect: str) -> None:
+        update = "UPDATE events SET effects = ltrim(effects || char(10) || ?, char(10)) WHERE key = ?"
+        self._db.execute(update, effect, key)
+
     def recall(self, awaited: str, since: float) -> None:
         """Put back in line the events that came too early for what they awaited."""
         update = "UPDATE events SET state = 'new', awaits = NULL WHERE awaits = ? AND received_at >= ?"
