@@ -74,6 +74,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     repo: Repo | None = None
     ref: Ref | None = None
     actor: str = ""
+    author: str = ""  # of a text that someone else has edited
     at: float = 0  # by the forge's clock
     url: str = ""
     text: str = ""  # a person's words, or the end of a CI log

@@ -17,7 +17,7 @@ def observe(before: Seen, event: Event) -> Seen:
         return before
     item, state_at = _merge(before.item, event.item), before.state_at
     if event.kind in STATE_AFTER and not is_outdated(before, event):
-        item, state_at = replace(item, state=STATE_AFTER[event.kind]), event.at
+        item, state_at = replace(item, state=STATE_AFTER[event.kind]), _changed_at(before, event)
     elif event.kind in STATE_AFTER or (state_at and event.item.updated_at <= state_at):
         item = replace(item, state=before.item.state)
     linkage = before.linkage if _wording(item) == _wording(before.item) else linkage_of(before.ref, item)
@@ -50,6 +50,12 @@ def linkage_of(ref: Ref, item: Item) -> tuple[Ref, ...]:
         return ()
     named = (*linked_items(ref, item.title or "", item.body or "", item.branch or ""), *(item.closes or ()))
     return tuple(dict.fromkeys(other for other in named if other != ref))
+
+
+def _changed_at(before: Seen, change: Event) -> float:
+    """Forges count whole seconds. A reopening of what we knew as open has overtaken its close, and wins a tie."""
+    overtook = change.kind == "reopened" and before.item.state == "open"
+    return change.at + 0.5 if overtook and change.at else change.at
 
 
 def _former_heads(before: Seen, item: Item) -> tuple[str, ...]:

@@ -37,10 +37,11 @@ class Policy:
         """Why this person's words or commands may not reach an agent."""
         if not event.actor:
             return "the forge does not say who did it"
-        if event.actor.lower() in self.agents:
-            return f"{event.actor} is in `agents`, whose words are not delivered"
-        if event.actor.lower() not in self.allow:
-            return f'{event.actor} is not in `allow`; to hear them, add "{event.actor}" to it'
+        for login in filter(None, (event.author, event.actor)):
+            if login.lower() in self.agents:
+                return f"{login} is in `agents`, whose words are not delivered"
+            if login.lower() not in self.allow:
+                return f'{login} is not in `allow`; to hear them, add "{login}" to it'
         if SELF_MARKER in event.text:
             return "it carries the self marker, so an agent wrote it"
         return None
