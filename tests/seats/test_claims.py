@@ -87,6 +87,7 @@ def test_the_console_shows_the_claims_of_all_seats(team):
     until(lambda: len(table().json()) == 2)
     there.stop()
     assert [(row["thread"], row["instance"]) for row in table().json()] == [(ref(1), "here"), (ref(2), "there")]
+    assert "there" in here.http.get(f"http://127.0.0.1:{port}/agents", headers=token).text.partition("Seats</h2>")[2]
     here.run("seats", "release", ref(2))
     assert [row["thread"] for row in table().json()] == [ref(1)]
     team.nodes[0].kill()

@@ -84,6 +84,8 @@ def test_nothing_is_acknowledged_before_it_is_committed(team):
     front, desk = team.receiver("front"), team.worker("desk")
     desk.adopt(ISSUE)
     team.serve(front, desk)
+    front.post(comment("first"))
+    desk.hears(ISSUE, "> first")
     with closing(sqlite3.connect(desk.home / "inbox.sqlite3", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         front.post(comment("kept"))
