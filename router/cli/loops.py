@@ -91,5 +91,6 @@ def _print(found: loops.Status, as_json: bool) -> None:
     cause = f" ({loop.state.cause})" if loop.state.cause else ""
     say(f"{loop.ref} is at {loop.state.node} in the {loop.graph.name} loop{cause}.")
     if found.missing:
-        return say("\n".join(["It waits:", *(f"- {reason}" for reason in found.missing)]))
+        heading = "It did not pass:" if found.passed is False else "It waits:"
+        return say("\n".join([heading, *(f"- {reason}" for reason in found.missing)]))
     return None if loop.complete else say(f"Its gate is open: `{loop.command('advance')}` moves it on.")

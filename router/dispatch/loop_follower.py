@@ -3,18 +3,17 @@ afterwards, in order for each loop: a crash loses nothing, and a loop that canno
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from msgspec import Struct
 
-from registry import Record, Ref, Session, Store, StoreError
+from registry import Ref, Session, Store, StoreError
 from router.dispatch.loops import Loops
 from router.dispatch.outbox import Outbox
 from router.errors import StorageError, Wait
 from router.events import WORDS
 from router.inbox import Entry, Inbox, Shelf
-from router.loops import verdicts
 from router.loops.verdicts import Verdict
 from router.routing.commands import commands_in
 from router.routing.plans import Move, Plan, Situation
@@ -22,7 +21,8 @@ from router.routing.plans import Move, Plan, Situation
 log = logging.getLogger(__name__)
 
 RETRY_EVERY = 2.0
-SWEEP_EVERY = 60.0
+# Every record is looked at now and then, for what shows in none: a state that was mended, a push that failed.
+SWEEP_EVERY, SWEEP_PAUSE_PER_RECORD = 60.0, 0.1
 SWEEP_SLICE = 0.05  # the longest that routing waits for it, but for the last record
 
 
@@ -41,7 +41,8 @@ class LoopFollower:
         self._faults: dict[tuple[Ref, Ref], str] = {}
         self._noted, self._next_retry = False, 0.0
         self._swept, self._next_sweep = -1, 0.0
-        self._unswept: list[Record] = []
+        self._stamps: Mapping[str, object] = {}
+        self._unswept: dict[str, None] = {}  # the keys of records; the last goes first
 
     def note(self, entry: Entry, case: Situation, plan: Plan) -> None:
         """Within the transaction that commits the plan."""
@@ -64,17 +65,26 @@ class LoopFollower:
 
     def sweep(self) -> bool:
         """Take up what was done to the records by hand, a few at a time. Says whether some are left."""
-        version, now = self._store.refresh(), time.monotonic()
-        if not self._unswept and (version != self._swept or now >= self._next_sweep):
-            self._swept, self._next_sweep = version, now + SWEEP_EVERY
-            self._unswept = [record for record in self._store.scan().records if record.ref.repo in self._loops.graphs]
+        self._find_unswept()
         slice_ends = time.monotonic() + SWEEP_SLICE
         while self._unswept:
-            record = self._unswept.pop()
-            self._guarded(record.ref, record.ref, partial(self._sweep, record))
+            ref = Ref.parse(self._unswept.popitem()[0])
+            if ref.repo in self._loops.graphs:
+                self._guarded(ref, ref, partial(self._sweep, ref))
             if time.monotonic() >= slice_ends:
                 break
-        return bool(self._unswept) or version != self._swept
+        return bool(self._unswept)
+
+    def _find_unswept(self) -> None:
+        version, now = self._store.refresh(), time.monotonic()
+        if version == self._swept and now < self._next_sweep:
+            return
+        known, self._stamps, self._swept = self._stamps, self._store.stamps(), version
+        if now >= self._next_sweep:
+            known, self._next_sweep = {}, now + SWEEP_EVERY + SWEEP_PAUSE_PER_RECORD * len(self._stamps)
+        for key in sorted(key for key, stamp in self._stamps.items() if known.get(key) != stamp):
+            self._unswept.pop(key, None)
+            self._unswept[key] = None
 
     def _take_signals(self) -> None:
         stuck = set()
@@ -93,11 +103,12 @@ class LoopFollower:
         if (session := record.session(signal.ref)) and self._loops.has_loop(record, session):
             self._loops.catch_up(record, session, signal.by, signal.event)
             if signal.verdict:
-                with self._loops.edit(record, session) as loop:
-                    verdicts.hear(loop, signal.verdict)
-        self._sweep(record)
+                self._loops.hear(record, session, signal.verdict)
+        self._sweep(record.ref)
 
-    def _sweep(self, record: Record) -> None:
+    def _sweep(self, ref: Ref) -> None:
+        if not (record := self._store.get(ref)):
+            return
         record = self._loops.with_folders(record)
         sessions: Sequence[Session] = (record, *record.endpoints)
         for session in sessions:

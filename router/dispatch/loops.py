@@ -15,7 +15,7 @@ from router.errors import StorageError
 from router.events import Event, digest
 from router.home import Home
 from router.inbox import Inbox
-from router.loops import assignments, graphs, state
+from router.loops import assignments, graphs, state, verdicts
 from router.loops.loop import Loop
 
 log = logging.getLogger(__name__)
@@ -73,9 +73,9 @@ class Loops:
 
     def with_folders(self, record: Record) -> Record:
         """The record, with a folder named for each loop that is to begin."""
-        if record.ref.repo in self.graphs and _without_folder(record):
+        if record.ref.repo in self.graphs and self._without_folder(record):
             with self._store.edit(record.ref) as record:
-                for session in _without_folder(record):
+                for session in self._without_folder(record):
                     name = self._new_folder(record.ref) if session is record else _inner_folder(record, session.ref)
                     session.put(state.FOLDER_KEY, name)
         return record
@@ -85,7 +85,7 @@ class Loops:
 
     def catch_up(self, record: Record, session: Session, by: str = "", event: str = "") -> Loop:
         """Bring one loop in line with its record: begun, ended, resumed or merged, and its assignment queued."""
-        merged = self._inbox.memory.seen(session.ref).item.state == "merged"
+        merged = self._merged(session)
         if loop := self.read(record, session):
             before = state.encode(loop.state)
             loop.follow_item(session.live, merged)
@@ -96,6 +96,12 @@ class Loops:
             loop.follow_item(current.live, merged, by, event)
         return loop
 
+    def hear(self, record: Record, session: Session, verdict: verdicts.Verdict) -> None:
+        with self.edit(record, session) as loop:
+            verdicts.hear(loop, verdict)
+        if text := verdicts.why_wasted(loop, verdict):
+            self._notices.tell(f"loop/{verdict.event}", loop.ref, text)
+
     def announce_release(self, record: Record) -> None:
         """A pull request never moves the outer loop, so its conversation is told that it can now move itself."""
         with suppress(Unreadable):
@@ -103,8 +109,17 @@ class Loops:
             if not (outer and outer.node and outer.node.gate == "inner-loops") or outer.state.ended:
                 return
             ends = [isinstance(loop, Loop) and loop.complete and loop.state.entered_at for loop in self.inner(record)]
-            if ends and all(ends) and max(ends) > outer.state.entered_at:
-                self._say(outer, f"released/{max(ends)}", assignments.release(outer))
+            if all(ends):
+                occasion = f"released/{outer.state.entered_at}/{max(ends, default=0)}"
+                self._say(outer, occasion, assignments.release(outer, bool(ends)))
+
+    def _without_folder(self, record: Record) -> list[Session]:
+        """One that was merged before we heard of it gets a loop too, so that what it skipped is on record."""
+        sessions = (record, *record.endpoints) if record.live else ()
+        return [each for each in sessions if not state.folder_name(each) and (each.live or self._merged(each))]
+
+    def _merged(self, session: Session) -> bool:
+        return self._inbox.memory.seen(session.ref).item.state == "merged"
 
     def _assign(self, record: Record, loop: Loop) -> bool:
         text = assignments.assignment(loop, None if record.target else record.cwd)
@@ -153,11 +168,6 @@ class Loops:
 
 def _owes_assignment(loop: Loop) -> bool:
     return not (loop.state.assigned or loop.state.ended or loop.state.merged)
-
-
-def _without_folder(record: Record) -> list[Session]:
-    sessions = (record, *record.endpoints) if record.live else ()
-    return [session for session in sessions if session.live and not state.folder_name(session)]
 
 
 def _inner_folder(record: Record, pull: Ref) -> str:

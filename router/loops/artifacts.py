@@ -10,17 +10,26 @@ from registry import codec
 _HEADING = re.compile(r" {0,3}(#{1,6})\s(.*)")
 _FENCE = re.compile(r"\s*(`{3,}+(?!.*`)|~{3,})")
 _COMMENT = re.compile(r"^[ \t]*+<!--.*?(?:-->|\Z)", re.DOTALL | re.MULTILINE)
+# Not a form left unfilled, such as "pass or fail", "pass/fail" or "[ ] pass".
+_VERDICT = re.compile(r"(?:[^\w\[]|_)*+(pass|fail)(?:ed)?(?![^\W_]|[\s*_`]*+(?:[/|]|or\b))", re.IGNORECASE)
 
 
 class Reading(NamedTuple):
     faults: list[str]
-    verdict: str = ""  # the first word under the heading Verdict
-    written: int = 0  # when the file was, in nanoseconds
+    verdict: str = ""  # pass or fail, if the last section Verdict begins with one
+
+
+def written(path: Path) -> int | None:
+    """When it last was, in nanoseconds."""
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def read(path: Path, required: Iterable[str]) -> Reading:
     try:
-        written, text = path.stat().st_mtime_ns, codec.read(path).decode("utf-8-sig")
+        text = codec.read(path).decode("utf-8-sig")
     except FileNotFoundError:
         return Reading([f"{path} is missing"])
     except UnicodeError:
@@ -35,8 +44,8 @@ def read(path: Path, required: Iterable[str]) -> Reading:
             faults.append(f'{path} has no section "{name}"')
         elif not found[_plain(name)]:
             faults.append(f'{path} has nothing under "{name}"')
-    verdict = re.search(r"[a-z]+", " ".join(found.get("verdict", ())).lower())
-    return Reading(faults, verdict[0] if verdict else "", written)
+    verdict = _VERDICT.match(" ".join(found.get("verdict", ())))
+    return Reading(faults, verdict[1].lower() if verdict else "")
 
 
 def _sections(text: str) -> dict[str, list[str]]:
@@ -50,7 +59,8 @@ def _sections(text: str) -> dict[str, list[str]]:
         elif not fence and (heading := _HEADING.match(line)):
             depth, title = len(heading[1]), _plain(heading[2])
             within = {level: name for level, name in within.items() if level < depth} | {depth: title}
-            found.setdefault(title, [])
+            if title == "verdict" or title not in found:  # a later round's verdict replaces the earlier one
+                found[title] = []
         elif line.strip():
             for name in within.values():
                 found[name].append(line)

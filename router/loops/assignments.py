@@ -19,8 +19,12 @@ def assignment(loop: Loop, within: Path | None = None) -> str:
     return "\n\n".join([*parts, _how_to_pass(loop, node)])
 
 
-def release(loop: Loop) -> str:
-    return f"The loop of each pull request of {loop.ref} is complete. Run `{loop.command('advance')}`."
+def release(loop: Loop, any_pulls: bool) -> str:
+    advance = f"`{loop.command('advance')}`"
+    if any_pulls:
+        return f"The loop of each pull request of {loop.ref} is complete. Run {advance}."
+    link = f"`router sessions link {loop.ref} REF`"
+    return f"{loop.ref} has no pull request to wait for. If you opened one, link it with {link}; if not, run {advance}."
 
 
 def _wanted(path: Path, artifact: Artifact, within: Path | None) -> str:

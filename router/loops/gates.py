@@ -8,13 +8,11 @@ from router.loops.graphs import Node
 from router.loops.loop import Loop
 
 Inner = Callable[[], Iterable[Loop | str]]  # each pull request's loop, or why it is not known
-_VERDICTS = {"pass": True, "passed": True, "fail": False, "failed": False}
 
 
 class Outcome(NamedTuple):
     missing: list[str]
     failure: str = ""  # a review that found against the work
-    written: int = 0  # when the review was
 
 
 def check(loop: Loop, inner: Inner) -> Outcome:
@@ -41,8 +39,6 @@ def advance(loop: Loop, inner: Inner, by: str, event: str = "") -> Outcome:
     outcome, node, state = check(loop, inner), loop.node, loop.state
     if outcome.missing or not node:
         return outcome
-    if outcome.written:
-        state.judged[state.node] = outcome.written
     if outcome.failure:
         loop.move("failed", node.on_fail or state.node, outcome.failure, by=by, reason=outcome.failure)
     elif state.approved_by:
@@ -59,11 +55,11 @@ def _verdict(loop: Loop, node: Node) -> Outcome:
     missing = review.faults + [f for each in others for f in artifacts.read(loop.path_of(each), each.sections).faults]
     if missing:
         return Outcome(missing)
-    if loop.state.judged.get(loop.state.node) == review.written:
+    if loop.state.outdated.get(loop.state.node, -1) == artifacts.written(path):
         return Outcome([f"{path} is from before the loop was sent back; write it again for the work as it is now"])
-    if review.verdict not in _VERDICTS:
-        return Outcome([f'"Verdict" in {path} must begin with pass or fail'])
-    return Outcome([], "" if _VERDICTS[review.verdict] else f"the verdict in {path} is fail", review.written)
+    if not review.verdict:
+        return Outcome([f'"Verdict" in {path} must begin with one word: pass, or fail'])
+    return Outcome([], "" if review.verdict == "pass" else f"the verdict in {path} is fail")
 
 
 def _unfinished(inner: Loop | str) -> str | None:

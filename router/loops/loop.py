@@ -9,6 +9,7 @@ from typing import Any
 from registry import Ref
 from registry.records import timestamp
 from router.errors import RouterError
+from router.loops import artifacts
 from router.loops.graphs import END, Artifact, Graph, Node
 from router.loops.state import State, Step
 
@@ -43,9 +44,11 @@ class Loop:
     def move(self, action: str, to: str, cause: str = "", **details: Any) -> None:
         state = self.state
         self.note(action, to=to, **details)
+        if to not in (*self.graph.ahead(state.node)[1:], END):
+            state.outdated = self._reviews()
         state.node, state.entered_at = to, time.time()
         state.cause, state.assigned, state.approved_by = cause, False, ""
-        if action != "forced" and to in state.skips and self.node and self.node.optional:
+        if to in state.skips and self.node and self.node.optional:
             self.move("skipped", self.node.on_pass, cause, reason="as was decided before")
 
     def skip(self, names: Iterable[str], by: str, reason: str) -> None:
@@ -55,8 +58,10 @@ class Loop:
             if name not in self.graph.nodes or not self.graph.nodes[name].optional:
                 optional = ", ".join(other for other, node in self.graph.nodes.items() if node.optional)
                 raise RouterError(f"{name} is required; the optional nodes are: {optional or '(none)'}")
+            if name in self.graph.ahead(self.graph.start) and name not in self.graph.ahead(self.state.node):
+                raise RouterError(f"{name} is behind the loop, which is at {self.state.node}")
         if later := tuple(name for name in names if name != self.state.node):
-            self.state.skips += later
+            self.state.skips = list(dict.fromkeys((*self.state.skips, *later)))
             self.note("skip-planned", by=by, reason=reason, skipped=later)
         if self.node and self.state.node in names:
             self.move("skipped", self.node.on_pass, by=by, reason=reason, skipped=(self.state.node,))
@@ -80,6 +85,10 @@ class Loop:
         elif live and state.ended:
             state.ended, state.assigned = False, False
             self.note("resumed", by=by, reason=f"{self.ref} is open again", event=event)
+
+    def _reviews(self) -> dict[str, int]:
+        files = {name: node.artifacts[0] for name, node in self.graph.nodes.items() if node.gate == "verdict"}
+        return {name: at for name, file in files.items() if (at := artifacts.written(self.path_of(file))) is not None}
 
     def _short_name(self) -> str:
         return str(self.ref.number if self.ref.repo == self.owner.repo else self.ref)

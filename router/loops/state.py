@@ -43,11 +43,11 @@ class State(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     cause: str = ""  # why it came back to this node
     assigned: bool = False  # this node's assignment is queued
     approved_by: str = ""
-    verdict_at: float = 0  # of the latest approval or request for changes, by the forge's clock
+    verdicts: dict[str, float] = {}  # when each person last approved or requested changes, by the forge's clock
     ended: bool = False
     merged: bool = False
     skips: list[str] = []  # nodes to pass over when they are reached
-    judged: dict[str, int] = {}  # when each review that was acted on had been written
+    outdated: dict[str, int] = {}  # each review that was there when the loop last went back, and when it was written
     trail: list[Step] = []
 
 

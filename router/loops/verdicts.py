@@ -21,25 +21,34 @@ class Verdict(Struct, frozen=True, kw_only=True):
 
 def hear(loop: Loop, verdict: Verdict) -> None:
     """Hearing one twice changes nothing."""
-    state = loop.state
+    state, person = loop.state, verdict.by.lower()
     if state.ended or state.merged or any(step.event == verdict.event for step in state.trail):
-        return
-    if 0 < verdict.at < state.verdict_at:
-        _ignore(loop, verdict, "a later verdict came first")
-    elif verdict.says == "approved":
-        _approve(loop, verdict)
-    else:
-        _send_back(loop, verdict)
+        return None
+    if 0 < verdict.at < state.verdicts.get(person, 0):
+        return _ignore(loop, verdict, "a later verdict of theirs came first")
+    if verdict.at:
+        state.verdicts[person] = verdict.at
+    return _approve(loop, verdict) if verdict.says == "approved" else _send_back(loop, verdict)
+
+
+def why_wasted(loop: Loop, verdict: Verdict) -> str | None:
+    """After `hear`: what to tell someone who believes that they have opened a gate."""
+    for step in loop.state.trail:
+        if (step.event, step.action, verdict.says) == (verdict.event, "ignored", "approved") and not loop.complete:
+            return f"The loop of {loop.ref} ignored, at {step.node} and from {verdict.by}, {step.reason}"
+    return None
 
 
 def _approve(loop: Loop, verdict: Verdict) -> None:
     state = loop.state
     if not loop.node or loop.node.gate != "approval":
         return _ignore(loop, verdict, "no approval is asked for here")
-    if verdict.received_at < state.entered_at or 0 < verdict.at < int(state.entered_at):
-        given = timestamp(min(verdict.at or verdict.received_at, verdict.received_at))
-        return _ignore(loop, verdict, f"it dates from {given}, and the gate from {timestamp(state.entered_at)}")
-    state.approved_by, state.verdict_at = verdict.by, verdict.at or state.verdict_at
+    if verdict.received_at < state.entered_at:
+        return _ignore(loop, verdict, "it came before the gate was reached, so approve again")
+    if 0 < verdict.at < int(state.entered_at):
+        dates = f"it dates from {timestamp(verdict.at)}, and the gate from {timestamp(state.entered_at)}"
+        return _ignore(loop, verdict, f"{dates}, so approve again; if it was given later, this machine's clock is fast")
+    state.approved_by = verdict.by
     if gates.advance(loop, tuple, verdict.by, verdict.event).missing:
         loop.note("approved", by=verdict.by, reason="its artifacts are still missing", event=verdict.event)
     return None
@@ -49,7 +58,7 @@ def _send_back(loop: Loop, verdict: Verdict) -> None:
     """Also from the end, as from the node before it: a pull request that is not merged can still be changed."""
     state, graph = loop.state, loop.graph
     node = graph.nodes[graph.ahead(graph.start)[-1]] if loop.complete else loop.node
-    state.approved_by, state.verdict_at = "", verdict.at or state.verdict_at
+    state.approved_by = ""
     if not (node and node.on_fail):
         return _ignore(loop, verdict, "there is no node to go back to")
     cause = f"{verdict.by} requested changes"

@@ -14,12 +14,12 @@ class _OnLoop(Verb, frozen=True):
     ref: RefText = ""
     pr: Annotated[int | str, Meta(description="For a pull request's loop: its number or ref")] = ""
 
-    def which(self, call: Call) -> tuple[Ref, str]:
+    def which(self, call: Call) -> tuple[Ref, str | None]:
         """The caller's own, one of the same work item, or a descendant's."""
         record = call.seat.store.get(ref_of(call.seat, self.ref)) if self.ref else None
         if record and call.caller and record.session(call.caller.ref):
-            return record.ref, str(self.pr)
-        return Family(call.seat).subject(call.caller, self.ref, "ref"), str(self.pr)
+            return record.ref, str(self.pr) or None
+        return Family(call.seat).subject(call.caller, self.ref, "ref"), str(self.pr) or None
 
 
 class LoopStatus(_OnLoop, frozen=True):

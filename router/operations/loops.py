@@ -12,7 +12,7 @@ from registry import Record, Ref, Session, StoreError
 from router.config.values import choose
 from router.dispatch.loops import Loops
 from router.errors import RouterError, UsageError
-from router.loops import drawing, gates
+from router.loops import assignments, drawing, gates
 from router.loops.graphs import END
 from router.loops.loop import Loop
 from router.operations.callers import Caller, actor
@@ -41,7 +41,7 @@ class Status:
             "waiting": "; ".join(self.missing) or None,
             "ended": loop.state.ended,
             **({} if self.passed is None else {"passed": self.passed}),
-            "assignment": loop.node and loop.node.assignment,
+            "assignment": loop.node and assignments.assignment(loop),
             "trail": msgspec.json.decode(msgspec.json.encode(loop.state.trail)),
         }
 
@@ -59,7 +59,9 @@ def status(seat: Seat, ref: Ref, pr: str | None = None) -> Status:
 def advance(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None) -> Status:
     with _moving(seat, ref, pr) as (loops, record, loop):
         outcome = gates.advance(loop, partial(loops.inner, record), actor(caller))
-    return _status(loops, record, loop, passed=not (outcome.missing or outcome.failure))
+    if outcome.failure:
+        return Status(loop, [outcome.failure], passed=False)
+    return _status(loops, record, loop, passed=not outcome.missing)
 
 
 def skip(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None, reason: str, nodes: Sequence[str] = ()) -> Status:
@@ -81,7 +83,10 @@ def force(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None, reason: s
         if loop.state.merged or (loop.complete and not to):
             raise RouterError(f"the loop of {loop.ref} is complete")
         onward = END if loop.state.ended else loop.node.on_pass if loop.node else ""
-        loop.force(choose(to or onward, [*loop.graph.nodes, END], "--to"), actor(caller), reason)
+        goal = choose(onward if to is None else to, [*loop.graph.nodes, END], "--to")
+        if to and goal in loop.state.skips:  # to name it is to want it after all
+            loop.state.skips.remove(goal)
+        loop.force(goal, actor(caller), reason)
     return _status(loops, record, loop)
 
 
@@ -97,12 +102,12 @@ def _moving(seat: Seat, ref: Ref, pr: str | None) -> Iterator[tuple[Loops, Recor
 
 
 def _find(seat: Seat, ref: Ref, pr: str | None) -> tuple[Loops, Record, Session]:
-    listing = [] if pr or seat.store.get(ref) else seat.store.records_listing(ref)
-    record = listing[0] if listing else own_record(seat, ref)
+    listing = [] if pr is not None or seat.store.get(ref) else seat.store.records_listing(ref)
+    record = min(listing, key=lambda each: not each.live) if listing else own_record(seat, ref)
     if not (loops := seat.loops) or record.ref.repo not in loops.graphs:
         raise RouterError(f'{record.ref} has no loop; `loop = "standard"` in its [[repos]] entry gives it one')
     record = loops.with_folders(record)
-    session = _pull(seat, record, pr.strip()) if pr else record.session(ref)
+    session = record.session(ref) if pr is None else _pull(seat, record, pr.strip())
     if not (session and loops.has_loop(record, session)):
         raise RouterError(f"{session.ref if session else ref} was closed before its loop began")
     for endpoint in record.endpoints:
@@ -114,6 +119,8 @@ def _find(seat: Seat, ref: Ref, pr: str | None) -> tuple[Loops, Record, Session]
 
 def _pull(seat: Seat, record: Record, pr: str) -> Session:
     """A bare number means the work item's own repository, if there is such a pull request there."""
+    if not pr:
+        raise UsageError("--pr is empty; give a pull request's number or ref")
     if (number := pr.lstrip("#!")).isdecimal():
         found = [endpoint for endpoint in record.endpoints if str(endpoint.ref.number) == number]
         found = [endpoint for endpoint in found if endpoint.ref.repo == record.ref.repo] or found

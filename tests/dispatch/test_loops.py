@@ -4,16 +4,17 @@ import time
 
 import pytest
 
-from registry import Record, Ref
+from registry import Record, Ref, Store, codec
 from router import wiring
 from router.dispatch import loop_follower
 from router.dispatch.loop_follower import LoopFollower
-from router.errors import StorageError
+from router.errors import RouterError, StorageError, UsageError
 from router.events import Event, Item
 from router.home import Home
 from router.loops import verdicts
 from router.operations import loop_checks, loops
 from router.operations.findings import Patient
+from tests.support.loops import INNER, write_artifacts
 
 ISSUE, PULL = Ref.parse("gitlab:gitlab.com/octo/repo#15"), Ref.parse("gitlab:gitlab.com/octo/repo!16")
 CONFIG = """
@@ -117,3 +118,77 @@ def test_routing_does_not_wait_for_every_loop_to_begin(seat, monkeypatch):
     assert (seat.inbox.journal.get("first").state, assigned(seat, refs[0])) == ("done", [])
     route(seat, "comment")
     assert [assigned(seat, ref) for ref in refs] == [["brainstorming."]] * 3
+
+
+def test_a_change_to_one_record_has_no_other_read(seat, monkeypatch):
+    other = Store(seat.store.folder)
+    for number in (1, 2, 3):
+        with other.edit(ref := Ref(ISSUE.repo, number), create=Record.new(ref)):
+            pass
+    route(seat, "comment")
+    other.link_pull_request(ISSUE, Ref.parse("gitlab:gitlab.com/octo/repo!17"))
+    route(seat, "comment")  # takes up the folders that the first sweep named
+    other.link_pull_request(ISSUE, late := Ref.parse("gitlab:gitlab.com/octo/repo!18"))
+    read, real = set(), codec.decode
+    monkeypatch.setattr(codec, "decode", lambda raw: read.add(real(raw).ref) or real(raw))
+    route(seat, "comment")
+    assert (assigned(seat, late), read) == (["implementation."], {ISSUE})
+
+
+@pytest.mark.parametrize(("node", "why"), [("pr-approval", "clock is fast"), ("briefing", "no approval is asked")])
+def test_the_user_is_told_of_an_approval_that_did_not_count(seat, node, why):
+    loops.force(seat, PULL, None, None, "to get here", node)
+    route(seat, "review", verdict="approved", at=time.time() - 90)
+    assert why in seat.notices.newest_first()[0].text
+
+
+@pytest.mark.parametrize(("unlinked", "said"), [(False, "is complete. Run"), (True, "no pull request to wait for")])
+def test_an_agent_is_not_left_waiting_for_nothing(seat, unlinked, said):
+    loops.force(seat, PULL, None, None, "done early", "briefing" if unlinked else "complete")
+    loops.force(seat, ISSUE, None, None, "to get here", "await-inner-loops")
+    if unlinked:
+        seat.store.unlink_pull_request(ISSUE, PULL)
+    route(seat, "comment")
+    assert sum(said in event.text for event in seat.inbox.journal.about(ISSUE)) == 1
+
+
+def test_a_pull_request_first_heard_of_at_its_merge_is_on_record(seat):
+    pull = Ref.parse("gitlab:gitlab.com/octo/repo!17")
+    item = Item(pull=True, state="merged", author="rev", body="Closes #15", fork=False)
+    seat.inbox.accept([Event(key=kind, kind=kind, ref=pull, actor="rev", item=item) for kind in ("opened", "merged")])
+    route(seat, "comment")
+    assert loops.status(seat, pull).loop.state.trail[-1].skipped == tuple(INNER.nodes)
+
+
+def test_advance_says_which_review_failed_and_status_which_files_are_wanted(seat):
+    loop = loops.force(seat, PULL, None, None, "to get here", "self-review").loop
+    assert f"{loop.specs}/pr-16/self-review.md, with text" in loops.status(seat, PULL).as_json()["assignment"]
+    write_artifacts(loop.specs, loop.node, "pr-16", "fail")
+    answer = loops.advance(seat, PULL, None, None).as_json()
+    assert (answer["node"], answer["passed"]) == ("implementation", False)
+    assert answer["waiting"].endswith("self-review.md is fail")
+
+
+def test_a_pull_request_is_looked_for_in_a_live_record_first(seat):
+    with seat.store.edit(ISSUE) as record:
+        record.set_status("closed")
+    with seat.store.edit(ref := Ref(ISSUE.repo, 20), create=Record.new(ref)) as record:
+        record.link(PULL)
+    assert loops.status(seat, PULL).loop.owner == ref
+
+
+def test_an_empty_option_is_not_taken_for_one_left_out(seat):
+    with pytest.raises(UsageError, match="--pr is empty"):
+        loops.force(seat, ISSUE, "", None, "an unset variable")
+    with pytest.raises(RouterError, match="--to cannot be"):
+        loops.force(seat, ISSUE, None, None, "an unset variable", "")
+    assert loops.status(seat, ISSUE).loop.state.node == "brainstorming"
+
+
+def test_a_skip_holds_until_the_node_is_asked_for_by_name(seat):
+    loops.skip(seat, ISSUE, None, None, "small", ["brainstorming", "requirements-approval", "requirements-approval"])
+    with pytest.raises(RouterError, match="brainstorming is behind"):
+        loops.skip(seat, ISSUE, None, None, "small", ["brainstorming"])
+    assert loops.force(seat, ISSUE, None, None, "on paper").loop.state.node == "design"
+    asked = loops.force(seat, ISSUE, None, None, "not so small", "requirements-approval")
+    assert asked.loop.state.node == "requirements-approval"

@@ -38,7 +38,12 @@ def test_both_loops_read_one_chain_but_no_review_stands_for_another(loop_at):
 
 @pytest.mark.parametrize(
     ("verdict", "then"),
-    [("**PASS**, all", "briefing"), ("Failed.", "implementation"), ("not a pass", "security-review")],
+    [
+        *((text, "briefing") for text in ("**PASS**, all", "✅ _Passed_; no test failed", "fail\n## Verdict\npass")),
+        *((text, "implementation") for text in ("Failed.", "pass\n# Round 2\n## Verdict\nfail")),
+        *((text, "security-review") for text in ("not a pass", "pass or fail", "**pass** / fail", "0 passed")),
+        *((text, "security-review") for text in ("- [ ] pass\n- [x] fail", "passable", "pass\n## Verdict")),
+    ],
 )
 def test_a_verdict_decides_the_way(loop_at, verdict, then):
     write(loop := loop_at("security-review"), verdict)
@@ -53,6 +58,20 @@ def test_a_review_is_not_used_twice(loop_at):
     assert "write it again" in advance(loop).missing[0]
     os.utime(loop.path_of(loop.node.artifacts[0]), (1, 1))
     assert not advance(loop).missing
+
+
+def test_a_review_written_ahead_does_not_outlast_going_back(loop_at):
+    write(loop_at("security-review"))
+    write(loop := loop_at("verification"), "fail")
+    advance(loop)
+    loop.force("security-review", "octo", "to get here")
+    assert "write it again" in advance(loop).missing[0]
+
+
+def test_a_review_written_ahead_counts_while_the_loop_goes_on(loop_at):
+    write(loop_at("security-review"))
+    write(loop := loop_at("critic-review"))
+    assert (advance(loop).missing, advance(loop).missing, loop.state.node) == ([], [], "briefing")
 
 
 def test_awaiting_inner_loops(loop_at):

@@ -9,8 +9,8 @@ from router.loops.verdicts import Verdict, hear
 from tests.support.loops import INNER, write_artifacts
 
 
-def verdict(says="approved", given=0, received=0, event="one"):
-    return Verdict(says=says, by="rev", event=event, at=int(time.time()) + given, received_at=time.time() + received)
+def verdict(says="approved", given=0, received=0, event="one", by="rev"):
+    return Verdict(says=says, by=by, event=event, at=int(time.time()) + given, received_at=time.time() + received)
 
 
 @pytest.mark.parametrize(
@@ -38,10 +38,18 @@ def test_a_verdict_counts_once(loop_at):
     assert loop.state.node == "briefing"
 
 
-def test_an_overtaken_request_does_not_undo_the_approval(loop_at):
+@pytest.mark.parametrize(("by", "then"), [("REV", "complete"), ("another", "implementation")])
+def test_a_request_that_comes_late_yields_only_to_its_authors_approval(loop_at, by, then):
     hear(loop := loop_at("pr-approval"), verdict())
-    hear(loop, verdict("changes_requested", given=-5, event="two"))
-    assert loop.state.node == "complete"
+    hear(loop, verdict("changes_requested", given=-5, event="two", by=by))
+    assert loop.state.node == then
+
+
+@pytest.mark.parametrize(("at", "then"), [(1000, "complete"), (999, "pr-approval")])
+def test_the_forge_dates_to_the_second(loop_at, at, then):
+    (loop := loop_at("pr-approval")).state.entered_at = 1000.9
+    hear(loop, Verdict(says="approved", by="rev", event="one", at=at, received_at=1001))
+    assert loop.state.node == then
 
 
 @pytest.mark.parametrize(("merged", "stays"), [(True, "complete"), (False, "briefing")])
