@@ -7,7 +7,7 @@ from registry.records import Binding
 from router.errors import Wait
 
 
-def bind(store: Store, record: Record, session: Session, target: str, binding: Binding, **fields: str) -> None:
+def bind(store: Store, record: Record, session: Session, target: str, binding: Binding | None, **fields: str) -> None:
     """Unless someone has given it another pane since `session` was read."""
     with store.edit(record.ref) as current:
         stored = current.session(session.ref)

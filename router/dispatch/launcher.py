@@ -54,13 +54,21 @@ class Launcher:
         self.capacity.require_room(session.ref)
         stamp = self._name(record, session)
         self._require_another_try(record, session, stamp)
-        cwd = self.folders.claim(record, session, stamp, anew=briefed or not session.session_id)
-        if not shutil.which(cwd / harness.program if "/" in harness.program else harness.program):
-            raise Undeliverable(f"the program {harness.program} was not found")
-        self.folders.set_up(session, stamp, cwd)
+        try:
+            self._prepare(record, session, stamp, harness, anew=briefed or not session.session_id)
+        except Undeliverable:
+            if session is not record and not session.session_id:  # it has never had a conversation, so it names none
+                bind(self.store, record, session, "", None)
+            raise
         with self.counting:
             self.capacity.require_room(session.ref)
             self._spawn(record, session, stamp, harness, batch)
+
+    def _prepare(self, record: Record, session: Session, stamp: str, harness: Harness, anew: bool) -> None:
+        cwd = self.folders.claim(record, session, stamp, anew)
+        if not shutil.which(cwd / harness.program if "/" in harness.program else harness.program):
+            raise Undeliverable(f"the program {harness.program} was not found")
+        self.folders.set_up(session, stamp, cwd)
 
     def _name(self, record: Record, session: Session) -> str:
         """Stored first: after a crash, the stamp finds the pane that was started, and no second one is."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from registry import Ref
 from router.events import SELF_MARKER, Event
+from router.harnesses.screens import PROMPT_END
 from router.inbox import Delivery
 from router.text import clean, cut, one_line, quote
 
@@ -40,7 +41,7 @@ def compose(prompt_id: str, batch: Sequence[Delivery], first: bool, opening: str
     parts.append(opening)
     if any(delivery.repeat for delivery in batch):
         parts.append(_REPEAT)
-    return "\n\n".join(filter(None, [*parts, *map(section, batch), f"[router] End of delivery {prompt_id}"]))
+    return "\n\n".join(filter(None, [*parts, *map(section, batch), f"{PROMPT_END} {prompt_id}"]))
 
 
 def says_nothing(batch: Sequence[Delivery]) -> bool:

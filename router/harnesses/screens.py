@@ -13,6 +13,8 @@ from router.harnesses.contract import Screen, Sight
 if TYPE_CHECKING:
     from rich.text import Span
 
+PROMPT_END = "[router] End of delivery"
+
 _RULE = re.compile(r"──.*─")
 _QUOTED = re.compile(r"\s*> ")
 _DIALOG = re.compile(
@@ -24,7 +26,7 @@ _QUESTION = re.compile(r"[\[(]y(es)?/no?[\])]\W*$", re.IGNORECASE)
 _LIMIT = re.compile(
     r"^\s*(?:(?:[∷⎿■⚠]|Error:).*|You['’]ve )(?:hit your .{0,30}limit|usage.limit|limit reached)", re.IGNORECASE
 )
-_AFTER_PROMPT_SIGN = re.compile(r"[\s│]*\S*[>❯›»]\s(.*)")
+_AFTER_PROMPT_SIGN = re.compile(r"(?:[\s│]*\S*[>❯›»]\s)+(.*)")  # a line reader shows one for each line of a paste
 _SPINNER = re.compile("[\u2800-\u28ff] ")
 _FOOT_LINES = 8
 
@@ -98,7 +100,8 @@ def _foot(lines: list[str]) -> list[str]:
 
 
 def _has_dialog(lines: list[str]) -> bool:
-    return any(map(_DIALOG.search, _foot(lines)))
+    """A program may repeat a prompt in any form, so only what follows the last one counts."""
+    return any(map(_DIALOG.search, "\n".join(_foot(lines)).rpartition(PROMPT_END)[2].split("\n")))
 
 
 def _draft_at_cursor(screen: Screen, lines: list[str]) -> str:
