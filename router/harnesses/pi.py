@@ -25,7 +25,7 @@ _TRANSCRIPTS = Transcripts(
 
 activity = command.activity
 compactions = _TRANSCRIPTS.read
-read_screen = InputBox(sign="", working="^── [\u2800-\u28ff]", message="$").read
+read_screen = InputBox(sign="", working="^── [\u2800-\u28ff]", message="$", notice=r"\s*Error:").read
 
 
 def start(argv: tuple[str, ...], launch: Launch) -> Start:

@@ -22,10 +22,10 @@ _DIALOG = re.compile(
     re.IGNORECASE,
 )
 _OTHER_ENTRY = re.compile(r"[\s│]+\d+\. |[\s│╰─╯]+$")  # of a menu, or its frame
-_QUESTION = re.compile(r"[\[(]y(es)?/no?[\])]\W*$", re.IGNORECASE)
-_LIMIT = re.compile(
-    r"^\s*(?:(?:[∷⎿■⚠]|Error:).*|You['’]ve )(?:hit your .{0,30}limit|usage.limit|limit reached)", re.IGNORECASE
+_QUESTION = re.compile(  # [y/N], [y,n,q]?, (Y)es/(N)o [Yes]: and the like, with no answer after it
+    r"[\[(]y[\])]?(es)? ?[/,|] ?[\[(]?no?\b.*[\])?:]\W*$|^\W*(\w+\W+)?pass(word|phrase)\b.*:\s*$", re.IGNORECASE
 )
+_LIMIT = r"(?i:hit your .{0,30}limit|usage.limit|limit reached)"
 _AFTER_PROMPT_SIGN = re.compile(r"(?:[\s│]*\S*[>❯›»]\s)+(.*)")  # a line reader shows one for each line of a paste
 _SPINNER = re.compile("[\u2800-\u28ff] ")
 _FOOT_LINES = 8
@@ -38,6 +38,7 @@ class InputBox:
     sign: str  # a pattern for how the box's first line starts
     working: str  # a pattern for a line near the box while a turn runs
     message: str  # a pattern for the line with which each message of the conversation starts
+    notice: str = r"\s*[∷⎿]|[■⚠]"  # a pattern for how a line starts that is the program's own, and not the model's
 
     def read(self, screen: Screen) -> Sight:
         lines, bright = _lines(screen)
@@ -60,7 +61,7 @@ class InputBox:
         lines = "\n".join(lines).rstrip().split("\n")
         start = max((row for row, line in enumerate(lines) if re.match(self.message, line)), default=0)
         for row in range(start, len(lines)):
-            if _LIMIT.match(lines[row]):
+            if re.match(rf"(?:(?:{self.notice}).*|\s*You['’]ve ){_LIMIT}", lines[row]):
                 notice = "\n".join(lines[row : row + 3]).partition("\n\n")[0]
                 return " ".join(notice.split()).lstrip("∷⎿■⚠ ")
         return ""
@@ -109,5 +110,14 @@ def _draft_at_cursor(screen: Screen, lines: list[str]) -> str:
     column, row = screen.cursor
     before = "".join(lines[row : row + 1]).ljust(column)[:column]
     if after_sign := _AFTER_PROMPT_SIGN.match(before):
-        return after_sign[1].strip()
+        return after_sign[1].strip() or (_plain_from_cursor(screen) if screen.attached else "")
     return before.strip() if screen.attached and not before.rstrip().endswith((">", ":", "$", "#")) else ""
+
+
+def _plain_from_cursor(screen: Screen) -> str:
+    """A person may have moved back to the start of their words. A program's hint there has a colour."""
+    from rich.text import Text
+
+    column, row = screen.cursor
+    line = Text.from_ansi("".join(screen.styled.split("\n")[row : row + 1]))[column:]
+    return "" if line.plain[:1].isspace() or any(span.start == 0 for span in line.spans) else line.plain.strip()

@@ -60,7 +60,24 @@ def test_a_screen_that_is_not_recognised_says_nothing():
         (["half|"], True, Sight(draft="half")),
         (["READY|"], False, Sight()),
         (["You: |"], True, Sight()),
+        (["Run it? (Y)es/(N)o/(D)on't ask again [Yes]: |"], False, Sight(dialog=True)),
+        (["Stage this hunk [y,n,q,a,d,?]? |"], False, Sight(dialog=True)),
+        (["Go on? [y/n] (n): |"], False, Sight(dialog=True)),
+        (["Connect (yes/no/[fingerprint])? |"], False, Sight(dialog=True)),
+        (["[sudo] password for octo: |"], False, Sight(dialog=True)),
+        (["Enter passphrase for key 'id': |"], False, Sight(dialog=True)),
+        (["I have changed how it asks for the password:", "|"], False, Sight()),
+        (["Go on? [y/n] (n): y", "|"], False, Sight()),
+        (["> |half"], True, Sight(draft="half")),
+        (["> |\x1b[90mType a message"], True, Sight()),
+        (["> |      12:00"], True, Sight()),
     ],
 )
 def test_any_programs_screen(lines, attached, sight):
     assert read("command", *lines, attached=attached) == sight
+
+
+@pytest.mark.parametrize("line", ["  Error: connection limit reached", "  ⚠ mind the usage limit"])
+@pytest.mark.parametrize(("kind", "answer", "sign"), [("claude-code", "●", "❯"), ("codex", "•", "›")])
+def test_the_models_own_answer_is_no_usage_limit(kind, answer, sign, line):
+    assert read(kind, f"{answer} The log says:", line, "", RULE, f"{sign} |", RULE) == Sight("idle")
