@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -31,6 +32,7 @@ class _Line(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     cursors: dict[str, Cursor] = {}
     reason: Reason | None = None  # holds until the next line
     lasting: bool = False  # the reason holds for good
+    mends: bool = False  # it follows a torn line, and has read that one's part again
 
 
 @dataclass
@@ -47,6 +49,9 @@ class _Sum:
         self.latest = line.reason
         if line.lasting:
             self.lasting = self.lasting or line.reason
+        if self.torn and not line.mends:  # damaged later, and the cursors have moved on
+            self.lasting = self.lasting or "store-incomplete"
+        self.torn = False
 
 
 class Ledger:
@@ -61,31 +66,40 @@ class Ledger:
         reason = total.lasting or ("store-incomplete" if total.torn else total.latest)
         return Count(len(total.ids) or None, False, reason) if reason else Count(len(total.ids), True, None)
 
-    def collect(self, kind: Kind, session_id: str, transcripts: tuple[str, ...] = ()) -> bool:
-        """Read on. False if the kind failed or broke the contract, which leaves the ledger as it was."""
-        with files.locked(self._file.with_suffix(".lock")):
-            total = self._sum()
+    def collect(self, kind: Kind, session_id: str, transcripts: tuple[str, ...] = ()) -> None:
+        """Read on. A kind that fails or breaks the contract leaves the ledger as it was."""
+
+        def read_on(total: _Sum) -> _Line:
             reading = Reading(session_id, transcripts, dict(total.cursors), MAX_BYTES, MAX_FILES)
-            try:
-                line = _line(_checked(kind.compactions(reading), total.cursors), total)
-            except Exception as error:  # noqa: BLE001 (a plug-in may raise anything)
-                log.warning("the harness could not count compactions: %r", error)
-                return False
-            news = line.compactions or line.cursors or (line.lasting and not total.lasting)
-            if news or total.torn or line.reason != total.latest:
-                self._append(b"\n" * total.torn + msgspec.json.encode(line) + b"\n")
-        return True
+            return _line(_checked(kind.compactions(reading), total.cursors), total)
+
+        self._extend(read_on)
+
+    def note_loss(self) -> None:
+        """The conversation has had a session whose transcript we shall never read."""
+        self._extend(lambda _: _Line(reason="store-incomplete", lasting=True))
+
+    def _extend(self, learn: Callable[[_Sum], _Line]) -> None:
+        try:
+            with files.locked(self._file.with_suffix(".lock")):
+                line = learn(total := self._sum())
+                news = line.compactions or line.cursors or (line.lasting and not total.lasting)
+                if news or total.torn or line.reason != total.latest:
+                    line.mends = total.torn
+                    self._append(b"\n" * total.torn + msgspec.json.encode(line) + b"\n")
+        except Exception as error:  # noqa: BLE001 (a plug-in may raise anything, and no delivery may wait on a count)
+            log.warning("could not count compactions: %r", error)
 
     def _sum(self) -> _Sum:
         """A line that was cut short is passed over: its cursors went with it, so what it held is read again."""
         total = _Sum()
         *lines, rest = (self._file.read_bytes() if self._file.exists() else b"").split(b"\n")
-        for line in lines:
+        for line in filter(None, lines):
             try:
                 total.add(msgspec.json.decode(line, type=_Line))
             except ValueError:
-                total.latest = "store-incomplete"
-        total.torn = bool(rest)
+                total.torn = True
+        total.torn |= bool(rest)
         return total
 
     def _append(self, content: bytes) -> None:

@@ -122,3 +122,16 @@ def test_an_answer_out_of_contract_leaves_the_ledger_as_it_was(books, answer):
     before = books.file.read_bytes()
     assert books.read(kind=replace(PI, compactions=answer)) == (1, True, None)
     assert books.file.read_bytes() == before
+
+
+def test_a_line_that_is_damaged_after_the_cursors_moved_on_is_lost_history(books):
+    for one in "ab":
+        books.write(one)
+        books.read()
+    books.file.write_bytes(books.file.read_bytes()[9:])
+    assert books.read() == (1, False, "store-incomplete")
+
+
+def test_a_ledger_that_cannot_be_read_says_so_and_stops_nothing(books):
+    books.file.mkdir()
+    assert books.read() == (None, False, "store-unreadable")
