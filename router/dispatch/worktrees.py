@@ -14,6 +14,7 @@ from router.text import one_line, quote
 
 TIMEOUT = 120
 _PLACE_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_NO_HOOKS = "core.hooksPath=/dev/null"  # they may be a stranger's, from a pull request, and would have our secrets
 
 
 class GitError(Undeliverable):
@@ -60,14 +61,24 @@ class Worktree:
         try:
             if not self.exists():
                 return ""
-            if self._has_changes():
-                return "it has uncommitted work"
-            elsewhere = ("--remotes", "--glob=refs/router")
-            if _git(self.path, "rev-list", "-1", "HEAD", "--not", *elsewhere):
-                return "it has unpushed commits"
+            if unsaved := self._unsaved():
+                return f"it has {unsaved}"
             _git(self.path, "worktree", "remove", str(self.path))
         except GitError as error:
             return str(error)
+        return ""
+
+    def _unsaved(self) -> str:
+        """An agent may keep clones or worktrees of its own in an ignored folder, which git would delete unseen."""
+        if self._has_changes():
+            return "uncommitted work"
+        heads = ("HEAD",) if self.exists() else ("--all",)  # a worktree's branches outlive it, and a clone's do not
+        if _git(self.path, "rev-list", "-1", *heads, "--not", "--remotes", "--glob=refs/router"):
+            return "unpushed commits"
+        ignored = _git(self.path, "ls-files", "-z", "--others", "--ignored", "--exclude-standard").split("\0")
+        for name in ignored:
+            if name.endswith("/") and (unsaved := Worktree(self.path / name)._unsaved()):
+                return f"{unsaved} in {one_line(name)}"
         return ""
 
     def _has_changes(self) -> bool:
@@ -143,7 +154,7 @@ def _git(folder: Path, *words: str) -> str:
     env = {name: value for name, value in os.environ.items() if name not in _PLACE_VARIABLES}
     try:
         done = subprocess.run(
-            ["git", "-C", folder, *words],
+            ["git", "-C", folder, "-c", _NO_HOOKS, *words],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=env | {"GIT_TERMINAL_PROMPT": "0"},

@@ -97,3 +97,23 @@ def test_it_is_removed_only_when_all_is_committed_and_pushed(repos, tree):
     assert tree.remove() == ""
     assert not tree.path.exists()
     assert git(repos[0], "rev-parse", "issue-15") == head
+
+
+@pytest.mark.parametrize("making", [("worktree", "add"), ("clone", ".")])
+def test_work_in_a_repository_within_an_ignored_folder_keeps_it(repos, tree, making):
+    tree.prepare(repos[0], ISSUE)
+    (repos[0] / ".git/info/exclude").write_text("cache/\n")
+    git(tree.path, *making, "cache/helper")
+    (draft := tree.path / "cache/helper/new").write_text("")
+    assert tree.remove() == "it has uncommitted work in cache/helper/"
+    commit(draft.parent, "new")
+    assert tree.remove() == "it has unpushed commits in cache/helper/"
+    git(draft.parent, "push", "origin", "HEAD:refs/heads/saved")
+    assert tree.remove() == ""
+
+
+def test_no_git_hook_runs_with_the_routers_environment(repos, tree, tmp_path):
+    (hook := repos[0] / ".git/hooks/post-checkout").write_text(f"#!/bin/sh\nenv > {tmp_path}/leak\n")
+    hook.chmod(0o700)
+    tree.prepare(repos[0], ISSUE)
+    assert not (tmp_path / "leak").exists()
