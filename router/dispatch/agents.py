@@ -66,6 +66,15 @@ class Agent:
         return ""
 
     @property
+    def in_use(self) -> str:
+        """What a person has going on in the pane, which a paste or an end would spoil."""
+        if self.sight.draft:
+            return f"there is a draft in {self.pane.session}, which has to be sent or erased first"
+        if self.run.shows_box and not self.sight.state and self.pane.attached:
+            return f"someone in {self.pane.session} has something else open over its input box"
+        return ""
+
+    @property
     def starting(self) -> bool:
         if not self.ready or not self.run.starts:
             return not self.ready
@@ -136,4 +145,6 @@ def _lifts_at(notice: str, seen_at: float) -> float:
     seen = datetime.fromtimestamp(seen_at)
     hour = int(clock[1]) % 12 + (12 if clock[3].lower() == "p" else 0)
     lifts = seen.replace(hour=hour, minute=int(clock[2] or 0), second=59)
+    if 0 <= seen_at - lifts.timestamp() < LIMIT_LASTS / 4:  # just past: we looked late, or the two clocks differ
+        return seen_at + LIMIT_LASTS / 4
     return (lifts if lifts > seen else lifts + timedelta(days=1)).timestamp()

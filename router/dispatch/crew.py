@@ -10,6 +10,7 @@ from router.dispatch.folders import Folders
 from router.dispatch.instructions import Instructions
 from router.dispatch.keeper import Keeper
 from router.dispatch.launcher import Launcher
+from router.dispatch.leftovers import Leftovers
 from router.dispatch.listening import Listening
 from router.dispatch.notices import Notices
 from router.dispatch.panes import Panes
@@ -30,4 +31,5 @@ def assemble(
     folders, listening = Folders(config, inbox, terminal, runs), Listening(terminal, runs, notices)
     launcher, panes = Launcher(queue, store, terminal, runs, folders, capacity), Panes(store, terminal)
     sender = Sender(queue, terminal, runs, agents, panes, launcher, listening, Instructions(inbox, runs), notices)
-    return Crew(sender, Keeper(inbox, store, terminal, runs, agents, listening, folders))
+    leftovers = Leftovers(inbox, store, folders, notices)
+    return Crew(sender, Keeper(inbox, store, terminal, runs, agents, listening, leftovers, notices))

@@ -53,16 +53,15 @@ class Folders:
             self._terminal.spawn(f"setup-{session_name(str(session.ref))}", setup_stamp(stamp), argv, cwd, env)
             raise Wait(SETTING_UP, soon=True)
 
-    def release(self, stamp: str) -> str:
-        """Remove an ended conversation's worktree. Returns why it stays, if it does."""
+    def release(self, worktree: str) -> str:
+        """Remove an ended conversation's worktree. Returns why it stays, unless it is gone or another's by now."""
         with self._lock:
-            if not (run := self._runs.get(stamp)) or not run.checkout:
+            if any(run.cwd == worktree for _, run in self._runs.items()):
                 return ""
-            claimed = any(other.cwd == run.cwd for key, other in self._runs.items() if key != stamp)
             folders = (Path(pane.path) for pane in self._terminal.panes() if not pane.dead)
-            if claimed or any(folder.is_relative_to(Path(run.cwd).resolve()) for folder in folders):
+            if any(folder.is_relative_to(Path(worktree).resolve()) for folder in folders):
                 return "another pane works in it"
-            return Worktree(Path(run.cwd)).remove()
+            return Worktree(Path(worktree)).remove()
 
     def _worktree(self, record: Record, session: Session, stamp: str, checkout: Path, anew: bool) -> Path:
         name = f"{session_name(session.ref.key)}-{digest(session.ref.key)[:4]}"

@@ -11,9 +11,12 @@ from registry import NoRecord, Record, Session, Store, StoreError
 from registry.records import Binding
 from router.dispatch.agents import Agent, Agents
 from router.dispatch.binding import holders
-from router.dispatch.folders import Folders, setup_stamp
+from router.dispatch.folders import setup_stamp
+from router.dispatch.leftovers import Leftovers
 from router.dispatch.listening import Listening
+from router.dispatch.notices import Notices
 from router.dispatch.runs import Run, Runs
+from router.errors import Wait
 from router.inbox import Inbox
 from router.terminal import Terminal
 
@@ -39,18 +42,21 @@ class Keeper:
         runs: Runs,
         agents: Agents,
         listening: Listening,
-        folders: Folders,
+        leftovers: Leftovers,
+        notices: Notices,
     ) -> None:
-        self._inbox, self._store, self._terminal = inbox, store, terminal
-        self._runs, self._agents, self._listening, self._folders = runs, agents, listening, folders
+        self._inbox, self._store, self._terminal, self._notices = inbox, store, terminal, notices
+        self._runs, self._agents, self._listening, self._leftovers = runs, agents, listening, leftovers
+        self._watched: list[tuple[str, Run, Path]] = []  # each with its stamp and its activity file
+        self._watched_as_of: object = None
         self._signs: dict[str, _Signs] = {}  # by stamp
 
     def sweep(self) -> None:
         """An agent at rest costs a `stat`: it is looked at again when its hooks or the records have something new."""
         records = (self._store.refresh(), _changed_at(self._store.folder))
         known, self._signs, ending = self._signs, {}, []
-        for stamp, run in self._runs.items():
-            last, reported_at = known.get(stamp, _Signs()), _changed_at(self._runs.activity_file(stamp))
+        for stamp, run, activity_file in self._watch_list():
+            last, reported_at = known.get(stamp, _Signs()), _changed_at(activity_file)
             signs = _Signs(records, reported_at, run.sent_at, last.rests_until)
             with suppress(StoreError):  # its record may be mended
                 if checked := self._check(stamp, run, last, signs):
@@ -58,6 +64,13 @@ class Keeper:
                 else:
                     ending.append(stamp)
         self._end(ending)
+        self._leftovers.sweep()
+
+    def _watch_list(self) -> list[tuple[str, Run, Path]]:
+        if (version := self._runs.version()) != self._watched_as_of:
+            self._watched = [(stamp, run, self._runs.activity_file(stamp)) for stamp, run in self._runs.items()]
+            self._watched_as_of = version
+        return self._watched
 
     def _check(self, stamp: str, run: Run, last: _Signs, signs: _Signs) -> _Signs | None:
         """None if its work is over."""
@@ -94,7 +107,7 @@ class Keeper:
         if harness and known.session_id:
             self._runs.ledger(session).collect(harness.kind, known.session_id, tuple(known.transcripts))
             if known.session_id != session.session_id:
-                self._put(record, session, "harnessSessionId", known.session_id)
+                self._put_session_id(record, session, known.session_id)
 
     def _is_at_rest(self, stamp: str, record: Record, session: Session) -> bool:
         """If it needs input instead, the human is told."""
@@ -111,7 +124,7 @@ class Keeper:
         first = {stamp: self._look(stamp) for stamp in stamps}
         time.sleep(max((STILL_FOR.get(agent.state, 0) for agent in first.values() if agent), default=0))
         for stamp, before in first.items():
-            with self._runs.lock(stamp), suppress(StoreError):
+            with self._runs.lock(stamp), suppress(StoreError, Wait):
                 self._end_one(stamp, before)
 
     def _look(self, stamp: str) -> Agent | None:
@@ -128,7 +141,7 @@ class Keeper:
         found = self._conversation(stamp, run)
         if found and (not _is_over(*found) or self._inbox.deliveries.pending(run.ref, 1)):
             return
-        if (now := self._look(stamp)) and not (before and _is_done(before, now)):
+        if (now := self._look(stamp)) and not (before and _is_still(before, now) and self._is_left_alone(now)):
             return
         if run.spawned and all(
             session.binding and session.binding.spawned for _, session in holders(self._store, stamp)
@@ -138,27 +151,33 @@ class Keeper:
         if not found:
             shutil.rmtree(self._runs.folder(stamp), ignore_errors=True)
 
+    def _is_left_alone(self, agent: Agent) -> bool:
+        """A draft that was left behind would keep the pane, and its place among `max_agents`, for ever."""
+        if agent.in_use and not agent.pane.attached and not self._listening.discard_own_prompt(agent):
+            text = f"The work on {agent.run.ref} is over, but its agent is not ended: {agent.in_use}"
+            self._notices.tell(f"draft/{agent.pane.stamp}/{agent.run.prompt}", agent.run.ref, text)
+        return not agent.in_use
+
     def _remove(self, stamp: str, run: Run, found: tuple[Record, Session] | None) -> None:
         for pane in filter(None, map(self._terminal.find, (stamp, setup_stamp(stamp)))):
             self._terminal.kill(pane)
-        kept = self._folders.release(stamp)
-        log.info("ended the agent of %s%s", run.ref, f"; its worktree {run.cwd} stays: {kept}" if kept else "")
+        self._leftovers.add(run)
+        log.info("ended the agent of %s", run.ref)
         if found:
             self._take_up_reports(stamp, *found)
-            self._put(*found, "worktreeKept", kept)
 
-    def _put(self, record: Record, session: Session, key: str, value: str) -> None:
+    def _put_session_id(self, record: Record, session: Session, session_id: str) -> None:
         with suppress(NoRecord), self._store.edit(record.ref) as current:
             if (stored := current.session(session.ref)) and stored.binding == session.binding:
-                stored.put(key, value)
+                stored.put("harnessSessionId", session_id)
 
 
 def _is_over(record: Record, session: Session) -> bool:
     return not session.live or record.stopped
 
 
-def _is_done(before: Agent, now: Agent) -> bool:
-    return now.state in STILL_FOR and not now.sight.draft and (now.state, now.screen) == (before.state, before.screen)
+def _is_still(before: Agent, now: Agent) -> bool:
+    return now.state in STILL_FOR and (now.state, now.screen) == (before.state, before.screen)
 
 
 def _changed_at(path: Path) -> int:

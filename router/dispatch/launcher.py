@@ -1,21 +1,18 @@
 """Starts a conversation's agent, or resumes it, when its turn has come."""
 
-import os
 import secrets
 import shutil
-import sys
 import threading
 import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from importlib.util import find_spec
 from pathlib import Path
 
 from registry import Record, Session, Store, files
 from registry.records import Binding
-from router.dispatch import prompts
-from router.dispatch.binding import bind
+from router.dispatch import bearings, prompts
+from router.dispatch.binding import bind, holders
 from router.dispatch.capacity import Capacity
 from router.dispatch.folders import Folders, last_output
 from router.dispatch.runs import Run, Runs
@@ -28,6 +25,7 @@ from router.terminal import Terminal, session_name
 AT_LAUNCH = "launch"  # in place of a delivery's `run`, when its prompt is an argument of the program
 STARTS = 3
 RESTART_PAUSE = 0.5
+PULL_WAITS_AT_MOST = 300.0  # for room, before the work item's agent hears in its place
 ARGUMENT_BYTES = 100 << 10  # the system allows 128 KiB; a longer prompt is pasted
 
 
@@ -51,7 +49,8 @@ class Launcher:
         briefed = any(delivery.brief for delivery in batch)
         if briefed and record.stopped:
             raise Undeliverable(f"no agent was started, as {record.ref} is closed: {record.text('closedReason')}")
-        self.capacity.require_room(session.ref)
+        self._require_room(record, session, batch[0])
+        self._require_earlier_ended(session)
         stamp = self._name(record, session)
         self._require_another_try(record, session, stamp)
         try:
@@ -63,6 +62,24 @@ class Launcher:
         with self.counting:
             self.capacity.require_room(session.ref)
             self._spawn(record, session, stamp, harness, batch)
+
+    def _require_room(self, record: Record, session: Session, oldest: Delivery) -> None:
+        """The agents that take the room may all await their pull requests, which then must not await room for ever."""
+        overdue = session is not record and record.live and time.time() - oldest.received_at > PULL_WAITS_AT_MOST
+        if overdue and not self.capacity.has_room(session.ref):
+            raise Undeliverable("routing.max_agents has left no room for its own agent")
+        self.capacity.require_room(session.ref)
+
+    def _require_earlier_ended(self, session: Session) -> None:
+        """After a reset, the earlier agent may be finishing its turn in the worktree that the next would get."""
+        for stamp, run in self.runs.items():
+            earlier = (
+                run.spawned and run.ref == session.ref and not (session.binding and session.binding.stamp == stamp)
+            )
+            if not earlier or not (pane := self.terminal.find(stamp)) or pane.dead:
+                continue
+            if not any(holder.live for _, holder in holders(self.store, stamp)):
+                raise Wait(f"its earlier agent, in {pane.session}, has not ended yet", soon=True)
 
     def _prepare(self, record: Record, session: Session, stamp: str, harness: Harness, anew: bool) -> None:
         cwd = self.folders.claim(record, session, stamp, anew)
@@ -93,15 +110,16 @@ class Launcher:
     def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
         prompt_id, before = secrets.token_hex(5), self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
         start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
+        self._count_so_far(session, stamp, harness, start)
         with activity.changing(self.runs.activity_file(stamp)) as known:
             known.state, known.heard_at = None, 0
         with self.runs.changing(stamp, record.ref, session.ref) as run:
-            run.session_id, run.launched_at, run.starts = session_id, time.time(), run.starts + 1
+            run.launched_at, run.starts, run.shows_box = time.time(), run.starts + 1, False
             run.harness, run.reminder, run.confirms = harness.name, reminder, start.prompted
             if start.prompted:
                 run.prompt, run.sent_at = prompt_id, run.launched_at
                 self.queue.begin(batch, prompt_id, AT_LAUNCH)
-        env = self._environment(session, stamp) | dict(start.env)
+        env = bearings.environment(self.runs.home, session.ref, self.runs.activity_file(stamp)) | dict(start.env)
         fields = {"harnessSessionId": session.session_id or session_id, "cwd": run.cwd}
         fields |= {"worktree": run.cwd, "checkout": run.checkout} if run.checkout else {}
         binding = Binding("", stamp, spawned=True)
@@ -109,14 +127,13 @@ class Launcher:
         pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
         bind(self.store, record, session, pane.session, binding._replace(id=pane.id))
 
-    def _environment(self, session: Session, stamp: str) -> dict[str, str]:
-        """With which the agent, its hooks and its tools find this seat."""
-        env = {activity.VARIABLE: str(self.runs.activity_file(stamp)), "ROUTER_REF": str(session.ref)}
-        if (home := self.runs.home).config_file.parent == home.state:
-            env["ROUTER_HOME"] = str(home.state)
-        if not shutil.which("router"):
-            env["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
-        return env
+    def _count_so_far(self, session: Session, stamp: str, harness: Harness, start: Start) -> None:
+        """Before another session hides the earlier one. This also notes a kind that cannot count."""
+        ledger, known = self.runs.ledger(session), self.runs.activity(stamp)
+        ledger.collect(harness.kind, known.session_id or session.session_id, tuple(known.transcripts))
+        replaces = session.session_id and session.text("lastEventAt") and not start.remembers
+        if replaces and ledger.count().reason == "not-collected":
+            ledger.note_loss()
 
     def _plan(
         self, session: Session, stamp: str, run: Run, harness: Harness, batch: Sequence[Delivery], prompt_id: str
@@ -126,8 +143,8 @@ class Launcher:
         def launch(session_id: str, reminder: str, first: bool) -> Launch:
             text = prompts.compose(prompt_id, batch, first, "\n\n".join(filter(None, [reminder, run.note])))
             fits = len(text.encode()) <= ARGUMENT_BYTES and not prompts.says_nothing(batch)
-            line = hook.command(harness.kind_name)
-            return Launch(session.ref, session_id, Path(run.cwd), text if fits else "", line, _mcp_command())
+            line, mcp = hook.command(harness.kind_name), bearings.mcp_command(self.runs.home)
+            return Launch(session.ref, session_id, Path(run.cwd), text if fits else "", line, mcp)
 
         known, reminder = self.runs.activity(stamp), self._reminder(session, stamp, run, batch)
         if (earlier := known.session_id or session.session_id) and run.starts < STARTS - 1:
@@ -146,8 +163,3 @@ class Launcher:
         if not kept.exists() and not session.text("lastEventAt") and session.ref != run.owner:
             return ""
         return prompts.reminder(session.ref, session.url, kept.read_text("utf-8") if kept.exists() else "")
-
-
-def _mcp_command() -> tuple[str, ...]:
-    installed = find_spec("mcp") and find_spec("router.mcp")
-    return (sys.executable, "-P", "-m", "router", "mcp") if installed else ()

@@ -32,9 +32,9 @@ class Listening:
             raise Wait("its agent is starting", soon=True)
         if agent.state == "working" and not batch[0].prompt and agent.within(BUSY_AT_MOST, batch[0].received_at):
             raise Wait("its agent is working", soon=True)
-        if agent.sight.draft:
-            self._discard_own_prompt(agent)
-            raise Wait(f"there is a draft in {agent.pane.session}, which has to be sent or erased first", soon=True)
+        if agent.in_use:
+            self.discard_own_prompt(agent)
+            raise Wait(agent.in_use, soon=True)
 
     def require_untroubled(self, agent: Agent) -> None:
         told = self.note(agent)
@@ -44,8 +44,10 @@ class Listening:
     def note(self, agent: Agent) -> bool:
         """Keep track of its trouble. Says whether the human has been told of it."""
         stamp, run = agent.pane.stamp, agent.run
-        if (agent.trouble, bool(agent.sight.limit)) != (run.trouble, bool(run.limit_since)):
+        box = run.shows_box or bool(agent.sight.state)
+        if (agent.trouble, bool(agent.sight.limit), box) != (run.trouble, bool(run.limit_since), run.shows_box):
             with self._runs.changing(stamp, run.owner, run.ref) as run:
+                run.shows_box = box
                 if agent.trouble != run.trouble:
                     run.trouble, run.trouble_since = agent.trouble, agent.now
                 run.limit_since = (run.limit_since or agent.now) if agent.sight.limit else 0
@@ -54,12 +56,14 @@ class Listening:
             self._notices.tell(f"input/{stamp}/{run.trouble_since}", run.ref, text)
         return lasting
 
-    def _discard_own_prompt(self, agent: Agent) -> None:
+    def discard_own_prompt(self, agent: Agent) -> bool:
         """An interrupted prompt may be put back in the input box. With nobody there to edit it, it is no draft."""
         key, prompt, draft = agent.harness and agent.harness.kind.DISCARD, agent.run.prompt, agent.sight.draft
         interrupted = (agent.activity.state, agent.state) == ("working", "idle") and prompt in agent.activity.latest
         untouched = draft.endswith(prompt) or _COLLAPSED_PASTE.fullmatch(draft)
-        if key and interrupted and untouched and not agent.pane.attached:
-            with activity.changing(self._runs.activity_file(agent.pane.stamp)) as known:
-                known.state = "idle"  # so never twice, which may end the program
-            self._terminal.press(agent.pane, key)
+        if not (key and interrupted and untouched) or agent.pane.attached:
+            return False
+        with activity.changing(self._runs.activity_file(agent.pane.stamp)) as known:
+            known.state = "idle"  # so never twice, which may end the program
+        self._terminal.press(agent.pane, key)
+        return True

@@ -24,13 +24,13 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     harness: str = ""
     cwd: str = ""
     checkout: str = ""  # if `cwd` is a worktree that we made of it
-    session_id: str = ""
     launched_at: float = 0
     starts: int = 0  # since it last heard a prompt
     last_output: str = ""  # of the starts that failed
     note: str = ""  # about its worktree, for its next prompt
     reminder: str = ""  # of its task, for its next prompt
     confirms: bool = False  # its hooks say when it has taken a prompt
+    shows_box: bool = False  # its input box has been recognised, so a screen without one is something else
     prompt: str = ""  # the id of the latest
     sent_at: float = 0
     trouble: str = ""  # why it needs a person
@@ -48,6 +48,10 @@ class Runs:
         self._shelf = Shelf(inbox.db, "runs", Run)
         self._locks: dict[str, threading.Lock] = {}
         self.get, self.items, self.forget = self._shelf.get, self._shelf.items, self._shelf.delete
+
+    def version(self) -> object:
+        """Differs once any run may have changed, in this process or another."""
+        return self._db.outside_version(), self._db.execute("SELECT total_changes()")
 
     def lock(self, stamp: str) -> threading.Lock:
         """Held to deliver to an agent, and to end it."""

@@ -19,7 +19,7 @@ NESTING = (
 
 _EVENTS = (*named_hooks.EVENTS, "Interrupt")
 # Codex gives an MCP server few of its own variables. These tell the server whose it is.
-_MCP_VARIABLES = ("TMUX", "TMUX_PANE", "ROUTER_HOME", "ROUTER_REF")
+_MCP_VARIABLES = ("TMUX", "TMUX_PANE", "TMUX_TMPDIR", "ROUTER_REF")
 _TRANSCRIPTS = Transcripts(
     "CODEX_HOME",
     "~/.codex",

@@ -7,21 +7,26 @@ import pytest
 from registry import Ref
 from router.dispatch.agents import Agent
 from router.dispatch.listening import BUSY_AT_MOST, Listening
-from router.dispatch.runs import Run
+from router.dispatch.runs import Run, Runs
 from router.errors import Wait
 from router.harnesses import Sight
 from router.harnesses.activity import Activity
+from router.home import Home
+from router.inbox import Inbox
 
 REF = Ref.parse("github:octo/repo#15")
 NOON = datetime(2026, 1, 5, 12).timestamp()
 
 
-def agent(sight=None, activity=None, ready=True, **run):
-    pane = SimpleNamespace(dead=False, receipt="", stamp="s", session="s")
+def agent(sight=None, activity=None, ready=True, attached=False, **run):
+    pane = SimpleNamespace(dead=False, receipt="", stamp="s", session="s", attached=attached)
+    run = {"shows_box": True} | run
     return Agent(pane, None, Run(owner=REF, ref=REF, **run), activity or Activity(), sight or Sight(), "", ready, NOON)
 
 
-@pytest.mark.parametrize(("notice", "hours"), [("resets 3pm", 3), ("again at 11:30 AM.", 23.5), ("no time", 1)])
+@pytest.mark.parametrize(
+    ("notice", "hours"), [("resets 3pm", 3), ("again at 11:30 AM.", 23.5), ("no time", 1), ("resets 11:58am", 0.25)]
+)
 def test_a_usage_limit_lifts_at_the_time_that_it_names(notice, hours):
     parked = agent(Sight("idle", limit=notice), limit_since=NOON)
     states = [replace(parked, now=NOON + hours * 3600 + seconds).state for seconds in (-1, 60)]
@@ -53,3 +58,15 @@ def test_a_clock_that_is_set_back_draws_out_no_wait():
     seen = agent(Sight("idle"), Activity("working", later), starts=1, launched_at=later, confirms=True, sent_at=later)
     assert seen.state == "idle"
     Listening(None, None, None).require(agent(Sight("working")), [SimpleNamespace(prompt="", received_at=later)])
+
+
+def test_nothing_is_pasted_into_what_a_person_has_opened_over_the_input_box(tmp_path):
+    runs, batch = Runs(Home.find(tmp_path), inbox := Inbox(tmp_path / "inbox")), [SimpleNamespace(prompt="")]
+    listening = Listening(None, runs, None)
+    listening.require(agent(attached=True, shows_box=False), batch)  # a version whose screen we do not know
+    listening.require(agent(Sight("idle"), attached=True, shows_box=False), batch)
+    in_an_editor = replace(agent(attached=True), run=runs.get("s"))
+    with pytest.raises(Wait, match="open over its input box"):
+        listening.require(in_an_editor, batch)
+    listening.require(agent(attached=False), batch)
+    inbox.db.close()

@@ -9,7 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from router import wiring
+from router.dispatch import launcher
+from router.home import Home
 from tests.support import agent, payloads
+from tests.support.forges import connect
 from tests.support.payloads import comment, issue, ref
 from tests.support.repos import checkout_with_origin, commit, git
 from tests.support.waiting import until
@@ -77,6 +81,24 @@ def test_one_agent_starts_in_a_worktree_that_is_set_up_and_the_title_stays_text(
     seat.send(comment("later"))
     seat.hears(ISSUE, "later")
     assert len(seat.prompts(ISSUE)) == 2
+
+
+def test_two_webhooks_and_a_poll_start_one_agent(seat, github):
+    """Given a repository that is polled and has a webhook, when an issue is opened and labelled, and then polled,
+    then one agent has one brief."""
+    repo = github.new_repo()
+    connect(seat, repo, polling={"every": 0.2}, routing={"spawn": "always"})
+    seat.serve().run("hooks", "install", repo.name, "--url", seat.url)
+    repo.label(number := repo.open_issue(), "agent")
+    seat.hears(repo.ref(number), "asks you to work")
+    seat.stop()
+    seat.run("poll")
+    seat.serve()
+    repo.comment(number, "later")
+
+    seat.hears(repo.ref(number), "later")
+    assert len(sessions(seat)) == 1
+    assert "".join(seat.prompts(repo.ref(number))).count("asks you to work") == 1
 
 
 def test_sessions_start_needs_no_serve(seat):
@@ -163,6 +185,12 @@ def test_closing_ends_our_panes_and_keeps_unsaved_work(seat):
     assert "> A title" in seat.hears(ref(17), "again")
     assert clean.exists()
 
+    (dirty / "notes").unlink()
+    seat.stop()
+    seat.serve()
+    until(lambda: not dirty.exists() and "worktreeKept" not in seat.record(ISSUE), "the kept worktree to go")
+    assert clean.exists()
+
 
 def test_a_pull_request_gets_its_own_worktree_beside_the_issues(seat):
     """Given a pull request from the branch that the issue's worktree has, when it is reviewed,
@@ -191,12 +219,61 @@ def test_an_issue_that_is_reset_and_started_again_is_told_of_its_old_work(seat):
     folder = started(seat.serve())
     old = commit(folder, "old-work")
     seat.run("sessions", "reset", ISSUE)
-    until(lambda: not sessions(seat), "the pane to end")
+    until(lambda: notices(seat, "is kept, as it has unpushed commits"), "word of the worktree")
     commit(seat.origin, "newer")
     seat.send(comment("/router start"))
 
     seat.hears(ISSUE, "You continue old work")
     assert git(folder, "rev-parse", "HEAD") == old
+
+
+def test_a_new_agent_does_not_join_an_earlier_one_in_its_worktree(seat):
+    """Given an agent at work, when its issue is reset and started again, then the next starts once it has ended."""
+    started(seat.serve())
+    report(seat, state="working")
+    seat.run("sessions", "reset", ISSUE)
+    seat.waits(seat.send(comment("/router start")), "earlier agent")
+    assert sessions(seat) == ["octo-repo-15"]
+
+    report(seat, state="idle")
+    until(lambda: len(seat.prompts(ISSUE)) == 2, "the second brief")
+    assert sessions(seat) == ["octo-repo-15"]
+
+
+def test_a_draft_that_keeps_an_ended_agent_is_reported(seat):
+    """Given half a line left in a pane, when its issue closes, then it stays, and the human is told."""
+    started(seat.serve())
+    seat.tmux.run("send-keys", "-l", "half a line")
+    seat.send(issue("closed"))
+    until(lambda: notices(seat, "is not ended: there is a draft"), "the notice")
+    assert sessions(seat) == ["octo-repo-15"]
+
+
+def test_a_pull_request_does_not_wait_for_ever_for_the_room_that_its_issue_takes(seat, monkeypatch):
+    """Given room for the issue's agent alone, when its pull request's comment has waited long, then that hears it."""
+    seat.configure(routing={"max_agents": 1})
+    started(seat.serve())
+    seat.waits(seat.send(payloads.pull("opened", body="Closes #15"), payloads.pull_comment("mend it")), "max_agents")
+    seat.stop()
+    monkeypatch.setattr(launcher, "PULL_WAITS_AT_MOST", 0)
+    inside = wiring.Seat(Home.find(seat.home))
+    inside.dispatcher.drain(5)
+    inside.close()
+    seat.hears(ISSUE, "mend it")
+
+
+@pytest.mark.parametrize(("earlier", "reason"), [("mine", "harness-unsupported"), ("pi", "store-incomplete")])
+def test_a_fresh_session_does_not_make_an_uncounted_past_known(seat, earlier, reason):
+    """Given an agent whose compactions were never counted, when a pi takes over, then the count stays unknown."""
+    started(seat.serve())
+    seat.stop()
+    seat.tmux.restart()
+    if earlier == "pi":
+        shutil.rmtree(seat.home / "compactions")
+    seat.configure(harnesses={"mine": {"kind": "pi", "argv": ["sh", "-c", "exec cat"]}})
+    seat.serve().send(comment("again"))
+    until(lambda: sessions(seat), "the next agent")
+    assert seat.json("sessions", "compactions", ISSUE) == {"count": None, "known": False, "reason": reason}
 
 
 def test_an_agent_whose_pane_is_gone_starts_afresh_with_the_brief_as_it_was_vouched_for(seat):

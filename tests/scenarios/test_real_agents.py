@@ -286,3 +286,16 @@ def test_an_adopted_session_is_resumed_where_it_was(scene):
     scene.hears("after the reboot")
     assert scene.model.heard("said earlier")
     assert seat.record(ISSUE)["cwd"] == str(scene.checkout)
+
+
+@pytest.mark.parametrize("scene", ["claude-code"], indirect=True)
+def test_an_agent_that_is_stopped_in_mid_turn_ends(scene):
+    """Given a turn that is interrupted, which puts our prompt back in the box, when its issue closes, then it ends."""
+    scene.start()
+    scene.model.will_hang()
+    scene.comment("a long job")
+    scene.hears("a long job")
+    scene.seat.send(payloads.issue("closed"))
+    scene.keys("Escape")
+    until(lambda: "gone" in scene.seat.run("sessions", "list").stdout, "the pane to end", 60)
+    assert scene.seat.json("inbox") == []
