@@ -54,6 +54,14 @@ def has_unread_input(pane: Pane) -> bool | None:
     return None if events & ~select.POLLIN else bool(events)
 
 
+def is_a_job(pane: Pane) -> bool:
+    """Whether a shell waits behind the foreground program, and will read what that leaves. Only Linux can deny it."""
+    try:
+        return int(_stat(pane.pid)[5]) != pane.pid
+    except OSError:
+        return True
+
+
 def is_starting(pane: Pane) -> bool:
     """Whether the foreground program is new, and has neither taken the terminal over nor begun to read lines.
 

@@ -15,7 +15,7 @@ from router.errors import Wait
 from router.terminal import client, pasting, spawning
 from router.terminal.client import KeptClient, NoServer, TmuxError
 from router.terminal.panes import FORMAT, RECEIPT, STAMP, Pane, in_time, mark, parse, same_pane, same_process
-from router.terminal.processes import has_unread_input, is_starting
+from router.terminal.processes import has_unread_input, is_a_job, is_starting
 from router.terminal.programs import agent_program, in_foreground
 from router.terminal.script import all_of, chain, command, equals, when
 
@@ -108,7 +108,7 @@ class Terminal:
             return self.require_read(pane)
         if is_starting(pane):
             raise Wait("the pane's program is still starting", soon=True)
-        if pane.receipt != pasted and not settle:
+        if pane.receipt != pasted and not settle and not is_a_job(pane):
             self._advance(pane, pane.receipt, chain(pasting.paste(pane, text), pasting.enter(pane)), sent)
             return self.require_read(pane, READ_WITHIN)
         program = agent_program(pane)

@@ -1,4 +1,7 @@
+import os
 import random
+import shlex
+import signal
 import sys
 import threading
 import time
@@ -207,6 +210,19 @@ def test_enter_waits_until_the_paste_has_been_read(terminal, start):
     with pytest.raises(Wait, match="has not read its input"):
         terminal.send(pane, "p1", "hello", 0.01)
     assert terminal.find(pane.stamp).receipt == "p1.pasted"
+
+
+def test_a_hung_agent_leaves_its_shell_no_enter(tmux, terminal, tmp_path):
+    shell = tmux.session("shell", ["env", "PS1=prompt$ ", "bash", "--norc"])
+    tmux.run("send-keys", "-t", shell, shlex.join(agent.argv(tmp_path / "log", "--deaf")), "Enter")
+    until(lambda: "READY" in tmux.run("capture-pane", "-p", "-t", shell))
+    pane = terminal.stamp(terminal.locate(shell))
+    refused(terminal, pane, "has not read its input")
+    os.kill(processes.foreground(pane)[0].pid, signal.SIGKILL)
+    until(lambda: "not now" in terminal.capture(pane))
+    tmux.run("send-keys", "-t", shell, " and more")
+    until(lambda: "and more" in terminal.capture(pane))
+    assert "not now and more" in terminal.capture(pane)
 
 
 def test_a_pane_that_dies_with_the_prompt_unread_has_not_heard_it(terminal, start, monkeypatch):
