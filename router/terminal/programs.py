@@ -1,8 +1,10 @@
 """Telling the agent in an adopted pane from the shells and wrappers around it."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
+from zlib import crc32
 
 from router.terminal.panes import Pane
 from router.terminal.processes import Process, foreground
@@ -14,6 +16,7 @@ _LAUNCHER = re.compile(
     r"|uvx?|pipx|poetry|p?npm|npx|yarn|bunx|(npm|npx)-cli|sleep|stty|clear|tput|tmux"
 )
 _READERS = {"cat", "tee", "head", "dd"}  # what a shell script reads its input with
+_FINGERPRINT = re.compile(r"\S+ #[0-9a-f]{8}")
 _TAKES_VALUE = re.compile(r"-[WX]|[-+][a-z]*o|--(rcfile|init-file|require|import|loader)")
 
 
@@ -34,13 +37,22 @@ def in_foreground(pane: Pane, program: str) -> bool:
 
 def foreground_pid(pane: Pane, program: str) -> int | None:
     """The program's first process among those with the keyboard. A bare `codex` also stands for `node codex`."""
-    names = {p.pid: (program_name(p.argv), p.parent) for p in foreground(pane) if p.state not in "Tt"}
+    name_of = _fingerprint if _FINGERPRINT.fullmatch(program) else program_name
+    names = {p.pid: (name_of(p.argv), p.parent) for p in foreground(pane) if p.state not in "Tt"}
     its = {
         pid: up
         for pid, (name, up) in names.items()
-        if name in (program, _subject(program)) or _subject(name) == program
+        if name in (program, _subject(program)) or program in (_subject(name), name.partition(" ")[2] or name)
     }
     return min((pid for pid, parent in its.items() if parent not in its), default=None)
+
+
+def agent_of(argv: Sequence[str], pane: Pane) -> str:
+    """The agent that this command is. A shell or a launcher is none, unless this very one reads in the pane now."""
+    if not _runs_others(name := program_name(argv)):
+        return name
+    reads = [(_fingerprint(process.argv), process.state in "SI") for process in foreground(pane)]
+    return _fingerprint(argv) if argv[2:] and reads == [(_fingerprint(argv), True)] else ""
 
 
 def program_name(argv: Sequence[str]) -> str:
@@ -72,6 +84,15 @@ def _subject(name: str) -> str:
     return re.sub(r"\.(py|[cm]?js|ts|sh|rb|pl)$", "", name.partition(" ")[2]) or name
 
 
+def _fingerprint(argv: Sequence[str]) -> str:
+    """Tells `sh -c SCRIPT` from every other shell."""
+    return f"{program_name(argv)} #{crc32(os.fsencode(' '.join(argv[1:3]))):08x}"
+
+
+def _runs_others(name: str) -> bool:
+    return bool(_SHELL.fullmatch(name) or _LAUNCHER.fullmatch(_subject(name)))
+
+
 def _is_router(process: Process) -> bool:
     return _subject(program_name(process.argv)).partition(".")[0] == "router"
 
@@ -86,7 +107,7 @@ def _agent_at(process: Process, group: list[Process]) -> str | None:
     name = program_name(process.argv)
     executable, _, script = name.partition(" ")
     children = [child for child in group if child.parent == process.pid]
-    if _SHELL.fullmatch(name) or _LAUNCHER.fullmatch(_subject(name)):
+    if _runs_others(name):
         return _agent_among(children, group)
     if not _SHELL.fullmatch(executable):
         return None if _SHELL.fullmatch(script) else name
