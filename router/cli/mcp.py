@@ -1,5 +1,6 @@
 """`router mcp`."""
 
+import gc
 from importlib.util import find_spec
 
 from router.cli.base import command, current_home
@@ -11,6 +12,9 @@ def mcp() -> None:
     """Offer an agent the coordinator's tools, over standard input and output."""
     if not find_spec("mcp"):
         raise UsageError("this needs the MCP SDK: pip install 'forge-router[mcp]'")
+    gc.disable()  # the SDK builds hundreds of models as it loads, and none is garbage
     from router.mcp.server import serve
 
+    gc.freeze()
+    gc.enable()
     serve(current_home())

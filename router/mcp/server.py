@@ -3,8 +3,7 @@
 import asyncio
 import itertools
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from mcp.shared.message import SessionMessage
 from router.home import Home
 from router.mcp import tools
 from router.operations import toolbox
+from router.operations.verbs import Call
 
 CALLS_AT_ONCE = 64
 _INSTRUCTIONS = """\
@@ -26,15 +26,15 @@ something may wait until a person approves it."""
 
 
 def serve(home: Home) -> None:
-    """Until the client hangs up."""
-    asyncio.run(_Connection(home).run())
+    """Until the client hangs up, and what was running has come to a clean stop."""
+    with ThreadPoolExecutor(CALLS_AT_ONCE, "call") as pool:
+        asyncio.run(_Connection(home, pool).run())
 
 
 class _Connection:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, home: Home, pool: ThreadPoolExecutor) -> None:
+        self._home, self._pool = home, pool
         self._hung_up = False
-        self._room = asyncio.Semaphore(CALLS_AT_ONCE)
         self._in_order = asyncio.Lock()  # first come, first served
 
     async def run(self) -> None:
@@ -62,21 +62,12 @@ class _Connection:
         loop, steps = asyncio.get_running_loop(), itertools.count(1)
 
         def progress(news: str) -> None:
-            if not (cancelled.is_set() or self._hung_up):
+            if not cancelled.is_set():
                 asyncio.run_coroutine_threadsafe(context.session.report_progress(next(steps), None, news), loop)
 
-        work = partial(tools.call, self._home, name, arguments, cancelled.is_set, progress)
+        calling = partial(Call, cancelled=cancelled.is_set, progress=progress, hung_up=lambda: self._hung_up)
         try:
-            async with self._in_order if tools.keeps_order(name, arguments) else nullcontext(), self._room:
-                return await _in_thread(work)
+            async with self._in_order if tools.keeps_order(name, arguments) else nullcontext():
+                return await loop.run_in_executor(self._pool, tools.call, self._home, name, arguments, calling)
         finally:
-            if not self._hung_up:
-                cancelled.set()
-
-
-async def _in_thread(work: Callable[[], types.CallToolResult]) -> types.CallToolResult:
-    """Not in a pool's thread, which would keep the process alive for a call that waits."""
-    result: Future[types.CallToolResult] = Future()
-    result.set_running_or_notify_cancel()
-    threading.Thread(target=lambda: result.set_result(work()), daemon=True).start()
-    return await asyncio.wrap_future(result)
+            cancelled.set()

@@ -8,11 +8,11 @@ from contextlib import closing
 
 from mcp import types
 
-from registry import StoreError
-from router.errors import RouterError, UsageError, Wait
+from router.errors import RouterError, UsageError
 from router.home import Home
 from router.operations import callers, calls, toolbox
-from router.operations.verbs import Answer, Call, Verb
+from router.operations.callers import Caller
+from router.operations.verbs import FAULTS, Answer, Call, Verb
 from router.text import one_line
 from router.wiring import Seat
 
@@ -22,10 +22,13 @@ _STRANGER = "the router does not know who you are: run `router sessions register
 
 
 def describe(verb: type[Verb]) -> types.Tool:
+    schema = verb.schema()
+    for name in verb.for_people:
+        del schema["properties"][name]
     return types.Tool(
         name=verb.tool,
         description=" ".join((inspect.getdoc(verb) or "").split()),
-        input_schema=verb.schema(),
+        input_schema=schema,
         annotations=types.ToolAnnotations(read_only_hint=verb.read_only, destructive_hint=verb.destructive),
     )
 
@@ -37,17 +40,15 @@ def keeps_order(name: str, arguments: object) -> bool:
         return False
 
 
-def call(
-    home: Home, name: str, arguments: object, cancelled: Callable[[], bool], progress: Callable[[str], object]
-) -> types.CallToolResult:
+def call(home: Home, name: str, arguments: object, calling: Callable[[Seat, Caller], Call]) -> types.CallToolResult:
     """Blocks. Each call has a seat of its own, and so the config as it is now."""
     try:
         with closing(Seat(home)) as seat:
             verb = _verb(name)
             if not (caller := callers.who(seat)):  # a model must not pass for a person, who needs no approval
                 raise RouterError(_STRANGER)
-            return _result(calls.perform(Call(seat, caller, cancelled, progress), verb, arguments))
-    except (RouterError, StoreError, Wait) as error:
+            return _result(calls.perform(calling(seat, caller), verb, arguments))
+    except FAULTS as error:
         return _error(str(error))
     except Exception as error:  # a bug of ours must cost one call, not the server
         log.exception("the router failed on %s", name)

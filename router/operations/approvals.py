@@ -23,18 +23,15 @@ def approve(call: Call, key: str) -> Outcome:
     """Run the stored plan, here and now, on behalf of the agent that asked."""
     _require_person(call)
     requests = Requests(call.seat)
-    request = requests.claim(key)
+    request = requests.pending(key)
+    plan = codec.decode(request.plan.encode(), toolbox.BY_NAME[request.verb].plan or Plan)
+    caller = callers.caller_of(call.seat, request.caller)
+    requests.claim(key)
 
     def cancelled() -> bool:
-        return call.cancelled() or not ((now := requests.get(request.id)) and now.waiter)
+        return call.cancelled() or not (now := requests.get(request.id)) or now.withdrawn
 
-    outcome = Outcome("failed", "the router failed on it")
-    try:
-        plan = codec.decode(request.plan.encode(), toolbox.BY_NAME[request.verb].plan or Plan)
-        caller = callers.caller_of(call.seat, request.caller)
-        outcome = calls.attempt(replace(call, caller=caller, cancelled=cancelled), plan)
-    finally:
-        requests.settle(request.id, outcome)
+    outcome = calls.attempt(replace(call, caller=caller, cancelled=cancelled), request, plan)
     dispatch(call.seat)
     return outcome
 

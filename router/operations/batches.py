@@ -6,15 +6,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from registry import Ref, StoreError
-from router.errors import RouterError
+from registry import Ref
 from router.events import Event
 from router.operations import callers, spawning
 from router.operations.dispatching import dispatch
-from router.operations.spawning import Entry, Parent, SpawnPlan
-from router.operations.verbs import Answer, Call, Plan, Verb
+from router.operations.spawning import Entry, SpawnPlan
+from router.operations.verbs import FAULTS, Answer, Call, Plan, RefText, Verb
 from router.text import one_line
-from router.wiring import Seat
 
 BATCH = 10
 
@@ -52,25 +50,26 @@ class SpawnBatch(Verb, frozen=True):
 
     tool = "spawn_batch"
     plan = BatchPlan
+    for_people = ("parent",)
 
     children: Annotated[list[Any], Meta(min_length=1, max_length=BATCH, extra_json_schema={"items": Entry.schema()})]
-    parent: Parent = ""
+    parent: RefText = ""
 
     def answer(self, call: Call) -> Answer | Plan:
         parent = spawning.parent_for(call, self.parent)
         entries: list[SpawnPlan | str] = []
         for given in self.children:
-            entries.append(_entry(call.seat, parent, given, [e.child.ref for e in entries if isinstance(e, SpawnPlan)]))
+            entries.append(_entry(call, parent, given, [e.child.ref for e in entries if isinstance(e, SpawnPlan)]))
         if all(isinstance(entry, str) for entry in entries):  # there is nothing to approve
             return {"results": [], "denied": [{"index": i, "reason": reason} for i, reason in enumerate(entries)]}
         return BatchPlan(parent, entries)
 
 
-def _entry(seat: Seat, parent: Ref | None, given: object, earlier: list[Ref]) -> SpawnPlan | str:
+def _entry(call: Call, parent: Ref | None, given: object, earlier: list[Ref]) -> SpawnPlan | str:
     try:
-        plan = spawning.prepare(seat, parent, Entry.parse(given))
-        spawning.require_room(seat, parent, len(earlier) + 1)
-    except (RouterError, StoreError) as error:
+        plan = spawning.prepare(call, parent, Entry.parse(given))
+        spawning.require_room(call.seat, parent, len(earlier) + 1)
+    except FAULTS as error:
         return one_line(str(error))
     return f"an earlier entry is {plan.child.ref} too" if plan.child.ref in earlier else plan
 
@@ -83,5 +82,5 @@ def _start(call: Call, entry: SpawnPlan | str) -> Answer:
     call.progress(f"starting {entry.child.ref}")
     try:
         return entry.run(call)
-    except (RouterError, StoreError) as error:
+    except FAULTS as error:
         return {"reason": str(error)}

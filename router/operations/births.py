@@ -4,15 +4,17 @@ import secrets
 import time
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
+from msgspec.structs import replace
 
 from registry import Record, Ref, Repo
 from router.errors import RouterError, UsageError
-from router.events import Event
+from router.events import Event, Item
 from router.operations import sessions
 from router.operations.dispatching import dispatch
 from router.operations.naming import url_of
 from router.operations.verbs import Answer
+from router.text import clean
 from router.wiring import Seat
 
 PATIENCE = 5.0  # for its pane to appear; one that takes longer starts all the same
@@ -34,15 +36,21 @@ class Child(Struct, frozen=True, kw_only=True):
     harness: str
     cwd: str
     message: str
+    item: Item | None = None  # its issue, as it was when the call was prepared
 
 
 def place(seat: Seat, wish: Wish) -> Answer:
-    """The harness and the folder that the child would have here."""
+    """The harness, the folder and the issue that the child would have here."""
     _require_free(seat, wish.ref)
     names = [wish.harness] if wish.harness else [wish.usual_harness, seat.config.routing.harness]
     if not (harness := next(filter(None, map(seat.harnesses.get, filter(None, names))), None)):
         raise UsageError(f"no harness is known as {wish.harness!r}; there are: {', '.join(seat.harnesses.names())}")
-    return {"harness": harness.name, "cwd": str(_folder(seat, wish))}
+    found = {"harness": harness.name, "cwd": str(_folder(seat, wish))}
+    if wish.ref.is_local:
+        return found
+    item = _item(seat, wish.ref)
+    trusted = seat.situations.policy(wish.ref.repo).may_link(item.author)
+    return found | {"item": to_builtins(item), "by_stranger": bool(item.title or item.body) and not trusted}
 
 
 def bear(seat: Seat, child: Child, actor: str) -> Answer:
@@ -57,13 +65,18 @@ def bear(seat: Seat, child: Child, actor: str) -> Answer:
         if record is not new:
             raise RouterError(f"{ref} has just been taken")
     key, repo = f"{ref.key}/start/{secrets.token_hex(6)}", None if ref.is_local else ref.repo
-    start = Event(
-        key=key, kind="start", repo=repo, ref=ref, actor=actor, at=time.time(), text=child.message, for_child=True
-    )
-    seat.inbox.accept([start])
+    start = Event(key=key, kind="start", repo=repo, ref=ref, actor=actor, at=time.time(), for_child=True)
+    seat.inbox.accept([replace(start, text=child.message, item=child.item)])
     if failure := _failure_to_start(seat, ref, key):
         return {"error": f"{ref} could not be started, and is closed: {failure}"}
     return {"child_ref": str(ref)}
+
+
+def _item(seat: Seat, ref: Ref) -> Item:
+    """From the forge, or else as it was last seen."""
+    (asked,) = seat.lookups.complete(Event(key=f"{ref.key}/start", kind="start", repo=ref.repo, ref=ref))
+    item = asked.item or seat.inbox.memory.seen(ref).item
+    return replace(item, title=item.title and clean(item.title), body=item.body and clean(item.body), closes=None)
 
 
 def _failure_to_start(seat: Seat, ref: Ref, key: str) -> str | None:

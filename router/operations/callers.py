@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from registry import Record, Ref, RefError
 from router.errors import RouterError, UsageError
+from router.terminal import Pane, agent_program
 from router.wiring import Seat
 
 VARIABLE = "ROUTER_REF"
@@ -18,10 +19,13 @@ class Caller(NamedTuple):
 def who(seat: Seat) -> Caller | None:
     """None is a person."""
     named = _named_in_environment()
-    in_pane = _conversations_in_pane(seat) if os.environ.get("TMUX_PANE") else []
+    pane = seat.terminal.own_pane() if os.environ.get("TMUX_PANE") else None
+    in_pane = _conversations_in_pane(seat, pane, named) if pane else []
     if in_pane:  # the pane knows better than the environment, which keeps a repository's former name
         in_pane.sort(key=lambda found: found[0] != named)
         return Caller(in_pane[0][0], tuple(record.ref for _, record in in_pane))
+    if pane and not pane.stamp and (os.isatty(0) or os.isatty(2)):
+        return None  # typed in a window that was opened beside an agent's, and inherited its environment
     return caller_of(seat, named) if named else None
 
 
@@ -62,12 +66,17 @@ def _named_in_environment() -> Ref | None:
         raise UsageError(f"{VARIABLE}: {error}") from None
 
 
-def _conversations_in_pane(seat: Seat) -> list[tuple[Ref, Record]]:
-    """Live ones first. An adopted pane whose agent has left is a person's again."""
+def _conversations_in_pane(seat: Seat, pane: Pane, named: Ref | None) -> list[tuple[Ref, Record]]:
+    """Live ones first. An adopted pane whose agent has left is a person's again, until a known harness runs in it."""
     from router.operations.overview import standings
 
-    if not (pane := seat.terminal.own_pane()):
-        return []
-    here = [s for s in standings(seat, seat.store.scan().records) if s.pane and s.pane.id == pane.id]
+    records, faults = seat.store.scan()
+    here = [s for s in standings(seat, records) if s.pane and s.pane.id == pane.id]
+    if faults and pane.stamp and not (here or named) and agent_program(pane):
+        raise RouterError(f"the router cannot tell whose pane this is: {faults[0]}")
     here.sort(key=lambda standing: (not standing.session.live, standing.session.created_at))
-    return [(standing.session.ref, standing.record) for standing in here if standing.presence == "alive"]
+    return [(s.session.ref, s.record) for s in here if s.presence == "alive" or _runs_a_harness(seat, pane)]
+
+
+def _runs_a_harness(seat: Seat, pane: Pane) -> bool:
+    return bool((program := agent_program(pane)) and seat.harnesses.running(program))

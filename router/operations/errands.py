@@ -6,13 +6,13 @@ import time
 import msgspec
 from msgspec import Struct
 
-from registry import Ref, StoreError
-from router.errors import RouterError, Wait
+from registry import Ref
+from router.errors import RouterError
 from router.events import Event
 from router.inbox import codec
 from router.operations import agents, births, glances, peers, sessions
 from router.operations.dispatching import dispatch
-from router.operations.verbs import Answer
+from router.operations.verbs import FAULTS, Answer
 from router.wiring import Seat
 
 
@@ -107,5 +107,5 @@ def answer(seat: Seat, request: bytes) -> bytes:
     try:
         (errand,) = codec.decode(request, list[Errand])
         return codec.encode(_Reply(errand.do(seat)))
-    except (RouterError, StoreError, Wait, msgspec.DecodeError) as error:
+    except (*FAULTS, msgspec.DecodeError) as error:
         return codec.encode(_Reply(error=str(error)))

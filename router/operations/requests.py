@@ -1,4 +1,4 @@
-"""The calls that wait for approval. They lie in the inbox, so they outlast every process."""
+"""The calls that wait for approval, or run. They lie in the inbox, so they outlast every process."""
 
 import json
 import os
@@ -24,20 +24,27 @@ MOST = 20  # for each caller
 class Request(Struct, frozen=True, kw_only=True):
     id: str
     verb: str
-    caller: Ref
+    agent: Ref | None  # None is a person
     arguments: str  # a digest, by which a call that is made again after a restart finds its request
     preview: str
     plan: str
     in_order: bool
     asked_at: float
-    expires_at: float
-    waiter: int  # the process that waits for the outcome; 0 once the call is cancelled
-    runner: int = 0  # the process that approved it, and runs it
+    expires_at: float  # 0 if it needs no approval
+    waiter: int  # the process that waits for the outcome; 0 once it has stopped waiting
+    runner: int = 0  # the process that runs it
+    withdrawn: bool = False
     outcome: Outcome | None = None
 
     @property
     def pending(self) -> bool:
         return not (self.runner or self.outcome)
+
+    @property
+    def caller(self) -> Ref:
+        """Of a call that waits, which is never a person's."""
+        assert self.agent
+        return self.agent
 
     def as_json(self) -> Answer:
         what = {"id": self.id, "verb": self.verb, "caller": str(self.caller), "preview": self.preview}
@@ -53,6 +60,12 @@ class Requests:
     def get(self, key: str) -> Request | None:
         return self._shelf.get(key)
 
+    def pending(self, key: str) -> Request:
+        request = self.get(key.strip().lower())
+        if not (request and request.pending):
+            raise RouterError(f"no call waits as {key!r}: it may have been decided, withdrawn or expired")
+        return request
+
     def open(self) -> list[Request]:
         """Those that wait or run, oldest first."""
         self.sweep()
@@ -60,10 +73,11 @@ class Requests:
 
     def add(self, new: Request) -> Request:
         """Store it and tell the human, unless the same call is there already and has lost its waiter."""
+        self.sweep()  # not within a transaction that may be undone: an audit line cannot be
         with self._db.transaction():
-            mine = [request for request in self.open() if request.caller == new.caller]
+            mine = [request for request in self._unsettled() if request.agent == new.agent]
             for old in mine:
-                if (old.verb, old.arguments) == (new.verb, new.arguments) and old.waiter and not _runs(old.waiter):
+                if (old.verb, old.arguments) == (new.verb, new.arguments) and not (old.withdrawn or _runs(old.waiter)):
                     return self._put(replace(old, waiter=new.waiter))
             if len(mine) >= MOST:
                 raise RouterError(f"{MOST} of your calls wait for approval already")
@@ -72,12 +86,17 @@ class Requests:
             self._seat.notices.tell(f"approval/{new.id}", new.caller, text)
             return self._put(new)
 
+    def begin(self, new: Request) -> None:
+        """Note a call that runs unasked, so that it gets its audit line even if this process is killed."""
+        self.sweep()
+        self._put(replace(new, runner=new.waiter))
+
     def claim(self, key: str) -> Request:
         """Take a request to run it. Only one process can."""
         self.sweep()
         with self._db.transaction():
-            request = self._pending(key)
-            line = [other.id for other in self._unsettled() if other.in_order and other.caller == request.caller]
+            request = self.pending(key)
+            line = [other.id for other in self._unsettled() if other.in_order and other.agent == request.agent]
             if request.in_order and line[0] != request.id:
                 raise RouterError(f"{line[0]} was asked for before {request.id}, and must be decided first")
             return self._put(replace(request, runner=os.getpid()))
@@ -85,21 +104,22 @@ class Requests:
     def deny(self, key: str, outcome: Outcome) -> None:
         self.sweep()
         with self._db.transaction():
-            self.settle(self._pending(key).id, outcome)
+            self.settle(self.pending(key).id, outcome)
 
-    def cancel(self, key: str) -> None:
-        """Withdraw a request or, if it runs already, tell its runner to stop."""
+    def leave(self, key: str, withdraw: bool) -> None:
+        """Stop waiting. To withdraw a request that runs already tells its runner to stop."""
         with self._db.transaction():
             if request := self.get(key):
-                self._put(replace(request, waiter=0))
-                if request.pending:
+                self._put(replace(request, waiter=0, withdrawn=withdraw))
+                if withdraw and request.pending:
                     self.settle(key, Outcome("cancelled"))
-            self.sweep()
+        self.sweep()
 
     def settle(self, key: str, outcome: Outcome) -> None:
         with self._db.transaction():
             if (request := self.get(key)) and not request.outcome:
-                audit.write(self._seat, request.verb, request.caller, request.preview, outcome, key)
+                approval = key if request.expires_at else ""
+                audit.write(self._seat, request.verb, request.agent, request.preview, outcome, approval)
                 self._seat.notices.retract(f"approval/{key}")
                 self._hand_over(self._put(replace(request, outcome=outcome)))
 
@@ -120,25 +140,19 @@ class Requests:
     def _hand_over(self, request: Request) -> None:
         """A waiter collects its own outcome. Without one, that of a call that ran is queued as a message."""
         if request.outcome and not _runs(request.waiter):
-            if request.runner:
-                report(self._seat, request.caller, request.verb, request.outcome)
+            if request.runner and request.agent and request.outcome.result != "cancelled":
+                _report(self._seat, request.agent, request.verb, request.outcome)
             self.forget(request.id)
 
     def _unsettled(self) -> list[Request]:
         return sorted((r for r in self._shelf.values() if not r.outcome), key=lambda request: request.asked_at)
-
-    def _pending(self, key: str) -> Request:
-        request = self.get(key.strip().lower())
-        if not (request and request.pending):
-            raise RouterError(f"no call waits as {key!r}: it may have been decided, withdrawn or expired")
-        return request
 
     def _put(self, request: Request) -> Request:
         self._shelf.put(request.id, request)
         return request
 
 
-def report(seat: Seat, caller: Ref, verb: str, outcome: Outcome) -> None:
+def _report(seat: Seat, caller: Ref, verb: str, outcome: Outcome) -> None:
     text = f"You stopped waiting for your `{verb}` call. It ended so: {json.dumps(outcome.as_json())}"
     key = f"{caller.key}/outcome/{secrets.token_hex(6)}"
     seat.inbox.accept([Event(key=key, kind="message", ref=caller, actor="the router", at=time.time(), text=text)])

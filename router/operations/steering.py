@@ -4,14 +4,14 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from registry import Ref, StoreError
+from registry import Ref
 from router.errors import RouterError
 from router.operations import callers, errands, lookout, wording
 from router.operations.errands import End, Interrupt, Remove, Say
 from router.operations.family import Family
 from router.operations.naming import ref_of
 from router.operations.sessions import own_record
-from router.operations.verbs import Answer, Call, Plan, RefText, Verb
+from router.operations.verbs import FAULTS, Answer, Call, Plan, RefText, Verb
 from router.text import one_line
 
 _Reason = Annotated[str, Meta(max_length=500, description="Stored on the record")]
@@ -50,7 +50,7 @@ class Send(Verb, frozen=True):
     plan = Step
 
     ref: RefText
-    message: str
+    message: Annotated[str, Meta(description="Not empty, and at most 16 KiB")]
 
     def answer(self, call: Call) -> Plan:
         return _step(call, Say(ref_of(call.seat, self.ref), wording.message(self.message), callers.actor(call.caller)))
@@ -109,7 +109,7 @@ class ClosingAll(Plan, frozen=True):
         for step in self.steps:
             try:
                 closed.append(step.run(call)["ref"])
-            except (RouterError, StoreError) as error:
+            except FAULTS as error:
                 failed.append({"ref": str(step.errand.ref), "reason": str(error)})
         return {"closed": closed, "failed": failed, "skipped": self.skipped}
 

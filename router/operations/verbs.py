@@ -8,9 +8,12 @@ from typing import Annotated, Any, ClassVar, Self
 import msgspec
 from msgspec import Meta, Struct
 
-from router.errors import UsageError
+from registry import StoreError
+from router.errors import RouterError, UsageError, Wait
 from router.operations.callers import Caller
 from router.wiring import Seat
+
+FAULTS = (RouterError, StoreError, Wait)  # what a call may end in without a bug of ours
 
 Answer = dict[str, Any]
 RefText = Annotated[str, Meta(max_length=500, description="A ref such as github:octo/repo#15 or local:name, or a URL")]
@@ -22,6 +25,11 @@ class Call:
     caller: Caller | None = None  # None is a person
     cancelled: Callable[[], bool] = lambda: False
     progress: Callable[[str], object] = lambda _news: None
+    hung_up: Callable[[], bool] = lambda: False  # it is cancelled only because its client has gone
+
+    @property
+    def needs_approval(self) -> bool:
+        return bool(self.caller) and self.seat.config.coordinator.approve == "ask"
 
 
 class Plan(Struct, frozen=True):
@@ -49,7 +57,7 @@ class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
 
     @classmethod
     def schema(cls) -> dict[str, Any]:
-        """As JSON Schema, with no references: not every model's API follows them."""
+        """As the JSON Schema that every model's API takes: no references, no nulls, and a type for each choice."""
         (root,), parts = msgspec.json.schema_components([cls], ref_template="{name}")
         inlined: dict[str, Any] = _inline(root, parts)
         return {key: value for key, value in inlined.items() if key not in ("title", "description")}
@@ -57,8 +65,8 @@ class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
     @classmethod
     def _misfit(cls, fault: str) -> str:
         shape = cls.schema()["properties"].get(fault.rpartition(" - at ")[2].strip("`"), {})
-        choices = [choice for part in shape.get("anyOf", [shape]) for choice in part.get("enum", ())]
-        return f"bad arguments: {fault}" + (f"; it is one of: {', '.join(map(str, choices))}" if choices else "")
+        choices = shape.get("enum", ())
+        return f"bad arguments: {fault}" + (f"; it is one of: {', '.join(choices)}" if choices else "")
 
     @classmethod
     def _unknown(cls, name: str) -> str:
@@ -73,6 +81,7 @@ class Verb(Arguments, frozen=True):
     read_only: ClassVar[bool] = False
     destructive: ClassVar[bool] = False
     open_to_tester: ClassVar[bool] = False
+    for_people: ClassVar[tuple[str, ...]] = ()  # arguments that are of no use to an agent
 
     def answer(self, call: Call) -> Answer | Plan:
         """The answer or, for what needs approval, the plan. Making a plan changes nothing."""
@@ -89,5 +98,9 @@ def _inline(schema: Any, parts: Mapping[str, Any]) -> Any:
         return [_inline(item, parts) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    rest = {key: _inline(value, parts) for key, value in schema.items() if key != "$ref"}
+    rest = {key: _inline(value, parts) for key, value in schema.items() if key != "$ref" and value is not None}
+    if {"type": "null"} in rest.get("anyOf", ()):
+        return rest.pop("anyOf")[0] | rest
+    if "enum" in rest:
+        return {"type": "string"} | rest
     return _inline(parts[schema["$ref"]], parts) | rest if "$ref" in schema else rest

@@ -15,7 +15,9 @@ from router.operations.verbs import Answer, Call, RefText, Verb
 LOOK_EVERY = 0.25
 REPORT_EVERY = 5.0
 
-State = Literal["starting", "working", "idle", "needs-input", "exited", "unknown", "paused", "closed", "unreachable"]
+State = Literal[
+    "starting", "working", "idle", "needs-input", "exited", "unknown", "paused", "closed", "deleted", "unreachable"
+]
 
 
 class Inspect(Verb, frozen=True):

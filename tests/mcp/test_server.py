@@ -1,7 +1,7 @@
 import json
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -36,6 +36,9 @@ def test_tools_carry_descriptions_schemas_and_hints(tools):
     assert not any(toolbox.BY_NAME[name].plan for name in reading)
     assert all(tool.description and "$ref" not in json.dumps(tool.input_schema) for tool in listed.values())
     assert "message" in listed["spawn_batch"].input_schema["properties"]["children"]["items"]["properties"]
+    assert "parent" not in listed["spawn"].input_schema["properties"]
+    status = {"type": "string", "enum": ["blocked", "doing", "done", "todo"]}
+    assert listed["tasks"].input_schema["properties"]["status"] == status
 
 
 def test_bad_arguments_are_tool_errors(tools):
@@ -95,27 +98,42 @@ def test_a_cancelled_batch_is_reported_in_a_message(seat, calls, tools, approve)
     assert not calls.data("local:d")
 
 
-def test_a_request_outlasts_a_client_that_hangs_up(seat, calls):
-    seat.configure(coordinator={"approve": "ask"})
+@contextmanager
+def hanging_up(seat, tool, **arguments):
+    """Make a call, and hang up at the end of the block."""
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
     lines = [
         {"id": 1, "method": "initialize", "params": hello},
         {"method": "notifications/initialized"},
-        {"id": 2, "method": "tools/call", "params": {"name": "close", "arguments": {"ref": "local:a"}}},
+        {"id": 2, "method": "tools/call", "params": {"name": tool, "arguments": arguments}},
     ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    slow_to_exit = "import atexit, time; atexit.register(time.sleep, 1); import router.__main__"
-    with subprocess.Popen([sys.executable, "-c", slow_to_exit, "mcp"], env=seat.env | AS_LEAD, **pipes) as server:
-        server.stdin.writelines(json.dumps({"jsonrpc": "2.0"} | line) + "\n" for line in lines)
-        server.stdin.flush()
-        (request,) = waiting(seat)
-        server.stdin.close()
+    with subprocess.Popen([*ROUTER, "mcp"], env=seat.env | AS_LEAD, **pipes) as server:
         try:
+            server.stdin.writelines(json.dumps({"jsonrpc": "2.0"} | line) + "\n" for line in lines)
+            server.stdin.flush()
+            yield
+            server.stdin.close()
             assert server.wait(60) == 0
         finally:
             server.kill()
+
+
+def test_a_request_outlasts_a_client_that_hangs_up(seat, calls):
+    seat.configure(coordinator={"approve": "ask"})
+    with hanging_up(seat, "close", ref="local:a"):
+        (request,) = waiting(seat)
     seat.run("approvals", "approve", request["id"])
     assert calls.data("local:a")["status"] == "closed"
+
+
+def test_a_batch_whose_client_hangs_up_stops_and_is_audited(seat, calls):
+    seat.configure(harnesses={"late": {"argv": ["sleep", "600"], "ready": "never"}})
+    with hanging_up(seat, "spawn_batch", children=[{"name": name, "harness": "late"} for name in "bcd"]):
+        until(lambda: calls.data("local:b"), "the first child", 60)
+    (line,) = audit(seat)
+    assert line["answer"]["denied"][-1]["reason"] == "cancelled before local:d was started"
+    assert seat.hears(LEAD, "your `spawn_batch` call")
 
 
 def test_only_router_mcp_imports_the_sdk(seat, calls):

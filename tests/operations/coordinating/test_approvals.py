@@ -1,9 +1,11 @@
+import json
 import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
 from router.errors import RouterError
 from router.operations import requests
@@ -73,6 +75,15 @@ def test_a_call_expires(seat, asking):
     assert [line["result"] for line in audit(seat)] == ["expired"]
 
 
+def test_a_call_that_expired_unwatched_cannot_be_approved(asking):
+    _, request = asking.ask("close", ref="local:a")
+    with asking.call() as call:
+        late = requests.Requests(call.seat).add(replace(request, id="late", expires_at=1, waiter=0))
+    with pytest.raises(RouterError, match="no call waits"):
+        asking.approve(late)
+    assert asking.data("local:a")["status"] == "active"
+
+
 def test_a_caller_has_only_so_many_waiting(asking, monkeypatch):
     monkeypatch.setattr(requests, "MOST", 1)
     asking.ask("close", ref="local:a")
@@ -129,3 +140,26 @@ def test_a_run_that_was_cut_short_is_reported_and_not_repeated(seat, asking):
     assert asking.pending() == []
     assert "cut short" in str(call.exception(60))
     assert not asking.data("local:d")
+
+
+def test_a_call_that_needs_no_approval_is_audited_though_its_process_is_killed(seat, calls):
+    seat.configure(harnesses={"late": {"argv": ["sleep", "600"], "ready": "never"}})
+    (batch := seat.folder / "batch.json").write_text(json.dumps([{"name": n, "harness": "late"} for n in "bcd"]))
+    with start(seat, "sessions", "spawn-batch", batch, env={"ROUTER_REF": LEAD}) as call:
+        until(lambda: calls.data("local:b"))
+        call.kill()
+    calls("close", ref="local:b")
+    told = [(line["verb"], line["result"], line["approval"]) for line in audit(seat)]
+    assert told == [("spawn_batch", "failed", None), ("close", "done", None)]
+
+
+def test_a_refused_call_does_not_repeat_the_audit_line_of_another(seat, asking, monkeypatch):
+    _, request = asking.ask("close", ref="local:a")
+    monkeypatch.setattr(requests, "MOST", 0)
+    with asking.call() as call:
+        shelf = requests.Requests(call.seat)
+        shelf.begin(replace(request, id="dead", waiter=2**30))
+        with pytest.raises(RouterError, match="wait for approval already"):
+            shelf.add(request)
+        shelf.sweep()
+    assert [line["approval"] for line in audit(seat)] == ["dead"]

@@ -1,7 +1,11 @@
+import shlex
+import shutil
+
 import pytest
 
 from tests.support import agent, payloads
 from tests.support.coordinator import LEAD, pane_environment
+from tests.support.seat import ROUTER
 from tests.support.waiting import until
 
 
@@ -63,3 +67,27 @@ def test_a_pane_whose_agent_has_left_is_a_persons(seat, asking):
     seat.tmux.run("send-keys", "-t", pane, "C-c")
     until(lambda: seat.tmux.run("display-message", "-p", "-t", pane, "#{pane_current_command}") == "sh")
     seat.run("sessions", "close", "local:stranger", env=env)
+
+
+def test_another_harness_in_an_adopted_pane_is_an_agent_too(seat, asking):
+    pane = seat.tmux.session("mine", ["sh"])
+    seat.run("sessions", "register", LEAD, "--target", pane, "--harness", "codex")
+    (claude := seat.folder / "claude").symlink_to(shutil.which("sleep"))
+    seat.tmux.run("send-keys", "-t", pane, f"{claude} 600", "Enter")
+    until(lambda: seat.tmux.run("display-message", "-p", "-t", pane, "#{pane_current_command}") == "claude")
+    assert "only a person" in seat.run("approvals", "deny", "x", env=pane_environment(seat, pane), status=1).stderr
+
+
+def test_an_agent_whose_record_is_unreadable_is_not_a_person(seat, asking, pane):
+    seat.record_file(LEAD).write_text("{")
+    assert "cannot tell whose pane" in seat.run("sessions", "close", "local:stranger", env=pane, status=1).stderr
+
+
+def test_typing_in_a_window_beside_an_agents_is_a_persons(seat, asking):
+    inherited = [f"{name}={value}" for name, value in (seat.env | {"ROUTER_REF": LEAD}).items()]
+    _, request = asking.ask("close", ref="local:a")
+    line = f"{shlex.join([*ROUTER, 'approvals', 'approve', request.id])}; echo status $?; sleep 600"
+    pane = seat.tmux.session("beside", ["env", *inherited, "sh", "-c", line])
+    assert "status 0" in until(lambda: "status" in (text := seat.tmux.run("capture-pane", "-p", "-t", pane)) and text)
+    without_keyboard = pane_environment(seat, pane) | {"ROUTER_REF": LEAD}
+    assert "only a person" in seat.run("approvals", "deny", "x", env=without_keyboard, status=1).stderr

@@ -4,9 +4,12 @@ from pathlib import Path
 import pytest
 
 from registry import Ref, Repo
+from router.errors import Wait
+from router.events import Item
 from router.operations import errands
 from router.operations.batches import SpawnBatch
 from router.operations.verbs import Call
+from router.seen import Seen
 from tests.support import payloads
 from tests.support.coordinator import LEAD
 
@@ -128,3 +131,40 @@ def test_children_follow_their_parent_when_its_repository_moves(calls):
     calls.record("local:a", parent=LEAD)
     calls.store.follow_move(Repo.parse("github:octo/repo"), Repo.parse("github:octo/new"))
     assert [child["ref"] for child in calls("list", who="github:octo/new#15")["sessions"]] == ["local:a"]
+
+
+def know_issue(calls, author, body):
+    with calls.call() as call:
+        item = Item(title="A title", body=body, author=author)
+        call.seat.inbox.memory.remember(Seen(ref=Ref.parse(payloads.ref(16)), item=item))
+
+
+@pytest.mark.parametrize(("author", "who", "told"), [("eve", LEAD, False), ("rev", LEAD, True), ("eve", None, True)])
+def test_a_strangers_text_reaches_a_child_only_if_a_person_vouches(seat, calls, author, who, told):
+    know_issue(calls, author, "The body")
+    seat.configure(repos=[{"forge": "github", "name": "octo/repo", "checkout": str(seat.work)}])
+    ref = calls("spawn", who=who, issue=payloads.ref(16), message="Yours")["child_ref"]
+    brief = seat.hears(ref, "> Yours")
+    assert ("The body" in brief, "A title" in brief, "has left out" in brief) == (told, told, not told)
+
+
+def test_a_child_hears_its_issue_as_it_was_previewed(seat, asking):
+    know_issue(asking, "eve", "As shown")
+    _, request = asking.ask("spawn", issue=payloads.ref(16), message="Yours")
+    assert request.preview.endswith("this text by eve:\n> A title\n> \n> As shown")
+    know_issue(asking, "eve", "Reworded")
+    asking.approve(request)
+    assert "> As shown" in seat.hears(payloads.ref(16), "> Yours")
+
+
+def test_an_entry_that_has_to_wait_does_not_stop_the_rest(calls, monkeypatch):
+    def bear(errand, _seat):
+        if errand.child.title == "a":
+            raise Wait("the claim cannot be read")
+        return {"child_ref": str(errand.child.ref)}
+
+    monkeypatch.setattr(errands.Open, "do", bear)
+    assert calls("spawn_batch", children=[{"name": "a"}, {"name": "b"}]) == {
+        "results": [{"index": 1, "child_ref": "local:b"}],
+        "denied": [{"index": 0, "reason": "the claim cannot be read"}],
+    }
