@@ -8,6 +8,7 @@ from router.cli.base import command, current_seat, ref_argument, say
 from router.operations import sessions
 from router.operations.family import within_reach
 from router.operations.naming import ref_of
+from router.operations.spawning import room_to_reopen
 
 
 @command(
@@ -28,7 +29,8 @@ def register(ref: str, target: str | None, harness: str, cwd: Path | None) -> No
     seat = current_seat()
     if (known := seat.store.get(item := ref_of(seat, ref))) and known.live:
         within_reach(seat, ref)
-    record = sessions.register(seat, item, target, harness, cwd)
+    with room_to_reopen(seat, item):
+        record = sessions.register(seat, item, target, harness, cwd)
     program = record.binding and record.binding.program
     say(f"{record.ref} goes to {program or 'the next program to start'} in {record.target}.")
     for endpoint in record.endpoints:
@@ -69,5 +71,6 @@ def pause(ref: str) -> None:
 def resume(ref: str) -> None:
     """Make a paused or closed record active, and send what waited."""
     seat = current_seat()
-    sessions.resume(seat, item := within_reach(seat, ref))
+    with room_to_reopen(seat, item := within_reach(seat, ref)):
+        sessions.resume(seat, item)
     say(f"{item} is active.")
