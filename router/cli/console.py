@@ -8,7 +8,6 @@ import click
 from router.cli.base import command, current_seat, group, say
 from router.operations import passes
 from router.operations.principals import Principal
-from router.wiring import Seat
 
 
 def _principal_option(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,11 +20,6 @@ def _principal_option(function: Callable[..., Any]) -> Callable[..., Any]:
     )(function)
 
 
-def _seat_for(principal: Principal) -> Seat:
-    passes.require_entitled(current_seat(), principal)
-    return current_seat()
-
-
 @group("console", "router console url")
 def console() -> None:
     """Sign in to the console that `router serve` shows on [console] listen."""
@@ -35,21 +29,21 @@ def console() -> None:
 @_principal_option
 def url(principal: Principal) -> None:
     """Print a link that signs one browser in. It works once, within 10 minutes."""
-    say(passes.link(_seat_for(principal), principal))
+    say(passes.link(current_seat(), principal))
 
 
 @command("token", "router console token --tester")
 @_principal_option
 def token(principal: Principal) -> None:
     """Print a bearer token for scripts. It lasts 90 days."""
-    say(passes.token(_seat_for(principal), principal))
+    say(passes.token(current_seat(), principal))
 
 
 @command("revoke", "router console revoke --tester")
 @_principal_option
 def revoke(principal: Principal) -> None:
     """Sign every browser out, and end every link and token."""
-    say(f"{passes.revoke(_seat_for(principal), principal)} revoked.")
+    say(f"{passes.revoke(current_seat(), principal)} revoked.")
 
 
 for each in (url, token, revoke):

@@ -23,13 +23,13 @@ class _Pass(Struct, frozen=True):
     expires: float
 
 
-def require_entitled(seat: Seat, principal: Principal) -> None:
+def _require_entitled(seat: Seat, principal: Principal) -> None:
     """With the owner's pass, an agent could approve its own calls."""
     if principal == "human" and (caller := callers.who(seat)):
         raise RouterError(f"this is the agent of {caller.ref}, and the owner's passes are for a person; use --tester")
 
 
-def issue(seat: Seat, principal: Principal, kind: Kind) -> str:
+def _issue(seat: Seat, principal: Principal, kind: Kind) -> str:
     secret, shelf, now = secrets.token_hex(32), _shelf(seat), time.time()
     with seat.inbox.db.transaction():
         for key, old in shelf.items():
@@ -41,15 +41,17 @@ def issue(seat: Seat, principal: Principal, kind: Kind) -> str:
 
 def link(seat: Seat, principal: Principal) -> str:
     """A URL that signs one browser in, once."""
+    _require_entitled(seat, principal)
     url = seat.config.console.url if principal == "human" else None
     address = _listener(seat, principal)
     here = Address("localhost", address.port) if address.host in EVERY_INTERFACE else address
-    return f"{url or f'http://{here}'}/signin?code={issue(seat, principal, 'link')}"
+    return f"{url or f'http://{here}'}/signin?code={_issue(seat, principal, 'link')}"
 
 
 def token(seat: Seat, principal: Principal) -> str:
+    _require_entitled(seat, principal)
     _listener(seat, principal)
-    return issue(seat, principal, "token")
+    return _issue(seat, principal, "token")
 
 
 def _listener(seat: Seat, principal: Principal) -> Address:
@@ -72,7 +74,7 @@ def redeem(seat: Seat, principal: Principal, code: str) -> str | None:
         if not is_valid(seat, principal, "link", code):
             return None
         withdraw(seat, principal, "link", code)
-        return issue(seat, principal, "cookie")
+        return _issue(seat, principal, "cookie")
 
 
 def withdraw(seat: Seat, principal: Principal, kind: Kind, secret: str) -> None:
@@ -81,6 +83,7 @@ def withdraw(seat: Seat, principal: Principal, kind: Kind, secret: str) -> None:
 
 def revoke(seat: Seat, principal: Principal) -> int:
     """End every link, cookie and token of this principal, and say how many there were."""
+    _require_entitled(seat, principal)
     shelf = _shelf(seat)
     with seat.inbox.db.transaction():
         passes = shelf.items(f"{principal}/")

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from registry import Record, Ref, RefError, Unreadable
 from registry.records import timestamp
+from router import testers
 from router.errors import RouterError, UsageError
 from router.events import Event
 from router.operations import agents, events, sessions
@@ -35,7 +36,7 @@ def create(
     if not (known := seat.harnesses.get(harness or seat.config.routing.harness)):
         raise UsageError(f"no harness is known as {harness[:80]!r}; there are: {', '.join(seat.harnesses.names())}")
     text = text.strip() and _checked(text)
-    ref = Ref.parse(f"local:{'chat' if principal == 'human' else 'tester'}-{secrets.token_hex(4)}")
+    ref = Ref.parse(("local:chat-" if principal == "human" else testers.PREFIX) + secrets.token_hex(4))
     with _opening:
         if principal == "tester" and sum(thread.live for thread in listed(seat, principal)) >= TESTER_THREADS:
             raise RouterError(f"the tester has {TESTER_THREADS} open threads, which is the limit; stop one")

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import compile_path
@@ -19,12 +19,13 @@ from router.wiring import Seat
 
 MAX_BODY = 128 << 10
 BODY_TIMEOUT = 10
+WORKERS = 8  # for each listener, so that a busy tester holds up neither the human nor a webhook
 _ROUTES = [(compile_path(route.path)[0], route) for route in (*pages.ROUTES, *api.ROUTES)]
 _STATUSES: list[tuple[tuple[type[Exception], ...], int, str]] = [
     ((TesterRefused,), 403, "tester-refused"),
     ((NotFound, NoRecord), 404, "not-found"),
     ((UsageError,), 400, "bad-request"),
-    ((StorageError, StoreError, Wait), 503, "unavailable"),
+    ((StorageError, StoreError, Wait, OSError), 503, "unavailable"),
     ((RouterError,), 409, "refused"),
 ]
 
@@ -33,14 +34,15 @@ class Console:
     def __init__(self, seat: Callable[[], Seat], door: Door) -> None:
         self._seat = seat  # a new one after each reload
         self._door = door
+        self._workers = ThreadPoolExecutor(WORKERS, f"console-{door.principal}")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, run = Request(scope, receive), asyncio.get_running_loop().run_in_executor
         try:
-            answer = await run_in_threadpool(self._admit, request)
-            response = await run_in_threadpool(answer, await _body(request))
-        except (Denied, RouterError, StoreError, Wait) as error:
-            response = self._refusal(request, _as_denial(error))
+            answer = await run(self._workers, self._admit, request)
+            response = await run(self._workers, answer, await _body(request))
+        except (Denied, RouterError, StoreError, Wait, OSError) as error:
+            response = await run(self._workers, self._refusal, request, _as_denial(error))
         for name, value in HEADERS.items():
             response.headers.setdefault(name, value)
         await response(scope, receive, send)

@@ -31,7 +31,7 @@ def _attempt(load: Callable[[], object]) -> Attempt:
     """A section that cannot be read says so, and the rest of its page is drawn."""
     try:
         return Attempt(load())
-    except (RouterError, StoreError, Wait) as error:
+    except (RouterError, StoreError, Wait, OSError) as error:
         return Attempt(fault=str(error))
 
 

@@ -59,11 +59,12 @@ class Door:
             raise Denied(403, "bad-origin", "a write needs an Origin header, or a bearer token")
 
     def sign_in(self, seat: Seat, request: Request) -> Response:
-        if not (cookie := passes.redeem(seat, self.principal, request.query_params.get("code", ""))):
-            raise self._signed_out("this link has been used, or has expired")
         response = RedirectResponse("/", 303)
-        secure = request.headers["host"].lower() == self._secure_host
-        response.set_cookie(self._cookie, cookie, passes.LIFETIMES["cookie"], secure=secure, httponly=True)
+        if cookie := passes.redeem(seat, self.principal, request.query_params.get("code", "")):
+            secure = request.headers["host"].lower() == self._secure_host
+            response.set_cookie(self._cookie, cookie, passes.LIFETIMES["cookie"], secure=secure, httponly=True)
+        elif not passes.is_valid(seat, self.principal, *self._pass(request)):
+            raise self._signed_out("this link has been used, or has expired")
         return response
 
     def sign_out(self, seat: Seat, request: Request) -> Response:

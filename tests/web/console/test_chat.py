@@ -43,8 +43,10 @@ def test_the_tester_chats_with_a_real_pane(seat, human, tester, visit):
     assert [event["actor"] for event in human.get("/api/events")] == ["tester", "tester's agent", "tester"]
 
     page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_label("Message", exact=True).fill("A draft")
     page.get_by_role("button", name="Stop").click()
     expect(page.locator("#thread .pill")).to_have_text("stopped")
+    expect(owners.locator(".composer")).to_be_hidden()
     until(lambda: not seat.tmux.run("list-sessions"), "the pane to end", 60)
     page.get_by_label("Message", exact=True).fill("Too late")
     page.keyboard.press("Enter")
@@ -106,6 +108,25 @@ def test_a_testers_dead_delivery_is_not_the_humans_trouble(seat, human, tester):
     assert "was not found" in until(lambda: tester.get("/api/notices"), "the notice")[0]["text"]
     assert [message["state"] for message in tester.get(f"/api/threads/{thread['id']}/messages")] == ["dead"]
     assert human.get("/api/notices") == [] and "Needs you" not in human.get("/board")
+
+
+def test_a_first_message_is_not_left_to_be_sent_twice(seat, human, visit):
+    seat.serve()
+    page = visit(human, "/chat")
+    page.route("**/chat/*", lambda route: route.fulfill(status=204))  # as if the thread's page were slow to come
+    page.get_by_label("First message").fill("Once")
+    with page.expect_response("**/chat/*"):
+        page.keyboard.press("Enter")
+    assert page.evaluate("document.querySelector('textarea').value") == ""
+    assert len(human.get("/api/threads")) == 1
+
+
+def test_a_folder_that_cannot_be_made_is_named(seat, human):
+    seat.serve()
+    (seat.home / "threads").write_text("")
+    answer = human.ask("POST", "/api/threads")
+    assert answer.status_code == 503 and "threads" in answer.json()["message"]
+    assert human.get("/api/threads") == []
 
 
 def test_the_reply_tool_answers_in_the_callers_thread(seat, human):

@@ -71,6 +71,11 @@ def test_a_link_works_once_and_is_no_token(human):
     assert human.bare("GET", path).status_code == 401
 
 
+def test_a_used_link_leads_in_a_browser_that_is_signed_in(human):
+    again = human.bare("GET", "/signin?code=used", headers=cookie_of(human))
+    assert again.status_code == 303 and "set-cookie" not in again.headers
+
+
 def test_a_link_expires(human, monkeypatch):
     monkeypatch.setitem(passes.LIFETIMES, "link", -1)
     assert human.bare("GET", signin(human)).status_code == 401

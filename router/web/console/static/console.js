@@ -43,7 +43,8 @@ function clearPage() {
 
 async function signOut() {
   clearPage();
-  const answer = await fetch("/api/signout", { method: "POST" }).catch(() => null);
+  const options = { method: "POST", keepalive: true, signal: AbortSignal.timeout(PATIENCE) };
+  const answer = await fetch("/api/signout", options).catch(() => null);
   document.getElementById("still-valid").hidden = [204, 401].includes(answer?.status);
 }
 
@@ -127,9 +128,9 @@ async function submit(form) {
   try {
     const options = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(fields) };
     const answer = JSON.parse(await ask(form.getAttribute("action"), options));
-    if (form.dataset.open) return location.assign(form.dataset.open + answer.id);
     // What was typed while the message was on its way stays.
     for (const box of all("textarea", form)) box.value = box.value.replace(fields[box.name], "");
+    if (form.dataset.open) return location.assign(form.dataset.open + answer.id);
   } catch (error) {
     toast.textContent = error.message;
   } finally {
@@ -159,7 +160,7 @@ document.addEventListener("keydown", (event) => {
   } else if (event.key === "Escape") {
     event.target.blur();
     document.getElementById("toast")?.replaceChildren();
-  } else if (!typing && event.key === "/") {
+  } else if (!typing && event.key === "/" && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     document.querySelector("input[type=search], textarea")?.focus();
   }
