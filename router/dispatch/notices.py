@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from registry import Ref, Store, StoreError
+from router import testers
 from router.config import Config
 from router.inbox import Inbox, Shelf
 from router.text import one_line
@@ -43,7 +44,8 @@ class Notices:
     def tell(self, key: str, ref: Ref | None, text: str) -> None:
         """Once for each `key`, however often it is called. What concerns a tester's thread goes to the tester alone."""
         channels = tuple(name for name in ("command", "url") if getattr(self._config.notify, name))
-        notice = Notice(key=key, at=time.time(), ref=ref, text=one_line(text, 2000), audience=self._audience(ref))
+        audience = "tester" if testers.is_testers(ref) else "human"
+        notice = Notice(key=key, at=time.time(), ref=ref, text=one_line(text, 2000), audience=audience)
         with self._inbox.db.transaction():
             if not self._notices.get(key):
                 self._notices.put(key, notice)
@@ -57,10 +59,13 @@ class Notices:
 
     def watch_queues(self) -> None:
         for entry in self._inbox.journal.dead():
-            self.tell(f"dead/{entry.key}", None, f"The event {entry.key} is dead: {entry.reason}")
+            self.tell(
+                f"dead/{entry.key}", testers.thread_of(entry.key), f"The event {entry.key} is dead: {entry.reason}"
+            )
         for entry in self._inbox.journal.held():
             if time.time() - entry.received_at > TOO_LONG:
-                self.tell(f"held/{entry.reason}", None, f"Events have waited for long: {entry.reason}")
+                thread = testers.thread_of(entry.key)
+                self.tell(f"held/{thread or ''}{entry.reason}", thread, f"Events have waited for long: {entry.reason}")
         for ref, died_at, reason in self._inbox.deliveries.deaths():
             self.tell(f"dead/{ref.key}/{died_at}", ref, f"A delivery to {ref} is dead: {reason}")
         for ref, backlog in self._inbox.deliveries.backlogs().items():
@@ -83,13 +88,6 @@ class Notices:
         for key, notice in self._notices.items():
             if notice.at < before and notice.ref and notice.ref not in troubled:
                 self._notices.delete(key)
-
-    def _audience(self, ref: Ref | None) -> str:
-        try:
-            record = self._store.get(ref) if ref and ref.is_local else None
-        except StoreError:
-            record = None  # only the human can mend it
-        return "tester" if record and record.opened_by == "tester" else "human"
 
     def _is_paused(self, ref: Ref) -> bool:
         try:
