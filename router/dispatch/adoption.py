@@ -5,13 +5,13 @@ from registry.records import Binding
 from router.errors import Wait
 from router.harnesses import Harness
 from router.terminal import Pane, Terminal, agent_program
-from router.terminal.programs import foreground_pid, program_name
+from router.terminal.programs import agent_of, foreground_pid
 
 
 def adopt(terminal: Terminal, pane: Pane, harness: Harness | None) -> Binding:
     """Stamp the pane, and note its agent: the one running, or else the harness's own, or else none yet."""
     pane = terminal.stamp(pane)
-    return Binding(pane.id, pane.stamp, agent_program(pane) or (program_name(harness.argv) if harness else ""))
+    return Binding(pane.id, pane.stamp, agent_program(pane) or (agent_of(harness.argv, pane) if harness else ""))
 
 
 def require_agent(pane: Pane, session: Session, program: str) -> int:
