@@ -20,7 +20,7 @@ from router.errors import Undeliverable, Wait
 from router.harnesses import Harness, Launch, Start, activity, hook
 from router.inbox import Delivery
 from router.inbox.deliveries import Deliveries
-from router.terminal import Terminal, session_name
+from router.terminal import Terminal, TmuxError, session_name
 
 AT_LAUNCH = "launch"  # in place of a delivery's `run`, when its prompt is an argument of the program
 STARTS = 3
@@ -108,9 +108,14 @@ class Launcher:
             raise Wait("its agent exited as it started, and is tried again", soon=True)
 
     def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
+        """A record or a tmux server that fails us is no fault of the program's, and does not use up its tries."""
         prompt_id, before = secrets.token_hex(5), self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
         start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
         self._count_so_far(session, stamp, harness, start)
+        fields = {"harnessSessionId": session.session_id or session_id, "cwd": before.cwd}
+        fields |= {"worktree": before.cwd, "checkout": before.checkout} if before.checkout else {}
+        binding = Binding("", stamp, spawned=True)
+        bind(self.store, record, session, session.target, binding, worktreeKept="", **fields)
         with activity.changing(self.runs.activity_file(stamp)) as known:
             known.state, known.heard_at = None, 0
         with self.runs.changing(stamp, record.ref, session.ref) as run:
@@ -120,11 +125,12 @@ class Launcher:
                 run.prompt, run.sent_at = prompt_id, run.launched_at
                 self.queue.begin(batch, prompt_id, AT_LAUNCH)
         env = bearings.environment(self.runs.home, session.ref, self.runs.activity_file(stamp)) | dict(start.env)
-        fields = {"harnessSessionId": session.session_id or session_id, "cwd": run.cwd}
-        fields |= {"worktree": run.cwd, "checkout": run.checkout} if run.checkout else {}
-        binding = Binding("", stamp, spawned=True)
-        bind(self.store, record, session, session.target, binding, worktreeKept="", **fields)
-        pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
+        try:
+            pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
+        except TmuxError:
+            with self.runs.changing(stamp, record.ref, session.ref) as run:
+                run.starts = max(before.starts, 1)  # not 0: it may be starting all the same
+            raise
         bind(self.store, record, session, pane.session, binding._replace(id=pane.id))
 
     def _count_so_far(self, session: Session, stamp: str, harness: Harness, start: Start) -> None:

@@ -310,6 +310,21 @@ def test_a_start_that_fails_is_reported_once_with_its_output(seat, what):
     assert len(tries.read_text()) == (3 if what == "harness" else 1)
 
 
+def test_a_tmux_that_cannot_start_uses_up_none_of_the_agents_tries(seat, monkeypatch):
+    """Given a socket whose folder is away for a while, when an issue is started, then its brief waits, and arrives."""
+    (link := seat.tmux.socket.parent / "link").symlink_to("away")
+    seat.configure(tmux={"socket": str(link / "s")})
+    assert "tmux's socket" in seat.run("sessions", "start", ISSUE).stdout
+    monkeypatch.setattr(launcher, "RESTART_PAUSE", 0)
+    for _ in range(launcher.STARTS):
+        inside = wiring.Seat(Home.find(seat.home))
+        inside.dispatcher.drain(0)
+        inside.close()
+
+    seat.configure(tmux={"socket": str(seat.tmux.socket)})
+    seat.serve().hears(ISSUE, "asks you to work")
+
+
 def test_starts_past_max_agents_wait_their_turn(seat):
     """Given room for one agent, when three issues are labelled,
     then the second starts as the first ends, and the third, stopped meanwhile, never."""
