@@ -75,7 +75,7 @@ def _item(visit: Visit) -> Response:
         timeline=partial(events.latest, seat, ROWS, ref),
         tasks=partial(tasks.of, session),
         children=partial(board.children, seat, ref),
-        graph=seat.loops and seat.loops.has_loop(record, session) and (lambda: loops.status(seat, ref).drawn()),
+        graph=(walks := seat.loops) and (lambda: walks.has_loop(record, session) and loops.status(seat, ref).drawn()),
     )
 
 

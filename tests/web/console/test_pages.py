@@ -116,6 +116,15 @@ def test_a_work_item_is_shown_and_steered_by_keyboard(seat, human, visit):
         assert human.get("/api/records")[0]["status"] == status
 
 
+def test_a_loop_that_begins_later_is_drawn_without_a_reload(seat, human, visit):
+    put_record(seat, ISSUE, status="closed")
+    loops.turn_on(seat).serve()
+    page = visit(human, ITEM)
+    expect(page.locator("#loop")).to_have_text("It has none.")
+    seat.adopt(ISSUE)
+    expect(page.locator("#loop .current")).to_have_text("brainstorming")
+
+
 def test_events_tell_their_way_and_are_retried(seat, human, visit):
     put_record(seat, ISSUE, harness="unheard-of", cwd=str(seat.work))
     key = seat.serve().send(comment("spam", by="stranger"), comment("for the agent"))
