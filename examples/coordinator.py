@@ -1,4 +1,4 @@
-"""What a coordinating agent does with its tools, as a script. It needs `pip install 'forge-router[mcp]'`.
+"""What a coordinating agent does with its tools, as a script. It needs the `mcp` extra.
 
 It has to run as an agent: in a pane that `router sessions register REF` has adopted. From another terminal, answer
 each of its requests with `router approvals list` and `router approvals approve ID`.

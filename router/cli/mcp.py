@@ -11,7 +11,7 @@ from router.errors import UsageError
 def mcp() -> None:
     """Offer an agent the coordinator's tools, over standard input and output."""
     if not find_spec("mcp"):
-        raise UsageError("this needs the MCP SDK: pip install 'forge-router[mcp]'")
+        raise UsageError("this needs the MCP SDK: run `pip install '.[mcp]'` in the router's clone")
     gc.disable()  # the SDK builds hundreds of models as it loads, and none is garbage
     from router.mcp.server import serve
 

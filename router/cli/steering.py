@@ -6,11 +6,10 @@ from typing import BinaryIO
 
 import click
 
-from router.cli.base import command, current_seat, format_option, print_json, ref_argument, say, warn
-from router.cli.calling import perform
+from router.cli.base import command, format_option, print_json, ref_argument, say, warn
+from router.cli.calling import current_call, perform
 from router.errors import UsageError
-from router.operations import batches, callers, notifying, sessions, spawning, steering
-from router.operations.naming import ref_of
+from router.operations import batches, notifying, spawning, steering
 
 _parent_option = click.option("--parent", metavar="REF", help="Whose child it is. An agent's are its own.")
 _reason_option = click.option("--reason", default="", help="Stored on the record.")
@@ -76,11 +75,7 @@ def cancel(ref: str, as_json: bool) -> None:
 @_reason_option
 def close(ref: str, reason: str) -> None:
     """Stop routing to a record. Its file stays."""
-    seat = current_seat()
-    if callers.is_own(seat, item := ref_of(seat, ref)):
-        sessions.close(seat, item, reason)
-    else:
-        perform(steering.Close, ref=ref, reason=reason)
+    item = steering.end(current_call(), steering.Close, ref=ref, reason=reason)
     say(f"{item} is closed.")
 
 
@@ -99,11 +94,7 @@ def close_all_children(parent: str | None, reason: str, as_json: bool) -> None:
 
 def _remove(ref: str) -> None:
     """Remove a record, and its pull requests with it. This cannot be undone."""
-    seat = current_seat()
-    if callers.is_own(seat, item := ref_of(seat, ref)):
-        sessions.reset(seat, item)
-    else:
-        perform(steering.Delete, ref=ref)
+    item = steering.end(current_call(), steering.Delete, ref=ref)
     say(f"The record of {item} is removed.")
 
 

@@ -29,12 +29,6 @@ def who(seat: Seat) -> Caller | None:
     return caller_of(seat, named) if named else None
 
 
-def is_own(seat: Seat, ref: Ref) -> bool:
-    """Whether an agent is calling about a record that it speaks for."""
-    caller = who(seat)
-    return bool(caller and ref in caller.records)
-
-
 def caller_of(seat: Seat, conversation: Ref) -> Caller:
     own = seat.store.get(conversation)
     records = [own] if own else seat.store.records_listing(conversation)

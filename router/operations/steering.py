@@ -6,11 +6,10 @@ from msgspec import Meta
 
 from registry import Ref
 from router.errors import RouterError
-from router.operations import callers, errands, lookout, wording
+from router.operations import callers, calls, errands, lookout, sessions, wording
 from router.operations.errands import End, Interrupt, Remove, Say
 from router.operations.family import Family
 from router.operations.naming import ref_of
-from router.operations.sessions import own_record
 from router.operations.verbs import FAULTS, Answer, Call, Plan, RefText, Verb
 from router.text import one_line
 
@@ -139,6 +138,21 @@ class CloseAllChildren(Verb, frozen=True):
         return plan if plan.steps else plan.run(call)
 
 
+def end(call: Call, kind: type[Close | Delete], **arguments: object) -> Ref:
+    """As a command, either verb also takes an agent's own record, and then needs no approval."""
+    verb = kind.parse(arguments)
+    ref = ref_of(call.seat, verb.ref)
+    if not (call.caller and ref in call.caller.records):
+        calls.perform(call, kind, arguments)
+    elif isinstance(verb, Close):
+        sessions.close(call.seat, ref, _reason(call, verb.reason))
+    else:
+        if sessions.own_record(call.seat, ref).parent:
+            _require_no_open_child(call, ref)
+        sessions.reset(call.seat, ref)
+    return ref
+
+
 def _reason(call: Call, given: str) -> str:
     return one_line(given) or (f"closed by {call.caller.ref}" if call.caller else "closed by hand")
 
@@ -153,7 +167,7 @@ def _step(call: Call, errand: Say | Interrupt | End | Remove) -> Step:
         seen = errands.carry(seat, where, errands.Look((ref,)))["sessions"][0]
         live, created_at = seen["state"] not in lookout.ENDED, seen.get("created_at", "")
     else:
-        live, created_at = (record := own_record(seat, ref)).live, record.created_at
+        live, created_at = (record := sessions.own_record(seat, ref)).live, record.created_at
     if isinstance(errand, Say) and not live:
         raise RouterError(f"{ref} is closed, and hears nothing more")
     return Step(errand, where, created_at)

@@ -52,6 +52,14 @@ def test_an_agent_changes_its_own_records_freely(seat, asking, pane):
     assert (asking.data(LEAD), asking.data(second)["status"]) == (None, "closed")
 
 
+def test_a_child_that_ends_itself_is_checked_like_any_call(seat, asking):
+    asking.record("local:b", parent="local:a")
+    child = {"ROUTER_REF": "local:a"}
+    assert "open descendant local:b" in seat.run("sessions", "reset", "local:a", env=child, status=1).stderr
+    assert "`reason`" in seat.run("sessions", "close", "local:a", "--reason", "x" * 501, env=child, status=2).stderr
+    assert asking.data("local:a")["status"] == "active"
+
+
 def test_the_pane_outranks_the_environment(seat, pane):
     assert "local:a" in seat.run("sessions", "children", env=pane | {"ROUTER_REF": "local:stranger"}).stdout
 
