@@ -15,7 +15,7 @@ from router.wiring import Seat
 
 def pending(seat: Seat, caller: callers.Caller | None = None) -> list[Request]:
     """Oldest first. An agent sees its own alone."""
-    callers.refuse_tester(seat, caller)
+    callers.refuse_tester(caller)
     return [r for r in Requests(seat).open() if r.pending and (not caller or r.caller == caller.ref)]
 
 
@@ -43,6 +43,6 @@ def deny(call: Call, key: str, reason: str = "") -> Outcome:
 
 
 def _require_person(call: Call) -> None:
-    callers.refuse_tester(call.seat, call.caller)
+    callers.refuse_tester(call.caller)
     if call.caller:
         raise RouterError(f"only a person can decide on a call, and this is the agent of {call.caller.ref}")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from registry import Record, Ref, RefError
 from router.errors import RouterError, UsageError
 from router.terminal import Pane, agent_program
+from router.testers import is_testers
 from router.wiring import Seat
 
 VARIABLE = "ROUTER_REF"
@@ -47,9 +48,8 @@ def actor(caller: Caller | None) -> str:
     return f"the agent of {caller.ref}" if caller else "the user"
 
 
-def refuse_tester(seat: Seat, caller: Caller | None) -> None:
-    records = map(seat.store.get, caller.records if caller else ())
-    if any(record and record.opened_by == "tester" for record in records):
+def refuse_tester(caller: Caller | None) -> None:
+    if caller and any(map(is_testers, (caller.ref, *caller.records))):
         raise RouterError("tester-refused: the agent of a tester's thread may only `reply` and `notify`")
 
 

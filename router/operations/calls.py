@@ -21,7 +21,7 @@ REPORT_EVERY = 10.0
 
 def perform(call: Call, kind: type[Verb], arguments: object) -> Answer:
     if not kind.open_to_tester:
-        callers.refuse_tester(call.seat, call.caller)
+        callers.refuse_tester(call.caller)
     verb = kind.parse(arguments)
     if not isinstance(plan := verb.answer(call), Plan):
         return plan

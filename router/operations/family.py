@@ -89,6 +89,6 @@ def within_reach(seat: Seat, named: str) -> Ref:
     """A person may change any record; an agent its own, and its descendants'."""
     ref, caller = ref_of(seat, named), callers.who(seat)
     if caller and ref not in caller.records:
-        callers.refuse_tester(seat, caller)
+        callers.refuse_tester(caller)
         Family(seat).require_descendant(caller, ref)
     return ref

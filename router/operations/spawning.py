@@ -137,7 +137,9 @@ def _folder(elder: Record | None) -> str:
 
 def _name(seat: Seat, entry: Entry) -> Ref:
     if entry.issue.strip():
-        return ref_of(seat, entry.issue)
+        if (ref := ref_of(seat, entry.issue)).is_local:
+            raise UsageError(f"{ref} is not an issue; for a plain task, give `name`")
+        return ref
     if not (name := entry.name.strip()):
         return Ref.parse(f"local:task-{secrets.token_hex(3)}")
     if not (slug := "-".join(re.findall("[a-z0-9]+", name.lower().removeprefix("local:")))):

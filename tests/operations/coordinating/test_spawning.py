@@ -54,6 +54,7 @@ def test_each_child_has_its_own_worktree(seat, calls):
     [
         ({"harness": "nope"}, "no harness is known as 'nope'; there are: "),
         ({"issue": "15"}, "is not a ref"),
+        ({"issue": "local:tester_a"}, "for a plain task, give `name`"),
         ({"issue": LEAD}, "is taken"),
         ({"name": "Other"}, "local:other has a record already"),
         ({"issue": payloads.ref(30)}, "is a pull request of local:other"),

@@ -66,7 +66,6 @@ def test_deleting_leaves_no_open_orphan(family):
 
 
 def test_a_testers_agent_may_only_notify(family):
-    family.record("local:a", openedBy="tester")
     for tool in ("list", "list_seats", "spawn", "tasks", "close"):
-        assert family.refused(tool, who="local:a").startswith("tester-refused")
-    assert family("notify", who="local:a", message="Hi") == {"notified": True}
+        assert family.refused(tool, who="local:tester_a").startswith("tester-refused")
+    assert family("notify", who="local:tester_a", message="Hi") == {"notified": True}
