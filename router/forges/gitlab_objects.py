@@ -132,6 +132,7 @@ class Pipeline(Struct):
     url: str | None = None
     web_url: str | None = None
     finished_at: Time = None
+    updated_at: Time = None
 
     def event(
         self,
@@ -156,7 +157,8 @@ class Pipeline(Struct):
             pulls=(Ref(origin.repo, number, merge_request=True),) if number else (),
             job=str(self.id),
         )
-        subject, at = keys.run_subject(origin.repo, "pipeline", parent or self.id), seconds(self.finished_at)
+        subject = keys.run_subject(origin.repo, "pipeline", parent or self.id)
+        at = seconds(self.finished_at or self.updated_at)
         return origin.checked(
             subject, check, attempt=str(at), at=at, url=self.web_url or self.url, actor=actor, text=text
         )

@@ -72,7 +72,7 @@ def _try_repository(transport: Transport, repo: Repo) -> Finding:
     reader = reader_for(Api(transport), Origin(transport.name, repo))
     path = reader.identify().path
     next(reader.open_items(), None)
-    if path.lower() != repo.path.lower():
+    if path and path.lower() != repo.path.lower():
         return fault(f"{transport.name}: {repo.path} is now {path}", "correct its `name` under [[repos]]")
     return ok(f"{transport.name}: the token reads {repo.path}")
 

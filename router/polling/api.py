@@ -10,7 +10,7 @@ import httpx
 import msgspec
 from msgspec import Raw, Struct
 
-from router.polling.errors import ForgeError
+from router.polling.errors import GONE, NOT_OFFERED, ForgeError, tolerating
 from router.polling.transport import Answer, Transport
 from router.text import one_line
 
@@ -58,11 +58,11 @@ class Api:
             if within:
                 body = bytes(_decode(url, body, dict[str, Raw]).get(within, b"null"))
             entries = [] if body.strip() == b"null" else _decode(url, body, list[Raw])
-            if not following and len(entries) == query.get("per_page"):
-                self.replies.pop(url, None)  # a full last page keeps its ETag when another comes after it
             yield from _readable(url, entries, shape)
             count += len(entries)
-            if not following and entries and count < total:  # some of Gitea's lists have a count and no Link
+            # Some of Gitea's lists have a count and no Link. A full last page keeps its ETag when another follows.
+            may_be_stale = url in self.replies and len(entries) == query.get("per_page")
+            if not following and entries and (count < total or may_be_stale):
                 following = _turned(url)
             if not (url := following):
                 return
@@ -91,15 +91,18 @@ class Api:
         page = answer.reply.headers.get("x-next-page")
         return str(asked.copy_set_param("page", page)) if page else ""
 
-    def pages_if_allowed(self, url: str, shape: type[T], *, within: str, **query: Query) -> list[T] | None:
-        """None if the token may not read this. The refusal is kept, as asking again would use up the rate limit."""
+    def pages_if_there(self, url: str, shape: type[T], **query: Query) -> list[T]:
+        """For a list whose absence must not take the comments of its item with it."""
+        with tolerating(*GONE):
+            return list(self.pages(url, shape, within="", **query))
+        return []
+
+    def pages_if_offered(self, url: str, shape: type[T], *, within: str, **query: Query) -> list[T] | None:
+        """None if we may not read this. The refusal is kept, as asking again would use up the rate limit."""
         kept = self.kept.get(url)
         if not (kept and abs(time.time() - kept.refused_at) < _REFUSAL_LASTS):
-            try:
+            with tolerating(*NOT_OFFERED):
                 return list(self.pages(url, shape, within=within, **query))
-            except ForgeError as error:
-                if error.status != 403:
-                    raise
             kept = Reply(refused_at=time.time())
         self.replies[url] = kept
         return None

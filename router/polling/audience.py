@@ -32,6 +32,16 @@ class Audience:
         except Unreadable:
             return 0  # its events wait in the inbox for the repair
 
+    def started_at(self, ref: Ref) -> float | None:
+        """By the forge's clock: when the label or command came that made its record, which a poll does only later."""
+        at = self._memory.seen(ref).started_at
+        if not at or at % 1:  # a start by hand has our own time, which is not in whole seconds
+            return None
+        with suppress(Unreadable):
+            if any(record.target and not (record.binding and record.binding.spawned) for record in self._records(ref)):
+                return None  # registered by hand since
+        return at
+
     def is_listed(self, pull: Ref) -> bool:
         """Whether a record takes this pull request to be open."""
         with suppress(Unreadable):

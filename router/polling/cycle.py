@@ -1,6 +1,7 @@
 """One poll of one repository. It only reads: what it finds is stored afterwards, all at once or not at all."""
 
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from router.inbox import Shelf
 from router.polling import deriving
 from router.polling.audience import Audience
 from router.polling.clock import ForgeClock
-from router.polling.errors import GONE, ForgeError, tolerating
+from router.polling.errors import NOT_OFFERED, ForgeError, tolerating
 from router.polling.readers.contract import Reader
 from router.polling.state import Cursor, OpenPull
 from router.polling.vouching import as_vouched
@@ -23,7 +24,9 @@ class Cycle:
         self._first = not cursor.read_at
         self._pulls = dict(cursor.pulls)
         self._items: dict[Ref, Item] = {}  # the pull requests that this cycle has read
+        self._closes: dict[Ref, tuple[Ref, ...] | None] = {}
         self._found: list[Event] = []
+        self._old_failures: set[str] = set()  # their keys; they are kept as found, or the next cycle would tell them
         self._since = 0.0  # what is older than this was there to be seen by an earlier cycle
         self.news: list[Event] = []
         self.texts: dict[str, str] = {}  # those that changed
@@ -54,8 +57,7 @@ class Cycle:
 
     @property
     def _clock(self) -> ForgeClock:
-        assert self.reader.api.transport.clock, "a reply has come by now"
-        return self.reader.api.transport.clock
+        return self.reader.api.transport.forge_clock
 
     def _beginning(self) -> float:
         registered = self._audience.first_registration()
@@ -77,7 +79,8 @@ class Cycle:
     def _take_stock(self) -> None:
         """Later edits are found by comparing with this, and an older pull request may belong to a record too."""
         for topic in self.reader.open_items():
-            if self._text_key(topic.ref) not in self.texts:
+            is_for_next_cycle = topic.item.updated_at >= self._clock.now
+            if not is_for_next_cycle and self._text_key(topic.ref) not in self.texts:
                 self._note_wording(topic)
                 if topic.item.pull:
                     self._note_pull(topic)
@@ -104,18 +107,24 @@ class Cycle:
         """Neither a CI result nor a conflict moves a pull request's time, so each one that is worked on is asked."""
         if not self._audience.wants_checks(ref, self._items.get(ref)):
             return
+        item = self._items.get(ref) or Item(pull=True, head=self._pulls[ref.number].head)
+        pull = Topic(self.reader.origin, ref, item)
         try:
-            pull, conflicted = self.reader.pull(ref)
-            self._note_pull(pull)
-            self._note_conflict(pull, conflicted)
-            with tolerating(*GONE):  # its commit
-                failures = (event for event in self.reader.checks(pull, self._since) if event.kind == "ci_failed")
-                self._found += [event for event in failures if self._was_heard(event.at, ref, pull.item)]
+            with tolerating(*NOT_OFFERED):
+                pull, conflicted = self.reader.pull(ref)
+                self._note_pull(pull)
+                self._note_conflict(pull, conflicted)
+            with tolerating(*NOT_OFFERED):
+                self._note_failures(pull)
         except ForgeError as error:
-            if error.status in GONE:
-                self._pulls.pop(ref.number, None)
-            else:
-                self.fault = self.fault or str(error)
+            self.fault = self.fault or str(error)
+
+    def _note_failures(self, pull: Topic) -> None:
+        for event in self.reader.checks(pull, self._since) if pull.item.head else ():
+            if event.kind == "ci_failed":
+                self._found.append(event)
+                if not self._was_heard(event.at, pull.ref, pull.item):
+                    self._old_failures.add(event.key)
 
     def _note_conflict(self, pull: Topic, conflicted: bool | None) -> None:
         known = self._pulls.get(pull.ref.number)
@@ -131,7 +140,7 @@ class Cycle:
     def _is_news(self, event: Event) -> bool:
         """Not history: a record hears what happened since it was registered, and the first poll starts nothing."""
         if not (event.ref and event.item) or event.kind == "conflict":
-            return True
+            return event.key not in self._old_failures
         if deriving.is_snapshot(event):
             return (
                 not self._first
@@ -146,11 +155,23 @@ class Cycle:
 
     def _was_heard(self, at: float, ref: Ref, item: Item) -> bool:
         registered = self._audience.listens_since(ref, item)
+        if registered is None and self._first:
+            registered = self._audience.listens_since(ref, replace(item, closes=self._closes_of(ref, item)))
         if registered is None:
             return not self._first
+        if (started := self._audience.started_at(ref)) and at > started:
+            return True
         # Our clock may have been set since the record was made. Then what is new is heard, whatever the times say.
         is_older = registered <= self.cursor.our_time or registered > time.time()
         return at >= self._clock.translate(registered) or (is_older and at >= self._since)
+
+    def _closes_of(self, ref: Ref, item: Item) -> tuple[Ref, ...] | None:
+        """The first poll drops what no record hears, so it cannot leave a link made by hand to the look-ups."""
+        if ref not in self._closes and item.pull and self._audience.policy.may_link(item.author):
+            self._closes[ref] = None
+            with suppress(ForgeError):
+                self._closes[ref] = self.reader.closes(ref)
+        return self._closes.get(ref)
 
     def _pull_ref(self, number: int) -> Ref:
         return Ref(self.cursor.repo, number, merge_request=self.cursor.repo.provider == "gitlab")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from router.errors import RouterError
 
 GONE = (404, 410)
+NOT_OFFERED = (403, *GONE)  # by the server, by a proxy before it, or to this token
 LIMITED = 429  # whichever status the forge gave
 
 

@@ -57,12 +57,14 @@ class Lookups:
         entry = self._inbox.journal.get(comment.key)
         if entry:
             return entry.state == "new" and comment.key != start.key
-        return start.kind != "start" and comment.at > start.at > 0
+        return bool(start.forge) and comment.at > start.at > 0
 
     def _with_item(self, event: Event) -> Event:
         if not (ref := event.ref) or not self._lacks_item(event, ref):
             return event
-        if not (topic := self._asker.ask(event, lambda reader: reader.item(ref))):
+        if not (
+            topic := self._asker.ask(event, lambda reader: reader.pull(ref).topic if event.item else reader.item(ref))
+        ):
             return event
         # What the event says stays: the forge may have moved on, and the events in between are still to come.
         said = {name: value for name, value in asdict(event.item).items() if value is not None} if event.item else {}

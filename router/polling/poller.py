@@ -85,8 +85,11 @@ class Poller:
     def _locate(self, transport: Transport, listed: Repo) -> tuple[Cursor, Repo]:
         """The repository's cursor, under whichever name we had it, and that name."""
         identity = reader_for(Api(transport), Origin(transport.name, listed)).identify()
+        if not identity.path:
+            cursor = self._state.cursors.get(listed.key) or Cursor(repo=listed, id="")
+            return cursor, cursor.repo
         try:
-            current = transport.forge.repo(identity.path) if identity.path else listed
+            current = transport.forge.repo(identity.path)
         except RefError as error:
             raise ForgeError(str(error)) from None
         fresh = Cursor(repo=listed, id=identity.id)

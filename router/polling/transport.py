@@ -44,6 +44,11 @@ class Transport:
     def close(self) -> None:
         self._http.close()
 
+    @property
+    def forge_clock(self) -> ForgeClock:
+        assert self.clock, "a reply has come by now"
+        return self.clock
+
     def is_home(self, url: httpx.URL) -> bool:
         home = httpx.URL(self.forge.api)
         return (url.scheme, url.host, url.port) == (home.scheme, home.host, home.port)

@@ -52,6 +52,19 @@ def test_a_rate_limit_is_kept_to_and_not_blamed_on_the_token(seat, github):
     assert finding.startswith("note") and "rate limit" in finding and len(github.requests) == 1
 
 
+def test_a_token_that_reads_the_items_but_not_the_repository_itself_passes(seat, stand_in):
+    connect(seat, stand_in.new_repo())
+    stand_in.fail("repo1$", answer(403))
+    assert findings(seat, forge_checks.tokens)[0].startswith("ok")
+
+
+def test_a_repository_that_does_not_exist_is_a_fault(seat, forge):
+    repo = forge.new_repo()
+    repo.name += "-mistyped"
+    connect(seat, repo)
+    assert "answered 404" in findings(seat, forge_checks.tokens)[0]
+
+
 def test_a_renamed_repository_is_named(seat, github):
     connect(seat, repo := github.new_repo())
     repo.rename("moved")

@@ -116,6 +116,69 @@ def test_a_pull_request_older_than_the_first_poll_is_linked_and_its_ci_is_watche
     assert [event.kind for event in desk.events(ref)] == ["ci_failed"]
 
 
+def test_the_first_poll_tells_of_a_pull_request_that_only_the_forge_links(desk, stand_in):
+    stand_in.offset = -5
+    repo = stand_in.new_repo()
+    number, pull = repo.open_issue(), repo.open_pull()
+    repo.closing = {pull: [number]}
+    repo.comment(pull, "old")
+    stand_in.offset = 0
+    ref = desk.connect(repo).register(repo.ref(number))
+    repo.comment(pull, "new")
+    desk.poll()
+    assert desk.told(ref) == ["new"]
+
+
+def test_a_failure_from_just_before_the_record_is_not_told_by_the_second_poll(desk, stand_in):
+    stand_in.offset = -5
+    repo = stand_in.new_repo()
+    repo.status(pull := repo.open_pull(), "failure")
+    stand_in.offset = 0
+    ref = desk.connect(repo).register(repo.ref(pull))
+    desk.poll()
+    desk.poll()
+    assert desk.told(ref) == []
+
+
+def test_what_happens_between_a_poll_and_the_start_that_it_brings_is_heard(desk, stand_in):
+    repo = stand_in.new_repo()
+    desk.connect(repo, routing={"spawn": "labeled"}).poll()
+    repo.label(number := repo.open_issue(), "agent")
+    desk.seat.poller.poll()
+    desk.next_second()
+    repo.comment(number, "meanwhile")
+    repo.edit(number, state="closed")
+    desk.next_second()
+    desk.plan()
+    desk.poll()
+    brief, *later = desk.events(repo.ref(number))
+    assert (brief.history, [event.text for event in later]) == ((), ["meanwhile"])
+    assert not desk.record(repo.ref(number)).live
+
+
+def test_a_record_made_by_hand_does_not_hear_from_an_earlier_start(desk, github):
+    repo = github.new_repo()
+    desk.connect(repo, routing={"spawn": "labeled"}).poll()
+    repo.label(number := repo.open_issue(), "agent")
+    desk.poll()
+    desk.seat.store.delete(Ref.parse(ref := repo.ref(number)))
+    desk.next_second()
+    repo.comment(number, "/router stop")
+    desk.next_second()
+    with desk.seat.store.edit(Ref.parse(desk.register(ref))) as record:
+        record.bind("by-hand", None)
+    desk.poll()
+    assert desk.record(ref).live
+
+
+def test_an_issue_opened_during_the_first_poll_is_new_to_the_second(desk, github):
+    repo = github.new_repo()
+    github.fail("issues/events", lambda _request: repo.open_issue() and None)
+    desk.connect(repo, routing={"spawn": "always"}).poll()
+    desk.poll()
+    assert desk.record(repo.ref(1))
+
+
 def test_a_link_by_hand_replays_nothing(desk, github):
     repo = github.new_repo()
     ref = desk.connect(repo).register(repo.ref(repo.open_issue()))

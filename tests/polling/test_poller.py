@@ -226,6 +226,27 @@ def test_an_idle_cycle_on_github_uses_no_rate_limit(desk, github):
     assert github.spent == spent and len(desk.told(repo.ref(1))) == 3
 
 
+def test_a_list_that_just_fills_a_page_costs_nothing_while_idle(desk, github):
+    with_comments(desk, github, 100)
+    desk.poll()
+    spent = github.spent
+    desk.poll()
+    assert github.spent == spent
+
+
+def test_an_edit_is_not_lost_when_its_issue_changes_during_the_poll(desk, github):
+    ref, texts = with_comments(desk, github)
+    (repo,) = github.repos.values()
+    github.offset = 1000
+    desk.poll()
+    repo.edit_comment(repo.comments[0]["id"], "edited")
+    github.offset = 2000
+    github.fail("issues/events", lambda _request: repo.comment(1, "meanwhile") and None)
+    desk.poll()
+    desk.poll()
+    assert desk.told(ref) == [*texts, "edited", "meanwhile"]
+
+
 def test_an_idle_poll_asks_as_much_with_1000_records_as_with_10(desk, stand_in):
     repos = [stand_in.new_repo() for _ in range(10)]
     desk.connect(*repos)

@@ -45,7 +45,7 @@ class GitLabRepo:
     def __init__(self, server, name):
         self.server, self.name, self.id = server, name, next(server.ids)
         self.items, self.details, self.pipelines, self.logs, self.commits, self.hooks = {}, {}, {}, {}, {}, {}
-        self.closing = {}
+        self.closing, self.has_requests = {}, True
 
     def ref(self, number):
         return f"gitlab:{self.server.host}/{self.name}{'!' if number < 0 else '#'}{abs(number)}"
@@ -147,7 +147,9 @@ class GitLabRepo:
     def serve(self, request, method, path):
         match path:
             case [""]:
-                return {"id": self.id, "path_with_namespace": self.name}
+                return {"id": self.id, "path_with_namespace": self.name, "merge_requests_enabled": self.has_requests}
+            case ["merge_requests", *_] if not self.has_requests:
+                return answer(403, {"message": "403 Forbidden"})
             case ["hooks", *number]:
                 return self._serve_hooks(request, method, int(number[0]) if number else next(self.server.ids))
             case [kind] if kind in _LISTS:

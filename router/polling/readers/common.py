@@ -1,19 +1,21 @@
 """What the APIs of GitHub and Gitea have in common."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from registry.refs import Ref
-from router.events import Event
+from router.events import Event, Item
 from router.forges.building import Topic
 from router.forges.decoding import Id, seconds
 from router.forges.objects import Comment, Issue, Repository
-from router.polling.errors import GONE, ForgeError, tolerating
+from router.polling.errors import NOT_OFFERED, ForgeError, tolerating
 from router.polling.readers.contract import Changed, FailedJob, Identity, Mark, Reader
 
 _FAILED = ("failure", "timed_out")
+_ITEM_URL = re.compile(r"/(?:issues|pulls?)/([1-9][0-9]{0,17})(?:#.*)?$")
 
 
 class ListedComment(Comment):
@@ -23,8 +25,8 @@ class ListedComment(Comment):
 
     @property
     def number(self) -> int:
-        last = (self.issue_url or self.pull_request_url or "").rpartition("/")[2]
-        return int(last) if last.isdecimal() else 0
+        named = _ITEM_URL.search(self.issue_url or self.pull_request_url or self.html_url or "")
+        return int(named[1]) if named else 0
 
     def inline_event(self, topic: Topic, submitted_at: float) -> Event:
         """It happens when its review is submitted, however long before it was drafted and redrafted."""
@@ -58,8 +60,10 @@ class CommonReader(Reader):
         return f"{self.api.transport.forge.api}/repos/{self.origin.repo.path}"
 
     def identify(self) -> Identity:
-        repository = self.api.get(self.url, Repository)
-        return Identity(repository.full_name, str(repository.id or ""))
+        with tolerating(*NOT_OFFERED):
+            repository = self.api.get(self.url, Repository)
+            return Identity(repository.full_name, str(repository.id or ""))
+        return Identity()
 
     def item(self, ref: Ref) -> Topic:
         topic = self.api.get(f"{self.url}/issues/{ref.number}", Issue).topic(self.origin)
@@ -70,30 +74,41 @@ class CommonReader(Reader):
     def _pull_request(self, number: int) -> PullRequest:
         return self.api.get(f"{self.url}/pulls/{number}", PullRequest)
 
-    def _changed(self, listed: Issue, marks: list[Mark]) -> Changed:
-        issue = self._pull_request(listed.number) if listed.pull_request else listed
+    def _with_branches(self, listed: Issue) -> Issue:
+        with tolerating(*NOT_OFFERED):
+            return self._pull_request(listed.number) if listed.pull_request else listed
+        return listed
+
+    def _changed(self, listed: Issue, issue: Issue, marks: list[Mark]) -> Changed:
+        """`issue` is the same item, with its branches."""
         topic = issue.topic(self.origin, pull=listed.pull_request is not None)
         # Its end is taken from the list, which was read before the words were.
-        ended_at = seconds(issue.merged_at or issue.closed_at) if listed.state == "closed" else 0
+        ended_at = (
+            seconds((issue.pull_request or issue).merged_at or issue.closed_at) if listed.state == "closed" else 0
+        )
         return Changed(topic, seconds(issue.created_at), ended_at, marks)
 
     def _placed(
         self, comments: Iterable[ListedComment], items: list[Changed], since: float
     ) -> Iterator[tuple[ListedComment, Topic]]:
         """Each comment with its item, oldest first."""
-        topics: dict[int, Topic | None] = {changed.topic.ref.number: changed.topic for changed in items}
+        topics = {changed.topic.ref.number: changed.topic for changed in items}
+        listed, read_again_from = set(topics), self.api.transport.forge_clock.now - self.overlap
         for comment in sorted(comments, key=lambda comment: comment.id):
-            if comment.number not in topics:
-                topics[comment.number] = self._unlisted(comment.number, since)
-            if topic := topics[comment.number]:
+            if not (number := comment.number):
+                continue
+            topic = topics[number] = topics.get(number) or self._unlisted(comment)
+            # An item that changed after the listing comes in the next cycle, and what that reads again can wait for it.
+            changed_meanwhile = number not in listed and topic.item.updated_at >= since
+            if not (changed_meanwhile and seconds(comment.updated_at) >= read_again_from):
                 yield comment, topic
 
-    def _unlisted(self, number: int, since: float) -> Topic | None:
-        """The item of an edited comment. One that changed after the items were listed is left to the next cycle."""
-        with tolerating(*GONE):
-            topic = self.item(Ref(self.origin.repo, number))
-            return topic if topic.item.updated_at < since else None
-        return None
+    def _unlisted(self, comment: ListedComment) -> Topic:
+        """The edit of a comment need not move its item."""
+        ref = Ref(self.origin.repo, comment.number)
+        with tolerating(*NOT_OFFERED):
+            return self.item(ref)
+        return Topic(self.origin, ref, Item(pull=bool(comment.pull_request_url)))
 
     def _first_failed(self, jobs: Iterable[Job]) -> FailedJob | None:
         if not (job := next((job for job in jobs if job.conclusion in _FAILED), None)):

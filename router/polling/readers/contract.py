@@ -37,8 +37,10 @@ class Pull(NamedTuple):
 
 
 class Identity(NamedTuple):
-    path: str
-    id: str
+    """Empty where the forge does not say."""
+
+    path: str = ""
+    id: str = ""
 
 
 class FailedJob(NamedTuple):

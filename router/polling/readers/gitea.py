@@ -13,7 +13,6 @@ from router.forges.building import Topic
 from router.forges.decoding import Id, Time, seconds
 from router.forges.objects import Comment, Issue, Label, Review, Status, User, login
 from router.polling.clock import stamp
-from router.polling.errors import GONE, tolerating
 from router.polling.readers.common import CommonReader, Job, ListedComment
 from router.polling.readers.contract import Changes, FailedJob, Mark, Pull
 
@@ -46,7 +45,7 @@ class _Entry(Struct):
 
 
 class _Review(Review):
-    comments_count: int = 0
+    comments_count: int | None = None
 
 
 class _Run(Struct):
@@ -56,21 +55,21 @@ class _Run(Struct):
 
 class GiteaReader(CommonReader):
     def open_items(self) -> Iterator[Topic]:
-        for issue in self.api.pages(f"{self.url}/issues", Issue, state="open", type="issues", limit=_PAGE):
-            yield issue.topic(self.origin)
-        with tolerating(404):  # a repository without commits, or with pull requests turned off
-            for pull in self.api.pages(f"{self.url}/pulls", Issue, state="open", limit=_PAGE):
-                yield pull.topic(self.origin, pull=True)
+        for issue in self.api.pages(f"{self.url}/issues", Issue, state="open", limit=_PAGE):
+            if not issue.pull_request:  # `type=issues` is refused where issues are turned off
+                yield issue.topic(self.origin)
+        # There is no such list in a repository without commits, or with pull requests turned off.
+        for pull in self.api.pages_if_there(f"{self.url}/pulls", Issue, state="open", limit=_PAGE):
+            yield pull.topic(self.origin, pull=True)
 
     def changes(self, since: float) -> Changes:
         changes = Changes([], [])
         for issue in list(self.api.pages(f"{self.url}/issues", Issue, state="all", since=stamp(since), limit=_PAGE)):
-            with tolerating(*GONE):
-                timeline = self._timeline(issue.number, since)
-                changed = self._changed(issue, [mark for entry in timeline if (mark := entry.mark())])
-                changes.items.append(changed)
-                if changed.topic.item.pull:
-                    changes.words.extend(self._review_words(changed.topic, timeline))
+            timeline = self._timeline(issue.number, since)
+            marks = [mark for entry in timeline if (mark := entry.mark())]
+            changes.items.append(changed := self._changed(issue, self._with_branches(issue), marks))
+            if changed.topic.item.pull:
+                changes.words.extend(self._review_words(changed.topic, timeline))
         comments = self.api.pages(f"{self.url}/issues/comments", ListedComment, since=stamp(since))
         said = [comment.event(topic) for comment, topic in self._placed(comments, changes.items, since)]
         return Changes(changes.items, said + changes.words)
@@ -112,24 +111,24 @@ class GiteaReader(CommonReader):
         return None
 
     def _timeline(self, number: int, since: float) -> list[_Entry]:
-        return list(self.api.pages(f"{self.url}/issues/{number}/timeline", _Entry, since=stamp(since)))
+        return self.api.pages_if_there(f"{self.url}/issues/{number}/timeline", _Entry, since=stamp(since))
 
     def _reviews(self, topic: Topic) -> list[_Review]:
-        reviews = self.api.pages(f"{self.url}/pulls/{topic.ref.number}/reviews", _Review)
+        reviews = self.api.pages_if_there(f"{self.url}/pulls/{topic.ref.number}/reviews", _Review)
         return [review for review in reviews if review.event(topic).kind == "review"]
 
     def _review_words(self, topic: Topic, timeline: list[_Entry]) -> Iterator[Event]:
         """Old reviews are read too, since a reply joins the review that it answers."""
         submitted = _submissions(timeline)
         for review in self._reviews(topic):
-            yield from self._words(topic, review, submitted.get(review.id, 0))
+            yield from self._words(topic, review, submitted.get(review.id) or seconds(review.submitted_at))
 
     def _words(self, topic: Topic, review: _Review, submitted_at: float) -> list[Event]:
         url = f"{self.url}/pulls/{topic.ref.number}/reviews/{review.id}/comments"
-        inline = sorted(self.api.pages(url, ListedComment) if review.comments_count else (), key=lambda one: one.id)
+        inline = [] if review.comments_count == 0 else self.api.pages_if_there(url, ListedComment)
         return [
             replace(review.event(topic), at=submitted_at),
-            *(one.inline_event(topic, submitted_at) for one in inline),
+            *(one.inline_event(topic, submitted_at) for one in sorted(inline, key=lambda one: one.id)),
         ]
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from router.forges.github_checks import CheckRun, WorkflowRun
 from router.forges.objects import Comment, Issue, Label, Review, Status, User, login
 from router.polling.api import Query
 from router.polling.clock import stamp
-from router.polling.errors import GONE, tolerating
+from router.polling.errors import ForgeError
 from router.polling.readers.common import CommonReader, Job, ListedComment
 from router.polling.readers.contract import Changed, Changes, FailedJob, Mark, Pull
 from router.polling.readers.github_graph import closing_references, reworded_at
@@ -46,10 +47,11 @@ class GitHubReader(CommonReader):
 
     def changes(self, since: float) -> Changes:
         listed, marks = self._updated("issues", Issue, since, state="all"), self._marks(since)
+        pulls = self._pulls(since) if any(issue.pull_request for issue in listed) else {}
         changes = Changes([], [])
         for issue in listed:
-            with tolerating(*GONE):
-                changes.items.append(self._changed(issue, marks[issue.number]))
+            full = pulls.get(issue.number) or self._with_branches(issue)
+            changes.items.append(self._changed(issue, full, marks[issue.number]))
         comments = self._updated("issues/comments", ListedComment, since)
         changes.words.extend(comment.event(topic) for comment, topic in self._placed(comments, changes.items, since))
         changes.words.extend(self._review_words(changes.items, since))
@@ -61,12 +63,11 @@ class GitHubReader(CommonReader):
 
     def checks(self, pull: Topic, since: float) -> list[Event]:
         sha = pull.item.head or ""
-        url = f"{self.url}/commits/{sha}/check-runs"
-        checks = self.api.pages_if_allowed(url, CheckRun, within="check_runs", per_page=_PAGE)
+        checks = self._offered(f"commits/{sha}/check-runs", CheckRun, "check_runs")
         # A fine-grained token may not read check runs, but can be given those of Actions.
-        runs = self._list("actions/runs", WorkflowRun, "workflow_runs", head_sha=sha) if checks is None else checks
-        statuses = self._list(f"commits/{sha}/status", Status, "statuses")
-        return [*(run.event(self.origin) for run in runs), *(status.event(self.origin, sha) for status in statuses)]
+        runs = self._offered("actions/runs", WorkflowRun, "workflow_runs", head_sha=sha) if checks is None else checks
+        statuses = self._offered(f"commits/{sha}/status", Status, "statuses") or ()
+        return [*(run.event(self.origin) for run in runs or ()), *(one.event(self.origin, sha) for one in statuses)]
 
     def comments(self, topic: Topic) -> list[Event]:
         return [comment.event(topic) for comment in self._list(f"issues/{topic.ref.number}/comments", Comment)]
@@ -75,7 +76,7 @@ class GitHubReader(CommonReader):
         return closing_references(self.api, pull)
 
     def may_be_reworded(self, ref: Ref, after: float) -> bool:
-        with tolerating(403, 404):
+        with suppress(ForgeError):
             at = reworded_at(self.api, ref)
             return at is None or at >= after
         return True
@@ -96,6 +97,13 @@ class GitHubReader(CommonReader):
 
     def _list(self, path: str, shape: type[T], within: str = "", **query: Query) -> Iterator[T]:
         return self.api.pages(f"{self.url}/{path}", shape, within=within, per_page=_PAGE, **query)
+
+    def _offered(self, path: str, shape: type[T], within: str, **query: Query) -> list[T] | None:
+        return self.api.pages_if_offered(f"{self.url}/{path}", shape, within=within, per_page=_PAGE, **query)
+
+    def _pulls(self, since: float) -> dict[int, Issue]:
+        pulls = self._list("pulls", Issue, state="all", sort="updated", direction="desc")
+        return {pull.number: pull for pull in takewhile(lambda pull: seconds(pull.updated_at) >= since, pulls)}
 
     def _updated(self, path: str, shape: type[Dated], since: float, **query: Query) -> list[Dated]:
         """Newest first: then any change alters the first page, and one made between two pages hides no entry."""
@@ -119,17 +127,16 @@ class GitHubReader(CommonReader):
             pulls[topic.ref] = topic
             inline[topic.ref].append(comment)
         for topic in pulls.values():
-            with tolerating(*GONE):
-                yield from self._words(topic, inline[topic.ref], since)
+            yield from self._words(topic, inline[topic.ref], since)
 
     def _words(self, topic: Topic, updated: list[ListedComment], since: float) -> Iterator[Event]:
-        path = f"pulls/{topic.ref.number}/reviews"
-        reviews: dict[int | None, Review] = {review.id: review for review in self._list(path, Review)}
+        url = f"{self.url}/pulls/{topic.ref.number}/reviews"
+        reviews: dict[int | None, Review] = {r.id: r for r in self.api.pages_if_there(url, Review, per_page=_PAGE)}
         inline = {comment.id: comment for comment in updated}
         for review in reviews.values():
             if seconds(review.submitted_at) >= since:
                 yield review.event(topic)
-                for comment in self._list(f"{path}/{review.id}/comments", ListedComment):
+                for comment in self.api.pages_if_there(f"{url}/{review.id}/comments", ListedComment, per_page=_PAGE):
                     comment.pull_request_review_id = review.id
                     inline.setdefault(comment.id, comment)  # this list has no `line`; the other may keep a draft's time
         for _, comment in sorted(inline.items()):

@@ -16,7 +16,7 @@ from router.forges.decoding import Id, Name, Time, seconds
 from router.forges.gitlab_objects import Issue, Note, Pipeline, User, login
 from router.polling.api import Query
 from router.polling.clock import stamp
-from router.polling.errors import GONE, tolerating
+from router.polling.errors import NOT_OFFERED, ForgeError, tolerating
 from router.polling.readers.contract import Changed, Changes, FailedJob, Identity, Mark, Pull, Reader
 
 T = TypeVar("T")
@@ -29,8 +29,9 @@ _UNCHECKED = ("unchecked", "checking", "preparing", "cannot_be_merged_recheck")
 
 
 class _Project(Struct):
-    id: Id
-    path_with_namespace: Name
+    id: Id | None = None
+    path_with_namespace: Name = ""
+    merge_requests_enabled: bool | None = None
 
 
 class _MergeRequest(Issue):
@@ -86,22 +87,19 @@ class GitLabReader(Reader):
         return f"{self.api.transport.forge.api}/projects/{quote(self.origin.repo.path, safe='')}"
 
     def identify(self) -> Identity:
-        project = self.api.get(self.url, _Project)
-        return Identity(project.path_with_namespace, str(project.id))
+        project = self._project()
+        return Identity(project.path_with_namespace, str(project.id or ""))
 
     def open_items(self) -> Iterator[Topic]:
-        for pull, path in _LISTS.items():
-            yield from (issue.topic(self.origin, pull) for issue in self._list(path, Issue, state="opened"))
+        return (issue.topic(self.origin, pull) for issue, pull in self._items(state="opened"))
 
     def changes(self, since: float) -> Changes:
         changes = Changes([], [])
-        for pull, path in _LISTS.items():
-            for issue in list(self._list(path, Issue, updated_after=stamp(since), order_by="updated_at", sort="desc")):
-                topic = issue.topic(self.origin, pull)
-                ended_at = 0 if topic.item.state == "open" else seconds(issue.merged_at or issue.closed_at)
-                with tolerating(*GONE):
-                    changes.items.append(Changed(topic, seconds(issue.created_at), ended_at, self._marks(topic.ref)))
-                    changes.words.extend(self._words(topic, since))
+        for issue, pull in list(self._items(updated_after=stamp(since), order_by="updated_at", sort="desc")):
+            topic = issue.topic(self.origin, pull)
+            ended_at = 0 if topic.item.state == "open" else seconds(issue.merged_at or issue.closed_at)
+            changes.items.append(Changed(topic, seconds(issue.created_at), ended_at, self._marks(topic.ref)))
+            changes.words.extend(self._words(topic, since))
         return changes
 
     def pull(self, ref: Ref) -> Pull:
@@ -114,7 +112,7 @@ class GitLabReader(Reader):
             self._failed = self._failed_pipelines(since)
         own = f"refs/merge-requests/{pull.ref.number}/"
         ours = [one for one in self._failed if one.sha == pull.item.head or (one.ref or "").startswith(own)]
-        return [self._pipeline(one.id).event(self.origin) for one in reversed(ours) if one.status == "failed"]
+        return [self._in_full(one).event(self.origin) for one in reversed(ours) if one.status == "failed"]
 
     def item(self, ref: Ref) -> Topic:
         return self.api.get(f"{self.url}/{_path(ref)}", Issue).topic(self.origin, ref.merge_request)
@@ -143,6 +141,20 @@ class GitLabReader(Reader):
     def _list(self, path: str, shape: type[T], **query: Query) -> Iterator[T]:
         return self.api.pages(f"{self.url}/{path}", shape, within="", per_page=100, **query)
 
+    def _project(self) -> _Project:
+        with tolerating(*NOT_OFFERED):
+            return self.api.get(self.url, _Project)
+        return _Project()
+
+    def _items(self, **query: Query) -> Iterator[tuple[Issue, bool]]:
+        """Each with whether it is a merge request. Their list is refused where they are turned off."""
+        yield from ((issue, False) for issue in self._list("issues", Issue, **query))
+        try:
+            yield from ((request, True) for request in self._list("merge_requests", Issue, **query))
+        except ForgeError as error:
+            if error.status != 403 or self._project().merge_requests_enabled is not False:
+                raise
+
     def _full_name(self, issue: _Closed) -> str:
         if issue.references:
             return issue.references.full
@@ -152,11 +164,11 @@ class GitLabReader(Reader):
         return f"{project.path_with_namespace}#{issue.iid}"
 
     def _marks(self, ref: Ref) -> list[Mark]:
-        marks = []
-        for change in self._list(f"{_path(ref)}/resource_label_events", _Change):
+        marks, url = [], f"{self.url}/{_path(ref)}"
+        for change in self.api.pages_if_there(f"{url}/resource_label_events", _Change, per_page=100):
             if change.action == "add" and change.label:
                 marks.append(Mark("labeled", login(change.user), seconds(change.created_at), change.label.name))
-        for change in self._list(f"{_path(ref)}/resource_state_events", _Change):
+        for change in self.api.pages_if_there(f"{url}/resource_state_events", _Change, per_page=100):
             if kind := _MARKS.get(change.state):
                 marks.append(Mark(kind, login(change.user), seconds(change.created_at)))
         return sorted(marks, key=lambda mark: mark.at)
@@ -169,14 +181,15 @@ class GitLabReader(Reader):
         return takewhile(lambda note: seconds(note.updated_at) >= since, notes)
 
     def _failed_pipelines(self, since: float) -> list[Pipeline]:
-        with tolerating(403):  # CI is turned off
+        with tolerating(*NOT_OFFERED):  # as when CI is turned off
             return list(self._list("pipelines", Pipeline, status="failed", updated_after=stamp(since)))
         return []
 
-    def _pipeline(self, number: int) -> Pipeline:
-        pipeline = self.api.get(f"{self.url}/pipelines/{number}", Pipeline)
+    def _in_full(self, pipeline: Pipeline) -> Pipeline:
+        with tolerating(*NOT_OFFERED):
+            pipeline = self.api.get(f"{self.url}/pipelines/{pipeline.id}", Pipeline)
         if (pipeline.ref or "").startswith("refs/merge-requests/") and (pipeline.ref or "").endswith("/merge"):
-            with tolerating(*GONE):  # merged results: the head that it ran on is its commit's second parent
+            with tolerating(*NOT_OFFERED):  # merged results: the head that it ran on is its commit's second parent
                 parents = self.api.get(f"{self.url}/repository/commits/{pipeline.sha}", _Commit).parent_ids
                 pipeline.source_sha = parents[-1] if parents else None
         return pipeline
