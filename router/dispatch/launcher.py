@@ -20,7 +20,7 @@ from router.errors import Undeliverable, Wait
 from router.harnesses import Harness, Launch, Start, activity, hook
 from router.inbox import Delivery
 from router.inbox.deliveries import Deliveries
-from router.terminal import Terminal, TmuxError, session_name
+from router.terminal import Terminal, session_name
 
 AT_LAUNCH = "launch"  # in place of a delivery's `run`, when its prompt is an argument of the program
 STARTS = 3
@@ -96,7 +96,7 @@ class Launcher:
         return binding.stamp
 
     def _require_another_try(self, record: Record, session: Session, stamp: str) -> None:
-        if not (run := self.runs.get(stamp)) or not run.starts:
+        if not (run := self.runs.get(stamp)) or not run.starts or run.cut_short:
             return
         pane = self.terminal.find(stamp)
         output = (pane and last_output(self.terminal, pane)) or run.last_output  # tmux may miss a quick exit's
@@ -108,7 +108,7 @@ class Launcher:
             raise Wait("its agent exited as it started, and is tried again", soon=True)
 
     def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
-        """A record or a tmux server that fails us is no fault of the program's, and does not use up its tries."""
+        """A record or a tmux server that fails us, or our own death, does not use up the program's tries."""
         prompt_id, before = secrets.token_hex(5), self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
         start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
         self._count_so_far(session, stamp, harness, start)
@@ -119,18 +119,16 @@ class Launcher:
         with activity.changing(self.runs.activity_file(stamp)) as known:
             known.state, known.heard_at = None, 0
         with self.runs.changing(stamp, record.ref, session.ref) as run:
-            run.launched_at, run.starts, run.shows_box = time.time(), run.starts + 1, False
+            run.starts = max(run.starts, 1) if run.cut_short else run.starts + 1
+            run.launched_at, run.shows_box, run.cut_short = time.time(), False, True
             run.harness, run.reminder, run.confirms = harness.name, reminder, start.prompted
             if start.prompted:
                 run.prompt, run.sent_at = prompt_id, run.launched_at
                 self.queue.begin(batch, prompt_id, AT_LAUNCH)
         env = bearings.environment(self.runs.home, session.ref, self.runs.activity_file(stamp)) | dict(start.env)
-        try:
-            pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
-        except TmuxError:
-            with self.runs.changing(stamp, record.ref, session.ref) as run:
-                run.starts = max(before.starts, 1)  # not 0: it may be starting all the same
-            raise
+        pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
+        with self.runs.changing(stamp, record.ref, session.ref) as run:
+            run.cut_short = False
         bind(self.store, record, session, pane.session, binding._replace(id=pane.id))
 
     def _count_so_far(self, session: Session, stamp: str, harness: Harness, start: Start) -> None:
