@@ -1,8 +1,11 @@
 """A record hears what happened since it was registered, and nothing older."""
 
+import time
+
 import pytest
 
 from registry import Ref
+from router.events import Event
 
 
 @pytest.mark.parametrize("polled_before", [False, True])
@@ -154,6 +157,21 @@ def test_what_happens_between_a_poll_and_the_start_that_it_brings_is_heard(desk,
     brief, *later = desk.events(repo.ref(number))
     assert (brief.history, [event.text for event in later]) == ((), ["meanwhile"])
     assert not desk.record(repo.ref(number)).live
+
+
+def test_a_start_by_hand_on_a_slow_clock_does_not_hear_its_brief_again(desk, github):
+    github.offset = 590
+    repo = github.new_repo()
+    desk.connect(repo).poll()
+    ref = Ref.parse(repo.ref(number := repo.open_issue()))
+    repo.comment(number, "old")
+    github.offset = 600
+    desk.next_second()
+    desk.seat.inbox.accept([Event(key="start/1", kind="start", repo=ref.repo, ref=ref, at=time.time())])
+    desk.plan()
+    desk.poll()
+    (brief,) = desk.events(str(ref))
+    assert [one.text for one in brief.history] == ["old"]
 
 
 def test_a_record_made_by_hand_does_not_hear_from_an_earlier_start(desk, github):
