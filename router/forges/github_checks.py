@@ -13,18 +13,19 @@ class _Link(Struct):
     url: str | None = None
 
 
-class _Base(Struct):
+class _Side(Struct):
     repo: _Link | None = None
 
 
 class _Pull(Struct):
     number: Number
-    base: _Base | None = None
+    head: _Side | None = None
+    base: _Side | None = None
 
     def is_in(self, origin: Origin) -> bool:
         """GitHub also lists pull requests from this branch into other repositories, under their numbers there."""
         url = self.base and self.base.repo and self.base.repo.url
-        return not url or url.lower().endswith(f"/{origin.repo.path.lower()}")
+        return not url or self.base == self.head or url.lower().endswith(f"/{origin.repo.path.lower()}")
 
 
 class _Named(Struct):

@@ -128,6 +128,7 @@ class Comment(Struct):
             id=self.id,
             text=self.body or "",
             actor=editor or login(self.user),
+            author=login(self.user),
             at=updated or created,
             url=self.html_url,
             edit=0 < created < updated if edit is None else edit,
@@ -149,12 +150,13 @@ class Review(Struct):
     submitted_at: Time = None
 
     def event(self, topic: Topic, edit: bool = False, editor: str = "") -> Event:
-        actor = editor or login(self.user)
+        author = login(self.user)
+        actor = editor or author
         if not (verdict := _VERDICTS.get(self.state.lower())):
             return topic.ignored(f"the review is {self.state[:40].lower()}", actor)
         # A review has no time of its last edit; its pull request's is the nearest.
         at = max(seconds(self.submitted_at), topic.item.updated_at if edit else 0)
-        words = Words(id=self.id, text=self.body or "", actor=actor, at=at, url=self.html_url, edit=edit)
+        words = Words(id=self.id, text=self.body or "", actor=actor, author=author, at=at, url=self.html_url, edit=edit)
         return topic.review(words, verdict)
 
 

@@ -90,7 +90,8 @@ def test_a_check_names_the_pull_requests_of_its_own_repository_alone(kind):
         return {"number": number, "base": {"repo": {"url": f"https://api.github.com/repos/{path}"}}}
 
     pulls = [into(1, "octo/Repo"), into(2, "not-octo/repo"), None, {"number": 3}]
-    assert [ref.number for ref in report(kind, pull_requests=pulls).check.pulls] == [1, 3]
+    pulls.append(into(4, "octo/former-name") | {"head": into(4, "octo/former-name")["base"]})
+    assert [ref.number for ref in report(kind, pull_requests=pulls).check.pulls] == [1, 3, 4]
     assert report(kind, pull_requests=[]).check.pulls == ()
 
 
