@@ -33,7 +33,7 @@ class World:
         connect(self.seat, polled_repo, harnesses={"mine": spawned, "careful": spawned | {"settle": 0.02}})
 
     def close(self):
-        if self.server:
+        if self.server and self.server.is_alive():
             self.stop()
         self.seat.http.close()
 

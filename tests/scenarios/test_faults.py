@@ -62,6 +62,36 @@ def test_a_file_that_cannot_be_written_is_a_wait(seat):
     seat.hears(PULL, "> one")
 
 
+def test_a_record_that_cannot_be_written_is_not_held_against_its_agent(seat):
+    """Given a pull request whose agent has exited, when its record cannot be written for more tries than an agent has,
+    then the comment waits, and goes to a new agent of its own once it can."""
+    seat.serve().adopt(ISSUE)
+    seat.send(pull("opened", body="Closes #15"), pull_comment("one"))
+    until(lambda: "delivered" in seat.log and seat.record(ISSUE)["pullRequests"][0]["lastEventAt"])
+    seat.tmux.run("kill-session", "-t", "=octo-repo-16")
+    blocker = seat.home / "sessions/.locks" / f".{seat.record_file(ISSUE).name}.tmp"
+    blocker.mkdir()
+    seat.waits(seat.send(pull_comment("two")), "cannot be written")
+    with pytest.raises(AssertionError, match="waited"):
+        until(lambda: "instead" in seat.log, timeout=5)
+    blocker.rmdir()
+    seat.hears(PULL, "> two")
+
+
+def test_our_own_deaths_are_not_held_against_an_agent(seat):
+    """Given a pull request's comment, when the router dies just before it starts the agent, time after time,
+    then the comment still goes to an agent of its own."""
+    seat.serve().adopt(ISSUE)
+    seat.run("sessions", "pause", ISSUE)
+    seat.send(pull("opened", body="Closes #15"), pull_comment("one"))
+    seat.stop()
+    dying = "import os; from router.terminal import Terminal; Terminal.spawn = lambda *_: os._exit(9)"
+    for args in (["sessions", "resume", ISSUE], ["poll"], ["poll"]):
+        command = [sys.executable, "-c", f"{dying}; import router.__main__", *args]
+        assert subprocess.run(command, env=seat.env).returncode == 9
+    seat.serve().hears(PULL, "> one")
+
+
 def test_a_command_that_dispatches_leaves_it_to_a_serve_that_starts(seat):
     """Given a poll that is kept dispatching by an agent that is slow to start, when `serve` starts,
     then the poll ends, though its patience has not."""
