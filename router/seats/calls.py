@@ -14,7 +14,16 @@ from router.seats.layout import Session
 log = logging.getLogger(__name__)
 
 Verbs = Mapping[str, Callable[[bytes], bytes]]
-_FAILED = "Router-Failed"
+AWAKE_WITHIN = 10.0
+_FAILED, _AWAKE = "Router-Failed", "awake"
+
+
+async def require_awake(session: Session, seat: str, timeout: float) -> None:
+    """NATS takes minutes to notice that a seat is frozen, and what it was sent meanwhile would run when it wakes."""
+    try:
+        await session.client.request(f"router.seats.{seat}.{_AWAKE}", b"", min(timeout, AWAKE_WITHIN))
+    except (NoRespondersError, TimeoutError):
+        raise RouterError(f"the seat {seat} is away") from None
 
 
 async def ask(session: Session, seat: str, verb: str, request: bytes, timeout: float) -> bytes:
@@ -51,6 +60,8 @@ async def _reply(session: Session, message: Msg, verbs: Verbs) -> None:
 
 
 def _run(verbs: Verbs, verb: str, request: bytes) -> tuple[bool, bytes]:
+    if verb == _AWAKE:
+        return False, b""
     if verb not in verbs:
         return True, f"its router does not know the verb {verb}".encode()
     try:

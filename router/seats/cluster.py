@@ -57,14 +57,15 @@ class Cluster:
     def ask(self, seat: str, verb: str, request: bytes, timeout: float) -> bytes:
         if not self._link.call(lambda session: roster.is_known(session, seat)):
             raise RouterError(f"there is no seat called {seat[:100]!r}; `router seats list` shows them")
+        self._link.call(lambda session: calls.require_awake(session, seat, timeout))
         return self._link.call(lambda session: calls.ask(session, seat, verb, request, timeout))
 
     def release(self, ref: Ref) -> tuple[Claim, bool]:
         """The claim that was freed, and whether its holder has stood down already."""
         if not (claim := self._link.call(lambda session: claims.release(session, ref))):
             raise RouterError(f"no seat holds a claim on {ref}")
-        try:
-            self.ask(claim.seat, RECHECK, b"", STAND_DOWN_WITHIN)
+        try:  # even if it is frozen: this is the one request that should run when it wakes
+            self._link.call(lambda session: calls.ask(session, claim.seat, RECHECK, b"", STAND_DOWN_WITHIN))
         except RouterError:
             return claim, False
         return claim, True

@@ -24,10 +24,15 @@ class Arrival(NamedTuple):
     late: bool  # NATS had been away, so another receiver may yet bring an earlier one
 
 
+def is_large(session: Session, body: bytes) -> bool:
+    return len(body) > session.client.max_payload - HEADROOM
+
+
 async def publish(session: Session, repo: Repo, key: str, body: bytes, at: float, late: bool) -> int:
     """Returns the message's number in the stream."""
     headers = {_ID: key, _AT: repr(at)} | ({_LATE: "1"} if late else {})
-    if len(body) > (room := session.client.max_payload - HEADROOM):
+    if is_large(session, body):
+        room = session.client.max_payload - HEADROOM
         name = headers[_OBJECT] = digest(key, repr(at))
         await session.large.put(name, body, ObjectMeta(options=ObjectMetaOptions(max_chunk_size=min(room, 1 << 17))))
         body = b""

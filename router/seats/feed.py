@@ -4,9 +4,11 @@ A message is acknowledged once it is committed, to a waiting room if need be. It
 missing: messages that were sent to us and never arrived, or what other receivers kept while NATS was away.
 """
 
+import heapq
 import logging
 import time
 from datetime import UTC, datetime
+from operator import attrgetter
 
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
@@ -17,6 +19,7 @@ from registry import Repo
 from router.events import Event
 from router.inbox import Inbox, Shelf
 from router.seats import envelopes
+from router.seats.envelopes import Arrival
 from router.seats.layout import STREAM, Session, subject_of, token
 
 log = logging.getLogger(__name__)
@@ -32,7 +35,7 @@ class Feed:
     def __init__(self, inbox: Inbox, seat_id: str, repo: Repo, since: float) -> None:
         self._inbox, self._repo, self._since = inbox, repo, since
         self._name = f"{seat_id}_{token(repo)}"  # NATS 2.9 allows a consumer one subject only
-        self._room = Shelf(inbox.db, f"arriving {repo.key}", Event)
+        self._room = Shelf(inbox.db, f"arriving {repo.key}", Arrival)
         self._next: int | None = None  # the delivery that we expect; None while some may be missing
         self._first_late = self._last_late = float("-inf")
 
@@ -63,8 +66,8 @@ class Feed:
             self._note_late()
         with self._inbox.db.transaction():
             if self._next is None:
-                for event, at, _ in arrivals:
-                    self._room.put(f"{at:020.7f} {event.key}", event)
+                for message, arrival in zip(messages, arrivals, strict=True):
+                    self._room.put(f"{message.metadata.sequence.stream:020} {arrival.event.key}", arrival)
             else:
                 self._admit([arrival.event for arrival in arrivals])
         for message in messages:
@@ -78,7 +81,7 @@ class Feed:
         info = await session.js.consumer_info(STREAM, self._name)
         if info.delivered and not info.num_ack_pending and not (regrouping and info.num_pending):
             with self._inbox.db.transaction():
-                self._admit(self._room.values())
+                self._admit(_in_order(self._room.values()))
                 self._room.clear()
             self._next, self._first_late = info.delivered.consumer_seq + 1, float("-inf")
 
@@ -106,6 +109,13 @@ class Feed:
             )
             await session.js.add_consumer(STREAM, config)
         log.info("following %s", self._repo)
+
+
+def _in_order(arrivals: list[Arrival]) -> list[Event]:
+    """The stream's order stands. The receivers' clocks, which may differ, only place what came late."""
+    late = sorted((arrival for arrival in arrivals if arrival.late), key=attrgetter("at"))
+    prompt = (arrival for arrival in arrivals if not arrival.late)
+    return [arrival.event for arrival in heapq.merge(prompt, late, key=attrgetter("at"))]
 
 
 async def _fetch(pull: JetStreamContext.PullSubscription, timeout: float) -> list[Msg]:

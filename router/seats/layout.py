@@ -53,11 +53,19 @@ async def health(session: Session) -> Health:
     return Health(f"{version.major}.{version.minor}.{version.patch}", info.config.num_replicas or 1, lagging)
 
 
-async def open_session(client: Client, keep: float) -> Session:
+def open_session(client: Client, keep: float) -> Session:
+    """Asks the server nothing: after a node's death, each store would answer only once it had a leader again."""
+    js = client.jetstream(timeout=TIMEOUT)
+    # Not `direct`, under which a replica that lags may answer.
+    claims, seats = (KeyValue(name, f"KV_{name}", f"$KV.{name}.", js, direct=False) for name in (CLAIMS, SEATS))
+    return Session(client, js, ObjectStore(LARGE, f"OBJ_{LARGE}", js), claims, seats, keep)
+
+
+async def lay_out(client: Client, keep: float) -> float:
+    """Makes what is missing. Returns for how long the stream really keeps events."""
     js = client.jetstream(timeout=TIMEOUT)
 
     def bucket(name: str, ttl: float = 0) -> Awaitable[KeyValue]:
-        # Not `direct`, under which a replica that lags may answer.
         return _ensure(
             js.key_value(name), lambda n: js.create_key_value(bucket=name, ttl=ttl, replicas=n, direct=False)
         )
@@ -67,8 +75,10 @@ async def open_session(client: Client, keep: float) -> Session:
         lambda n: js.add_stream(name=STREAM, subjects=["router.events.*"], max_age=keep, num_replicas=n),
     )
     keep = stream.config.max_age or 0
-    large = await _ensure(js.object_store(LARGE), lambda n: js.create_object_store(LARGE, ttl=keep, replicas=n))
-    return Session(client, js, large, await bucket(CLAIMS), await bucket(SEATS, keep), keep)
+    await _ensure(js.object_store(LARGE), lambda n: js.create_object_store(LARGE, ttl=keep, replicas=n))
+    await bucket(CLAIMS)
+    await bucket(SEATS, keep)
+    return keep
 
 
 async def values_of(store: KeyValue, keys: Sequence[str]) -> list[bytes]:

@@ -12,7 +12,7 @@ from registry import StoreError
 from router.config.settings import Cluster
 from router.errors import RouterError
 from router.seats.dialing import FAULTS, dial, in_words
-from router.seats.layout import TIMEOUT, Session, open_session
+from router.seats.layout import TIMEOUT, Session, lay_out, open_session
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Link:
         self._session: Session | None = None
         self._dialing, self._lost = asyncio.Lock(), asyncio.Event()
         self._kept = False  # `staying` does the dialing, and nobody else need wait for it
+        self._laid_out = False
         self._tasks: list[asyncio.Task[None]] = []
         self._fault = ""
         self.troubled_at = float("-inf")
@@ -101,7 +102,7 @@ class Link:
         log.info("joined the cluster as %s", self._settings.seat)
         self._fault = ""
         self._tasks = []
-        for job in jobs:
+        for job in (*jobs, self._mend_layout):
             self.add(job, session)
         try:
             await self._lost.wait()
@@ -109,6 +110,10 @@ class Link:
             await _ended(self._tasks)
         await self._drop()
         raise ConnectionError("the connection was lost")
+
+    async def _mend_layout(self, session: Session) -> None:
+        """NATS may have come back with empty disks."""
+        await lay_out(session.client, self._keep)
 
     async def _call(self, work: Callable[[Session], Awaitable[T]]) -> T:
         if self._kept and (not self._session or self._lost.is_set()):
@@ -126,7 +131,9 @@ class Link:
             client = await dial(self._settings, self._closed)
             self._lost.clear()
             try:
-                self._session = await open_session(client, self._keep)
+                if not (self._kept and self._laid_out):
+                    self._keep, self._laid_out = await lay_out(client, self._keep), True
+                self._session = open_session(client, self._keep)
             finally:
                 if not self._session:
                     await client.close()

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from registry import Repo
 from router.events import Event
-from router.inbox import Entry, Inbox, Shelf
+from router.inbox import Entry, Inbox, Shelf, codec
 from router.seats import envelopes
 from router.seats.feed import REGROUP
 from router.seats.layout import STREAM, Session
@@ -29,6 +29,7 @@ class Relay:
         self._names = Shelf(inbox.db, "relayed repos", Repo)  # by host and id
         self._work, self._progress = asyncio.Event(), threading.Condition()
         self._running, self._last_at, self._made_at = False, 0.0, time.time()
+        self._let_go = 0  # the last entry that was acknowledged before the stream had it
 
     def accept(self, events: Sequence[Event]) -> list[bool]:
         """Returns once the events are on disk and, unless NATS is away, in the stream: so the forge's next
@@ -37,8 +38,9 @@ class Relay:
         with self._inbox.db.transaction():
             for event in events:
                 new.append((seq := journal.add(event)) is not None)
-                if seq and event.repo and event.kind != "ignored":
-                    journal.send_out(last := seq)
+                if event.repo and event.kind != "ignored" and (seq := seq or self._once_more(event)):
+                    journal.send_out(seq)
+                    last = max(last, seq)
         self._inbox.bell.set()
         if last:
             self._see_off(last)
@@ -55,23 +57,35 @@ class Relay:
                     with suppress(TimeoutError):  # across a reload, the relay before us may still store one
                         async with asyncio.timeout(PATIENCE / 4):
                             await self._work.wait()
-                elif self._is_late(entries[0]):
-                    for entry in entries:  # one by one, so that none is stored after one before it failed
-                        await self._send(session, [entry], late=True)
+                elif self._is_late(entries[0]) or any(envelopes.is_large(session, each.body) for each in entries):
+                    for entry in entries:  # one by one, so that none overtakes one that is slow or fails
+                        await self._send(session, [entry])
                 else:
-                    await self._send(session, entries, late=False)
+                    await self._send(session, entries)
         finally:
             self._running = False
             await session.leave(elections)
 
+    def _once_more(self, event: Event) -> int | None:
+        """The entry under which a repeat goes out. That we have had it does not mean that the seats have:
+        it may still wait here, or have been polled, or NATS may have lost it."""
+        journal = self._inbox.journal
+        if (entry := journal.get(event.key)) and entry.state not in ("outbound", "relayed"):  # that one is our own
+            wrapper = Event(key=f"{event.key}/again", kind="ignored", history=(event,))
+            journal.add(wrapper)
+            entry = journal.get(wrapper.key)
+        return entry.seq if entry else None
+
     def _see_off(self, seq: int) -> None:
-        """A relay that is about to start, as after a restart or a reload, is waited for too."""
+        """A relay that is about to start or to dial again is waited for too, until that has failed once."""
         if self._running:
             self._link.loop.call_soon_threadsafe(self._work.set)
         deadline = time.monotonic() + PATIENCE
         with self._progress:
-            while any(entry.seq <= seq for entry in self._inbox.journal.outbound(1)):
-                if time.monotonic() > deadline or (not self._running and self._is_troubled()):
+            while (first := self._inbox.journal.outbound(1)) and first[0].seq <= seq:
+                away = not self._running and self._is_troubled() and first[0].received_at < time.time() - PATIENCE
+                if away or time.monotonic() > deadline:
+                    self._let_go = max(self._let_go, seq)
                     return
                 self._progress.wait(LOOK_EVERY)
 
@@ -82,14 +96,15 @@ class Relay:
         self._link.troubled_at = time.monotonic()
 
     def _is_late(self, entry: Entry) -> bool:
-        """Whether it may have been acknowledged already."""
-        return entry.received_at < max(self._made_at, time.time() - PATIENCE) or self._is_troubled()
+        """Whether it may have been acknowledged already, or may overtake what another receiver has."""
+        old = entry.received_at < max(self._made_at, time.time() - PATIENCE)
+        return old or entry.seq <= self._let_go or self._is_troubled()
 
-    async def _send(self, session: Session, entries: Sequence[Entry], late: bool) -> None:
-        events, sending = [entry.event for entry in entries], []
+    async def _send(self, session: Session, entries: Sequence[Entry]) -> None:
+        events, sending = [_unwrapped(entry.event) for entry in entries], []
         for entry, event in zip(entries, events, strict=True):
             self._last_at = max(entry.received_at, self._last_at + 1e-6)  # in order, even if the clock is set back
-            sending.append(envelopes.publish(session, self._topic(event), entry.key, entry.body, self._last_at, late))
+            sending.append(self._publish(session, event, self._last_at, self._is_late(entry)))
         numbers = await asyncio.gather(*sending)
         with self._inbox.db.transaction(durable=False):
             for entry, event, number in zip(entries, events, numbers, strict=True):
@@ -101,11 +116,18 @@ class Relay:
         for entry in entries:
             log.info("relayed %s to the cluster", entry.key, extra={"key": entry.key})
 
-    def _topic(self, event: Event) -> Repo:
-        """News of a rename goes to the seats that follow the former name."""
-        repo = event.moved_from or (self._names.get(_identity(event)) if event.repo_id else None) or event.repo
-        assert repo
-        return repo
+    async def _publish(self, session: Session, event: Event, at: float, late: bool) -> int:
+        """News of a rename goes under both names, since a seat may follow either."""
+        assert event.repo
+        body, former = codec.encode(event), event.moved_from or self._names.get(_identity(event))
+        number = await envelopes.publish(session, event.repo, event.key, body, at, late)
+        if former and former != event.repo:
+            await envelopes.publish(session, former, f"{event.key}/former", body, at, late)
+        return number
+
+
+def _unwrapped(event: Event) -> Event:
+    return event.history[0] if event.kind == "ignored" else event
 
 
 def _identity(event: Event) -> str:

@@ -1,4 +1,5 @@
 import platform
+import signal
 
 from tests.support.payloads import ref
 from tests.support.waiting import until
@@ -22,7 +23,8 @@ def test_seats_are_listed_with_their_facts(team):
 
 def test_a_child_on_another_seat(team):
     """Given a seat with no `serve` and another with one, when a child is spawned over there,
-    then it can be sent to, inspected, waited for and closed from here, and its record stays there."""
+    then it can be sent to, inspected, waited for and closed from here, and its record stays there.
+    What is sent while that seat is frozen fails, and does not run when it wakes."""
     team.one_node("max_payload: 8192")
     here, there = team.worker("here"), team.worker("there")
     here.adopt(ref(1))
@@ -34,6 +36,14 @@ def test_a_child_on_another_seat(team):
     here.run("sessions", "send", CHILD, "second")
     there.hears(CHILD, "> second")
     assert there.heard(CHILD) == ["first", "second"]
+    there.process.send_signal(signal.SIGSTOP)
+    try:
+        assert "the seat there is away" in here.run("sessions", "send", CHILD, "while frozen", status=1).stderr
+    finally:
+        there.process.send_signal(signal.SIGCONT)
+    here.run("sessions", "send", CHILD, "third")
+    there.hears(CHILD, "> third")
+    assert there.heard(CHILD) == ["first", "second", "third"]
     assert "second" in here.run("sessions", "inspect", CHILD).stdout
     assert "limit of 8192 bytes" in here.run("sessions", "send", CHILD, "x" * 9000, status=1).stderr
     here.run("sessions", "close", CHILD)
