@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple, NewType
 from urllib.parse import urlsplit
@@ -210,8 +210,17 @@ def _read_secret(variable: str | None, file: Path | None) -> str:
     if value := os.environ.get(variable or "", "").strip():
         return value
     try:
-        return file.read_text(encoding="utf-8-sig") if file else ""
+        if not file:
+            return ""
+        status = file.stat()
+        return _text_of(file, (status.st_ino, status.st_ctime_ns, status.st_size))
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from error
     except UnicodeError:
         raise ConfigError(f"{file} is not UTF-8 text") from None
+
+
+@lru_cache(maxsize=32)
+def _text_of(file: Path, _version: object) -> str:
+    """Each webhook asks for its secret, so the file is read again only once it has changed."""
+    return file.read_text(encoding="utf-8-sig")

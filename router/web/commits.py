@@ -21,7 +21,7 @@ class GroupCommit:
         self._waiting.append((events, stored))
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._write())
-        return await asyncio.shield(stored)
+        return await stored
 
     async def _write(self) -> None:
         while self._waiting:
@@ -30,7 +30,10 @@ class GroupCommit:
                 new = iter(await asyncio.to_thread(self._accept, [event for events, _ in group for event in events]))
             except Exception as error:  # noqa: BLE001 (raised again in each request)
                 for _, stored in group:
-                    stored.set_exception(error)
-            else:
-                for events, stored in group:
-                    stored.set_result(list(islice(new, len(events))))
+                    if not stored.cancelled():
+                        stored.set_exception(error)
+                continue
+            for events, stored in group:
+                theirs = list(islice(new, len(events)))
+                if not stored.cancelled():
+                    stored.set_result(theirs)

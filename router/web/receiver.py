@@ -5,10 +5,10 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from starlette.applications import Starlette
+import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
 
 from router import forges
 from router.config import Forge
@@ -38,7 +38,7 @@ class Receiver:
         self._one_large = asyncio.Lock()
         self.refusals = Counter(dict.fromkeys(["bad_signature", "no_secret", "storage"], 0))
         routes = [Route("/webhooks/{name}", self._webhook, methods=["POST"]), Route("/healthz", self._health)]
-        self.app = Starlette(routes=routes)
+        self.app = Router(routes)
 
     async def _webhook(self, request: Request) -> Response:
         name = request.path_params["name"]
@@ -52,15 +52,16 @@ class Receiver:
         for event, is_new in zip(events, new, strict=True):
             if not is_new:
                 log.info("event %s (%s): a duplicate", event.key, event.kind, extra={"key": event.key})
-        return JSONResponse({"events": [event.key for event in events], "duplicate": not any(new)}, 202)
+        answer = {"events": [event.key for event in events], "duplicate": not any(new)}
+        return Response(msgspec.json.encode(answer), 202, media_type="application/json")
 
     async def _read(self, name: str, request: Request) -> list[Event]:
         if not (forge := self._seat().config.forges.get(name)):
             raise Rejection(404, "unknown_forge", "no forge has this name in the config")
-        length = request.headers.get("content-length", "")
+        secrets, headers = _secrets(forge), dict(request.headers.items())
+        length = headers.get("content-length", "")
         if length.isdecimal() and int(length) > MAX_BODY:
             raise _too_large()
-        secrets, headers = _secrets(forge), dict(request.headers.items())
         forges.precheck(forge, secrets, headers)
         chunks = await _body(request)
 

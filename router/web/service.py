@@ -1,6 +1,7 @@
 """`router serve`: the listeners and the dispatcher, from start to SIGTERM."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -42,6 +43,7 @@ class Service:
     async def run(self) -> None:
         _ = self.seat.dispatcher  # whatever is wrong with the seat shows before we listen
         self._listeners = [_Listener(*each) for each in self._apps()]
+        gc.freeze()  # all that was imported and built stays, so no collection needs to go through it
         loop = asyncio.get_running_loop()
         for number, handler in (
             (signal.SIGTERM, self._stop),
