@@ -15,8 +15,8 @@ from registry.records import Record
 from registry.refs import Ref
 
 # An edit in place shows only in that file's stat. Pausing this long for each file between two looks at all of them
-# keeps the cost near half a percent of a core, however many there are.
-SWEEP_PAUSE = 0.001
+# keeps the cost near a tenth of a percent of a core, however many there are.
+SWEEP_PAUSE = 0.005
 
 Stamp = tuple[int, int, int]
 

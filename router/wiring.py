@@ -12,16 +12,16 @@ from router.home import Home
 
 if TYPE_CHECKING:
     from router.config import Config
-    from router.dispatch.agents import Agents
-    from router.dispatch.capacity import Capacity
     from router.dispatch.crew import Crew
     from router.dispatch.engine import Chore, Dispatcher
-    from router.dispatch.intake import Intake
+    from router.dispatch.lifecycle.agents import Agents
+    from router.dispatch.lifecycle.capacity import Capacity
+    from router.dispatch.lifecycle.runs import Runs
     from router.dispatch.loops import Loops
     from router.dispatch.notices import Notices
-    from router.dispatch.outbox import Outbox
-    from router.dispatch.runs import Runs
-    from router.dispatch.situations import Situations
+    from router.dispatch.planning.intake import Intake
+    from router.dispatch.planning.outbox import Outbox
+    from router.dispatch.planning.situations import Situations
     from router.harnesses import Harnesses
     from router.inbox import Inbox
     from router.polling.lookups import Lookups
@@ -86,13 +86,13 @@ class Seat:
 
     @cached_property
     def outbox(self) -> Outbox:
-        from router.dispatch.outbox import Outbox
+        from router.dispatch.planning.outbox import Outbox
 
         return Outbox(self.inbox, self.store)
 
     @cached_property
     def situations(self) -> Situations:
-        from router.dispatch.situations import Situations
+        from router.dispatch.planning.situations import Situations
 
         return Situations(self.config, self.inbox, self.store, self.outbox, self.harnesses)
 
@@ -112,7 +112,7 @@ class Seat:
 
     @cached_property
     def intake(self) -> Intake:
-        from router.dispatch.intake import Intake
+        from router.dispatch.planning.intake import Intake
 
         follower = None
         if self.loops:
@@ -149,19 +149,19 @@ class Seat:
 
     @cached_property
     def runs(self) -> Runs:
-        from router.dispatch.runs import Runs
+        from router.dispatch.lifecycle.runs import Runs
 
         return Runs(self.home, self.inbox)
 
     @cached_property
     def agents(self) -> Agents:
-        from router.dispatch.agents import Agents
+        from router.dispatch.lifecycle.agents import Agents
 
         return Agents(self.terminal, self.harnesses, self.runs)
 
     @cached_property
     def capacity(self) -> Capacity:
-        from router.dispatch.capacity import Capacity
+        from router.dispatch.lifecycle.capacity import Capacity
 
         return Capacity(self.config.routing.max_agents, self.inbox.deliveries, self.terminal, self.runs)
 
@@ -173,7 +173,7 @@ class Seat:
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
-        from router.dispatch.courier import Courier
+        from router.dispatch.delivery.courier import Courier
         from router.dispatch.engine import Dispatcher
 
         courier = Courier(self.inbox, self.store, self.outbox, self.crew.sender, self.notices)

@@ -1,7 +1,7 @@
 import pytest
 
 from router.dispatch import notices
-from router.operations import threads
+from router.operations.console import threads
 from tests.support.console import inside
 
 

@@ -23,15 +23,22 @@ STEPS = {
     "apply": [
         "router.inbox:Deliveries.add",
         "router.inbox:Journal.settle",
-        "router.dispatch.outbox:apply",
+        "router.dispatch.planning.outbox:apply",
         "registry.files:os.fsync",
     ],
-    "spawn": ["router.dispatch.launcher:bind", "router.terminal:Terminal.spawn", "router.terminal:Terminal.mark_ready"],
+    "spawn": [
+        "router.dispatch.lifecycle.launcher:bind",
+        "router.terminal:Terminal.spawn",
+        "router.terminal:Terminal.mark_ready",
+    ],
     "paste": ["router.inbox:Deliveries.begin", "router.terminal:Terminal.send", "router.terminal.client:_write"],
     "submit": ["router.terminal.pasting:enter", "router.inbox:Deliveries.finish", "registry:Store.touch"],
 }
 # An event whose text holds the key makes this function raise.
-POISONS = {"raises-in-plan": "router.routing.rules:plan", "raises-in-prompt": "router.dispatch.prompts:section"}
+POISONS = {
+    "raises-in-plan": "router.routing.rules:plan",
+    "raises-in-prompt": "router.dispatch.delivery.prompts:section",
+}
 
 _PACKAGES = ["cli", "dispatch", "harnesses", "polling"]
 _MODULES = ["filelock", "httpcore", "importlib.metadata", "router.web.service"] + [

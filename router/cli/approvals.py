@@ -8,7 +8,7 @@ from registry.records import timestamp
 from router.cli.base import command, format_option, group, print_json, say
 from router.cli.calling import current_call
 from router.errors import RouterError
-from router.operations import approvals as operations
+from router.operations.coordinating import approvals as operations
 
 
 @group("approvals", "router approvals list")

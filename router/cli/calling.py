@@ -5,8 +5,9 @@ import sys
 import threading
 
 from router.cli.base import current_seat, warn
-from router.operations import callers, calls
-from router.operations.verbs import Answer, Call, Verb
+from router.operations import callers
+from router.operations.coordinating import calls
+from router.operations.coordinating.verbs import Answer, Call, Verb
 
 
 def current_call() -> Call:

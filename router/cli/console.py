@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from router.cli.base import command, current_seat, group, say
-from router.operations import passes
-from router.operations.principals import Principal
+from router.operations.console import passes
+from router.operations.console.principals import Principal
 
 
 def _principal_option(function: Callable[..., Any]) -> Callable[..., Any]:

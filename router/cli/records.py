@@ -6,9 +6,9 @@ import click
 
 from router.cli.base import command, current_seat, ref_argument, say
 from router.operations import sessions
-from router.operations.family import within_reach
+from router.operations.coordinating.family import within_reach
+from router.operations.coordinating.spawning import room_to_reopen
 from router.operations.naming import ref_of
-from router.operations.spawning import room_to_reopen
 
 
 @command(

@@ -6,7 +6,7 @@ import click
 
 from router.cli.base import command, say
 from router.cli.calling import perform
-from router.operations.replying import Reply
+from router.operations.coordinating.replying import Reply
 
 
 @command("reply", 'router reply "The tests pass now."', "router reply - < answer.md")

@@ -9,7 +9,7 @@ import click
 from router.cli.base import command, format_option, print_json, ref_argument, say, warn
 from router.cli.calling import current_call, perform
 from router.errors import UsageError
-from router.operations import batches, notifying, spawning, steering
+from router.operations.coordinating import batches, notifying, spawning, steering
 
 _parent_option = click.option("--parent", metavar="REF", help="Whose child it is. An agent's are its own.")
 _reason_option = click.option("--reason", default="", help="Stored on the record.")

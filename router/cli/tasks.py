@@ -5,7 +5,7 @@ import click
 from router.cli.base import command, format_option, print_json, say
 from router.cli.calling import perform
 from router.cli.tables import print_table
-from router.operations.tasks import Tasks
+from router.operations.coordinating.tasks import Tasks
 
 _ACTIONS = click.Choice(["list", "add", "update", "remove", "reorder"], case_sensitive=False)
 _STATUSES = click.Choice(["todo", "doing", "blocked", "done"], case_sensitive=False)

@@ -8,8 +8,8 @@ import click
 from router.cli.base import command, format_option, print_json, ref_argument, say, warn
 from router.cli.calling import perform
 from router.cli.tables import print_table
-from router.operations import seat_listing, watching
-from router.operations.verbs import Answer
+from router.operations.coordinating import seat_listing, watching
+from router.operations.coordinating.verbs import Answer
 from router.text import quote
 
 _limit_option = click.option("--limit", type=int, help="[default: 100; at most 500]")

@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 from registry import Store
 from router.config import Config
-from router.dispatch.agents import Agents
-from router.dispatch.capacity import Capacity
-from router.dispatch.folders import Folders
-from router.dispatch.instructions import Instructions
-from router.dispatch.keeper import Keeper
-from router.dispatch.launcher import Launcher
-from router.dispatch.leftovers import Leftovers
-from router.dispatch.listening import Listening
+from router.dispatch.delivery.instructions import Instructions
+from router.dispatch.delivery.listening import Listening
+from router.dispatch.delivery.panes import Panes
+from router.dispatch.delivery.sender import Sender
+from router.dispatch.lifecycle.agents import Agents
+from router.dispatch.lifecycle.capacity import Capacity
+from router.dispatch.lifecycle.folders import Folders
+from router.dispatch.lifecycle.keeper import Keeper
+from router.dispatch.lifecycle.launcher import Launcher
+from router.dispatch.lifecycle.leftovers import Leftovers
 from router.dispatch.notices import Notices
-from router.dispatch.panes import Panes
-from router.dispatch.sender import Sender
 from router.inbox import Inbox
 from router.terminal import Terminal
 

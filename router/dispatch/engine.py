@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from registry import Ref, Store, StoreError
 from registry.files import try_lock
-from router.dispatch.courier import Courier
-from router.dispatch.intake import Intake
+from router.dispatch.delivery.courier import Courier
+from router.dispatch.planning.intake import Intake
 from router.errors import RouterError, Wait
 from router.home import Home
 from router.inbox import Inbox

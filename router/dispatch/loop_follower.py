@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from registry import Ref, Session, Store, StoreError
 from router.dispatch.loops import Loops
-from router.dispatch.outbox import Outbox
+from router.dispatch.planning.outbox import Outbox
 from router.errors import StorageError, Wait
 from router.events import WORDS
 from router.inbox import Entry, Inbox, Shelf

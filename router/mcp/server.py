@@ -16,8 +16,8 @@ from mcp.shared.message import SessionMessage
 
 from router.home import Home
 from router.mcp import tools
-from router.operations import toolbox
-from router.operations.verbs import Call
+from router.operations.coordinating import toolbox
+from router.operations.coordinating.verbs import Call
 
 CALLS_AT_ONCE = 64
 _INSTRUCTIONS = """\

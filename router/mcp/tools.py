@@ -10,9 +10,10 @@ from mcp import types
 
 from router.errors import RouterError, UsageError
 from router.home import Home
-from router.operations import callers, calls, toolbox
+from router.operations import callers
 from router.operations.callers import Caller
-from router.operations.verbs import FAULTS, Answer, Call, Verb
+from router.operations.coordinating import calls, toolbox
+from router.operations.coordinating.verbs import FAULTS, Answer, Call, Verb
 from router.text import one_line
 from router.wiring import Seat
 

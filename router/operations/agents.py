@@ -7,7 +7,7 @@ import uuid
 from typing import NamedTuple
 
 from registry import Record, Ref, Session
-from router.dispatch.agents import Agent
+from router.dispatch.lifecycle.agents import Agent
 from router.errors import RouterError, Wait
 from router.events import Event
 from router.harnesses import State

@@ -9,7 +9,9 @@ from msgspec import to_builtins
 
 from registry import Ref
 from router.errors import UsageError
-from router.operations import claims, errands, events, hearsay, peers
+from router.operations import events, hearsay
+from router.operations.console import claims
+from router.operations.coordinating import errands, peers
 from router.wiring import Seat
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from registry import Record, Ref, Session
-from router.dispatch import adoption, outbox
+from router.dispatch.delivery import adoption
+from router.dispatch.planning import outbox
 from router.errors import RouterError, UsageError
 from router.operations.dispatching import dispatch
 from router.operations.naming import url_of

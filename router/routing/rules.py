@@ -85,7 +85,9 @@ def _labeled(case: Situation, records: Sequence[Record], plan: Plan) -> None:
 
 
 def _start(case: Situation, records: Sequence[Record], plan: Plan) -> None:
-    if live := [record.ref for record in records if record.live and not case.event.for_child]:
+    if case.event.for_child and not (case.own and case.own.live):
+        plan.reason = "the child was closed before its agent could start"
+    elif live := [record.ref for record in records if record.live and not case.event.for_child]:
         plan.reason = f"no agent is started, since the record of {live[0]} owns it"
     elif not plan.tells:
         starting.start(case, plan)

@@ -12,8 +12,9 @@ from router.errors import RouterError, StorageError, UsageError
 from router.events import Event, Item
 from router.home import Home
 from router.loops import verdicts
-from router.operations import loop_checks, loops
-from router.operations.findings import Patient
+from router.operations import loops
+from router.operations.doctor import loop_checks
+from router.operations.doctor.findings import Patient
 from tests.support.loops import INNER, write_artifacts
 
 ISSUE, PULL = Ref.parse("gitlab:gitlab.com/octo/repo#15"), Ref.parse("gitlab:gitlab.com/octo/repo!16")

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from router.operations import toolbox
+from router.operations.coordinating import toolbox
 from tests.support.coordinator import LEAD, Calls, Tools, answer_of, audit, waiting
 from tests.support.seat import ROUTER
 from tests.support.waiting import until

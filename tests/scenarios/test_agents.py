@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from router import wiring
-from router.dispatch import launcher
+from router.dispatch.lifecycle import launcher
 from router.home import Home
 from tests.support import agent, payloads
 from tests.support.forges import connect

@@ -176,5 +176,5 @@ def test_nats_is_not_imported_without_a_cluster(seat):
     seat.env["PYTHONPROFILEIMPORTTIME"] = "1"
     seat.serve().adopt(ISSUE)
     imported = seat.run("explain", seat.send(comment("alone"))).stderr + seat.log
-    assert " router.dispatch.intake\n" in imported
+    assert " router.dispatch.planning.intake\n" in imported
     assert " nats\n" not in imported

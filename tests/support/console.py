@@ -9,7 +9,7 @@ from router import wiring
 from router.harnesses import activity
 from router.harnesses.contract import Report
 from router.home import Home
-from router.operations import passes
+from router.operations.console import passes
 from tests.support.seat import free_port
 
 

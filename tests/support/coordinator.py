@@ -12,8 +12,9 @@ from mcp import Client, StdioServerParameters
 from registry import Record, Ref, Store, StoreError
 from router.errors import RouterError
 from router.home import Home
-from router.operations import approvals, callers, calls, toolbox
-from router.operations.verbs import Call
+from router.operations import callers
+from router.operations.coordinating import approvals, calls, toolbox
+from router.operations.coordinating.verbs import Call
 from router.wiring import Seat
 from tests.support import payloads
 from tests.support.seat import ROUTER

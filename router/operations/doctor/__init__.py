@@ -7,9 +7,8 @@ from router import config
 from router.errors import ConfigError, RouterError, StorageError
 from router.home import Home
 from router.inbox import Inbox
-from router.operations import forge_checks, loop_checks
-from router.operations.doctor import cluster, programs, settings, state
-from router.operations.findings import Finding, Patient, fault, ok
+from router.operations.doctor import cluster, forge_checks, loop_checks, programs, settings, state
+from router.operations.doctor.findings import Finding, Patient, fault, ok
 
 Check = Callable[[Patient], Iterable[Finding]]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from router.operations.findings import Finding, Patient, fault, note, ok
+from router.operations.doctor.findings import Finding, Patient, fault, note, ok
 from router.wiring import Seat
 
 

@@ -8,7 +8,7 @@ from registry import Store
 from registry.files import try_lock
 from router.errors import ConfigError
 from router.harnesses import Harnesses
-from router.operations.findings import Finding, Patient, fault, note, ok
+from router.operations.doctor.findings import Finding, Patient, fault, note, ok
 from router.terminal import Terminal, TmuxError
 
 OLDEST_TMUX = (3, 2)  # the first to set variables for a new session

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from router.config import Config, Forge
 from router.errors import ConfigError
-from router.operations.findings import Finding, Patient, fault, note, ok
+from router.operations.doctor.findings import Finding, Patient, fault, note, ok
 
 
 def forges(patient: Patient) -> Iterator[Finding]:

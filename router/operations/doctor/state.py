@@ -11,7 +11,7 @@ from registry import Store
 from router.errors import StorageError
 from router.home import Home
 from router.inbox import Inbox
-from router.operations.findings import Finding, Patient, fault, note, ok
+from router.operations.doctor.findings import Finding, Patient, fault, note, ok
 
 
 def records(patient: Patient) -> Iterator[Finding]:

@@ -8,9 +8,11 @@ from starlette.responses import Response
 
 from registry import Ref
 from router.errors import RouterError, UsageError
-from router.operations import approvals, claims, events, notices, sessions, threads
+from router.operations import events, notices, sessions
+from router.operations.console import claims, threads
+from router.operations.coordinating import approvals
+from router.operations.coordinating.verbs import Call
 from router.operations.naming import ref_of
-from router.operations.verbs import Call
 from router.web.console.visits import Route, Visit
 
 EVENTS = 100

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from registry import NoRecord, StoreError
 from router.errors import RouterError, StorageError, UsageError, Wait
-from router.operations.principals import NotFound, TesterRefused, require_human
+from router.operations.console.principals import NotFound, TesterRefused, require_human
 from router.web.console import api, pages
 from router.web.console.guards import HEADERS, Denied, Door
 from router.web.console.visits import Route, Visit

@@ -6,8 +6,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from router.config import Address
-from router.operations import passes
-from router.operations.principals import Principal
+from router.operations.console import passes
+from router.operations.console.principals import Principal
 from router.wiring import Seat
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

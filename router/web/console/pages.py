@@ -9,23 +9,13 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from registry import NoRecord
 from router.errors import UsageError
-from router.operations import (
-    agents,
-    approvals,
-    board,
-    calls,
-    events,
-    loops,
-    monitoring,
-    notices,
-    tasks,
-    threads,
-    traffic,
-)
+from router.operations import agents, events, loops, notices
+from router.operations.console import board, monitoring, threads, traffic
+from router.operations.console.principals import NotFound, Principal
+from router.operations.coordinating import approvals, calls, tasks
+from router.operations.coordinating.seat_listing import ListSeats
+from router.operations.coordinating.verbs import Call
 from router.operations.naming import ref_of
-from router.operations.principals import NotFound, Principal
-from router.operations.seat_listing import ListSeats
-from router.operations.verbs import Call
 from router.web.console.drawing import draw
 from router.web.console.guards import POLICY, Denied
 from router.web.console.visits import Route, Visit

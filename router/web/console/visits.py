@@ -8,7 +8,7 @@ from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
 from router.errors import UsageError
-from router.operations.principals import Principal
+from router.operations.console.principals import Principal
 from router.wiring import Seat
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from router.errors import RouterError
-from router.operations import requests
+from router.operations.coordinating import requests
 from tests.support.coordinator import LEAD, audit, waiting
 from tests.support.seat import ROUTER
 from tests.support.waiting import until

@@ -1,4 +1,4 @@
-from router.operations import notifying
+from router.operations.coordinating import notifying
 from tests.support.coordinator import LEAD
 
 

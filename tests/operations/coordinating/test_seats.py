@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from router.operations import errands, peers
+from router.operations.coordinating import errands, peers
 from tests.support.coordinator import LEAD, Calls
 from tests.support.seat import Seat
 from tests.support.tmux import Tmux

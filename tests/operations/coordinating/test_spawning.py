@@ -6,9 +6,9 @@ import pytest
 from registry import Ref, Repo
 from router.errors import Wait
 from router.events import Item
-from router.operations import errands
-from router.operations.batches import SpawnBatch
-from router.operations.verbs import Call
+from router.operations.coordinating import errands
+from router.operations.coordinating.batches import SpawnBatch
+from router.operations.coordinating.verbs import Call
 from router.seen import Seen
 from tests.support import payloads
 from tests.support.coordinator import LEAD

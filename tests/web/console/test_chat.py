@@ -3,7 +3,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from router.operations.threads import TESTER_THREADS
+from router.operations.console.threads import TESTER_THREADS
 from tests.support.console import put_record, report
 from tests.support.coordinator import Calls, Tools, pane_environment
 from tests.support.payloads import ref

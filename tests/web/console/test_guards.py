@@ -1,6 +1,6 @@
 import pytest
 
-from router.operations import passes
+from router.operations.console import passes
 from router.web.console import api, pages
 from tests.support.console import Listener
 from tests.support.seat import Seat

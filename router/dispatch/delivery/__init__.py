@@ -1,0 +1,1 @@
+"""Takes what waits for a conversation into its pane."""

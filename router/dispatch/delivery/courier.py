@@ -1,0 +1,121 @@
+"""Takes what waits for one conversation to its pane, as one prompt, once."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from registry import Record, Ref, Session, Store, StoreError
+from router.dispatch.delivery import prompts
+from router.dispatch.delivery.sender import Heard, Sender
+from router.dispatch.delivery.wakes import Wakes
+from router.dispatch.lifecycle.launcher import DiesAtStart
+from router.dispatch.notices import Notices
+from router.dispatch.planning.outbox import Outbox
+from router.errors import StorageError, Undeliverable, Wait
+from router.inbox import Delivery, Inbox
+from router.terminal import TmuxError
+from router.text import one_line
+
+log = logging.getLogger(__name__)
+
+BATCH_EVENTS = 50
+BATCH_BYTES = 48 << 10
+REVIEW_GATHERS = 1.0  # a forge sends a review and each of its inline comments apart
+
+
+class Courier:
+    def __init__(self, inbox: Inbox, store: Store, outbox: Outbox, sender: Sender, notices: Notices) -> None:
+        self._inbox, self._queue, self._store, self._outbox = inbox, inbox.deliveries, store, outbox
+        self._sender, self._notices, self._wakes = sender, notices, Wakes(inbox, store, notices)
+
+    def deliver(self, conversation: Ref) -> Wait | None:
+        """Send one prompt, or say why it has to wait."""
+        batch = self._next_batch(conversation)
+        try:
+            if batch:
+                self._send(batch)
+        except (Wait, TmuxError, StoreError, OSError) as cause:
+            if self._queue.postpone(conversation, str(cause)):
+                _log(batch, f"waits: {cause}")
+            return cause if isinstance(cause, Wait) else Wait(str(cause))
+        except Undeliverable as cause:
+            self._give_up(batch, cause)
+        except StorageError:
+            raise
+        except Exception as error:  # a bug of ours must cost one delivery, not the queue
+            log.exception("the router failed on %s", batch[0].event.key)
+            self._bury(batch[:1], f"the router failed on it: {error!r}")
+        return None
+
+    def _next_batch(self, conversation: Ref) -> list[Delivery]:
+        batch: list[Delivery] = []
+        room = BATCH_BYTES
+        for delivery in self._queue.pending(conversation, BATCH_EVENTS):
+            try:
+                room -= len(prompts.section(delivery).encode())
+            except Exception as error:  # noqa: BLE001 (one that cannot be worded must not take the others with it)
+                self._bury([delivery], f"the router failed on it: {error!r}")
+                continue
+            if batch and not delivery.prompt and (room < 0 or delivery.owner != batch[0].owner):
+                break
+            batch.append(delivery)
+        return batch
+
+    def _send(self, batch: Sequence[Delivery]) -> None:
+        record, session = self._addressee(batch[0])
+        self._wakes.require_under_limit(record, session, batch)
+        _gather_review(batch)
+        if heard := self._sender.send(record, session, batch):
+            self._finish(batch, record, session, heard)
+
+    def _addressee(self, delivery: Delivery) -> tuple[Record, Session]:
+        self._outbox.check(delivery.owner)
+        if not (record := self._store.get(delivery.owner)):
+            raise Undeliverable(f"the record of {delivery.owner} is gone")
+        if record.status == "paused":
+            raise Wait(f"{record.ref} is paused")
+        if not (session := record.session(delivery.conversation)):
+            raise Undeliverable(f"{record.ref} no longer lists it")
+        if session.status == "paused":
+            raise Wait(f"{session.ref} is paused")
+        return record, session
+
+    def _finish(self, batch: Sequence[Delivery], record: Record, session: Session, heard: Heard) -> None:
+        with self._inbox.db.transaction():
+            self._queue.finish(batch)
+            self._wakes.count(session, batch)
+            self._sender.note(record, session, heard)
+        _log(batch, "delivered")
+        try:
+            self._store.touch(record.ref, [delivery.event.key for delivery in batch], session.ref)
+        except StoreError as error:
+            log.warning("could not note a delivery: %s", error)
+
+    def _give_up(self, batch: Sequence[Delivery], cause: Undeliverable) -> None:
+        ref, owner = batch[0].conversation, batch[0].owner
+        if ref == owner:
+            return self._bury(batch, str(cause))
+        if isinstance(cause, DiesAtStart):
+            self._notices.tell(f"dies/{ref.key}", ref, f"{ref} is heard by {owner} instead: {cause}")
+        effect = one_line(f"was meant for {ref}, and goes to {owner} instead: {cause}", 1000)
+        with self._inbox.db.transaction():
+            self._queue.redirect(batch)
+            for delivery in batch:
+                self._inbox.journal.add_effect(delivery.event.key, effect)
+        return _log(batch, f"goes to {owner} instead: {cause}")
+
+    def _bury(self, batch: Sequence[Delivery], reason: str) -> None:
+        self._queue.bury(batch, reason)
+        _log(batch, f"is dead: {reason}", logging.ERROR)
+
+
+def _gather_review(batch: Sequence[Delivery]) -> None:
+    ages = [time.time() - d.received_at for d in batch if d.event.kind in ("review", "review_comment")]
+    if ages and not batch[0].prompt and 0 <= min(ages) < REVIEW_GATHERS and max(ages) < 10 * REVIEW_GATHERS:
+        raise Wait("the rest of the review may be on its way", soon=True)
+
+
+def _log(batch: Sequence[Delivery], outcome: str, level: int = logging.INFO) -> None:
+    for delivery in batch:
+        key = delivery.event.key
+        log.log(level, "delivery of %s to %s %s", key, delivery.conversation, outcome, extra={"key": key})

@@ -1,0 +1,1 @@
+"""Starts, watches and ends the agents, and keeps their worktrees."""

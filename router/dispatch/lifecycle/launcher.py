@@ -1,0 +1,170 @@
+"""Starts a conversation's agent, or resumes it, when its turn has come."""
+
+import secrets
+import shutil
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from registry import Record, Session, Store, files
+from registry.records import Binding
+from router.dispatch.delivery import prompts
+from router.dispatch.delivery.binding import bind, holders
+from router.dispatch.lifecycle import bearings
+from router.dispatch.lifecycle.capacity import Capacity
+from router.dispatch.lifecycle.folders import Folders, last_output
+from router.dispatch.lifecycle.runs import Run, Runs
+from router.errors import Undeliverable, Wait
+from router.harnesses import Harness, Launch, Start, activity, hook
+from router.inbox import Delivery
+from router.inbox.deliveries import Deliveries
+from router.terminal import Terminal, session_name
+
+AT_LAUNCH = "launch"  # in place of a delivery's `run`, when its prompt is an argument of the program
+STARTS = 3
+RESTART_PAUSE = 0.5
+PULL_WAITS_AT_MOST = 300.0  # for room, before the work item's agent hears in its place
+ARGUMENT_BYTES = 100 << 10  # the system allows 128 KiB; a longer prompt is pasted
+
+
+class DiesAtStart(Undeliverable):
+    """The harness was started several times, and heard nothing."""
+
+
+@dataclass(frozen=True)
+class Launcher:
+    queue: Deliveries
+    store: Store
+    terminal: Terminal
+    runs: Runs
+    folders: Folders
+    capacity: Capacity
+    counting: threading.Lock = field(default_factory=threading.Lock)
+
+    def launch(self, record: Record, session: Session, harness: Harness | None, batch: Sequence[Delivery]) -> None:
+        if not harness:
+            raise Undeliverable(f"it has no pane, and no harness is known as {record.harness!r}")
+        briefed = any(delivery.brief for delivery in batch)
+        if briefed and record.stopped:
+            raise Undeliverable(f"no agent was started, as {record.ref} is closed: {record.text('closedReason')}")
+        self._require_room(record, session, batch[0])
+        self._require_earlier_ended(session)
+        stamp = self._name(record, session)
+        self._require_another_try(record, session, stamp)
+        try:
+            self._prepare(record, session, stamp, harness, anew=briefed or not session.session_id)
+        except Undeliverable:
+            if session is not record and not session.session_id:  # it has never had a conversation, so it names none
+                bind(self.store, record, session, "", None)
+            raise
+        with self.counting:
+            self.capacity.require_room(session.ref)
+            self._spawn(record, session, stamp, harness, batch)
+
+    def _require_room(self, record: Record, session: Session, oldest: Delivery) -> None:
+        """The agents that take the room may all await their pull requests, which then must not await room for ever."""
+        overdue = session is not record and record.live and time.time() - oldest.received_at > PULL_WAITS_AT_MOST
+        if overdue and not self.capacity.has_room(session.ref):
+            raise Undeliverable("routing.max_agents has left no room for its own agent")
+        self.capacity.require_room(session.ref)
+
+    def _require_earlier_ended(self, session: Session) -> None:
+        """After a reset, the earlier agent may be finishing its turn in the worktree that the next would get."""
+        for stamp, run in self.runs.items():
+            earlier = (
+                run.spawned and run.ref == session.ref and not (session.binding and session.binding.stamp == stamp)
+            )
+            if not earlier or not (pane := self.terminal.find(stamp)) or pane.dead:
+                continue
+            if not any(holder.live for _, holder in holders(self.store, stamp)):
+                raise Wait(f"its earlier agent, in {pane.session}, has not ended yet", soon=True)
+
+    def _prepare(self, record: Record, session: Session, stamp: str, harness: Harness, anew: bool) -> None:
+        cwd = self.folders.claim(record, session, stamp, anew)
+        if not shutil.which(cwd / harness.program if "/" in harness.program else harness.program):
+            raise Undeliverable(f"the program {harness.program} was not found")
+        self.folders.set_up(session, stamp, cwd)
+
+    def _name(self, record: Record, session: Session) -> str:
+        """Stored first: after a crash, the stamp finds the pane that was started, and no second one is."""
+        if session.binding and session.binding.spawned:
+            return session.binding.stamp
+        binding = Binding("", secrets.token_hex(8), spawned=True)
+        bind(self.store, record, session, session_name(str(session.ref)), binding)
+        return binding.stamp
+
+    def _require_another_try(self, record: Record, session: Session, stamp: str) -> None:
+        if not (run := self.runs.get(stamp)) or not run.starts or run.cut_short:
+            return
+        pane = self.terminal.find(stamp)
+        output = (pane and last_output(self.terminal, pane)) or run.last_output  # tmux may miss a quick exit's
+        with self.runs.changing(stamp, record.ref, session.ref) as stored:
+            stored.starts, stored.last_output = (0, "") if run.starts >= STARTS else (run.starts, output)
+        if run.starts >= STARTS:
+            raise DiesAtStart(f"its agent exited {STARTS} times before it heard anything: {output or '(no output)'}")
+        if 0 <= time.time() - run.launched_at < RESTART_PAUSE * run.starts:
+            raise Wait("its agent exited as it started, and is tried again", soon=True)
+
+    def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
+        """A record or a tmux server that fails us, or our own death, does not use up the program's tries."""
+        prompt_id, before = secrets.token_hex(5), self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
+        start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
+        self._count_so_far(session, stamp, harness, start)
+        fields = {"harnessSessionId": session.session_id or session_id, "cwd": before.cwd}
+        fields |= {"worktree": before.cwd, "checkout": before.checkout} if before.checkout else {}
+        binding = Binding("", stamp, spawned=True)
+        bind(self.store, record, session, session.target, binding, worktreeKept="", **fields)
+        with activity.changing(self.runs.activity_file(stamp)) as known:
+            known.state, known.heard_at = None, 0
+        with self.runs.changing(stamp, record.ref, session.ref) as run:
+            run.starts = max(run.starts, 1) if run.cut_short else run.starts + 1
+            run.launched_at, run.shows_box, run.cut_short = time.time(), False, True
+            run.harness, run.reminder, run.confirms = harness.name, reminder, start.prompted
+            if start.prompted:
+                run.prompt, run.sent_at = prompt_id, run.launched_at
+                self.queue.begin(batch, prompt_id, AT_LAUNCH)
+        env = bearings.environment(self.runs.home, session.ref, self.runs.activity_file(stamp)) | dict(start.env)
+        pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
+        with self.runs.changing(stamp, record.ref, session.ref) as run:
+            run.cut_short = False
+        bind(self.store, record, session, pane.session, binding._replace(id=pane.id))
+
+    def _count_so_far(self, session: Session, stamp: str, harness: Harness, start: Start) -> None:
+        """Before another session hides the earlier one. This also notes a kind that cannot count."""
+        ledger, known = self.runs.ledger(session), self.runs.activity(stamp)
+        ledger.collect(harness.kind, known.session_id or session.session_id, tuple(known.transcripts))
+        replaces = session.session_id and session.text("lastEventAt") and not start.remembers
+        if replaces and ledger.count().reason == "not-collected":
+            ledger.note_loss()
+
+    def _plan(
+        self, session: Session, stamp: str, run: Run, harness: Harness, batch: Sequence[Delivery], prompt_id: str
+    ) -> tuple[Start, str, str]:
+        """How to start it, under which session id, and what it must be reminded of. The last try is a fresh one."""
+
+        def launch(session_id: str, reminder: str, first: bool) -> Launch:
+            text = prompts.compose(prompt_id, batch, first, "\n\n".join(filter(None, [reminder, run.note])))
+            fits = len(text.encode()) <= ARGUMENT_BYTES and not prompts.says_nothing(batch)
+            line, mcp = hook.command(harness.kind_name), bearings.mcp_command(self.runs.home)
+            return Launch(session.ref, session_id, Path(run.cwd), text if fits else "", line, mcp)
+
+        known, reminder = self.runs.activity(stamp), self._reminder(session, stamp, run, batch)
+        if (earlier := known.session_id or session.session_id) and run.starts < STARTS - 1:
+            again = launch(earlier, "", first=not known.taken or known.compacted_at > run.sent_at)
+            if start := harness.resume(replace(again, transcript=Path(known.transcript) if known.transcript else None)):
+                return start, earlier, "" if start.remembers else reminder
+        fresh = str(uuid.uuid4())
+        return harness.start(launch(fresh, reminder, first=True)), fresh, reminder
+
+    def _reminder(self, session: Session, stamp: str, run: Run, batch: Sequence[Delivery]) -> str:
+        """The brief is kept as it was vouched for, for whichever agent has to start afresh."""
+        kept = self.runs.folder(stamp, make=True) / "brief.txt"
+        if briefs := [prompts.section(delivery) for delivery in batch if delivery.brief]:
+            files.replace(kept, briefs[-1].encode())
+            return briefs[-1] if prompts.says_nothing(batch) else ""
+        if not kept.exists() and not session.text("lastEventAt") and session.ref != run.owner:
+            return ""
+        return prompts.reminder(session.ref, session.url, kept.read_text("utf-8") if kept.exists() else "")

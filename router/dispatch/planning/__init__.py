@@ -1,0 +1,1 @@
+"""Turns each accepted event into record changes and deliveries."""

@@ -1,0 +1,201 @@
+"""Takes accepted events in order, has each one planned, and commits the plan."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from registry import Ref, StoreError, Unreadable
+from router.dispatch.planning import renames
+from router.dispatch.planning.outbox import Behind, Outbox
+from router.dispatch.planning.situations import Situations
+from router.errors import StorageError, Wait
+from router.events import WORDS, Event
+from router.inbox import Entry, Inbox
+from router.routing import rules, versions
+from router.routing.plans import Change, Plan, Situation, Start
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 200
+SHARE_OF_A_RUSH = 0.05
+RETRY_HELD_EVERY = 2.0
+PUSH_MAY_LAG = 600  # seconds by which a CI result may overtake the push that it tested
+
+
+class Lookups(Protocol):
+    """What a forge's API can add to an event. Neither call raises, or takes long."""
+
+    def complete(self, event: Event) -> list[Event]:
+        """The event with what it lacked or, for a hint, the real events in its place."""
+
+    def comments(self, event: Event) -> list[Event] | None:
+        """The comments so far on the event's item, if the forge can be asked."""
+
+
+class Follower(Protocol):
+    """Acts on events once they are routed, as the loops do."""
+
+    def note(self, entry: Entry, case: Situation, plan: Plan) -> None:
+        """Called within the transaction that commits the plan."""
+
+    def follow(self) -> None:
+        """Act on what was noted. Called often, and raises only if the inbox fails."""
+
+    def sweep(self) -> bool:
+        """Look for a moment at what was done to the records by hand. Says whether there is more to look at."""
+
+
+class Claims(Protocol):
+    def vet(self, event: Event, plan: Plan) -> None:
+        """Strike from the plan what is another seat's to do. Raises Wait while that cannot be known."""
+
+
+class Intake:
+    def __init__(
+        self,
+        inbox: Inbox,
+        outbox: Outbox,
+        situations: Situations,
+        lookups: Lookups | None,
+        follower: Follower | None = None,
+        claims: Claims | None = None,
+    ) -> None:
+        self._inbox, self._outbox, self._situations, self._lookups = inbox, outbox, situations, lookups
+        self._follower, self._claims, self._next_retry = follower, claims, 0.0
+        self._awaited: dict[Ref | None, str] = {}  # the records that events are held for, each with the reason
+
+    def run(self, records_changed: bool) -> bool:
+        """Plan some events. Says whether there may be more."""
+        if records_changed or time.monotonic() >= self._next_retry:
+            self._outbox.flush()
+            self._awaited.clear()
+            for entry in self._inbox.journal.held():
+                self._take(entry)
+            self._next_retry = time.monotonic() + RETRY_HELD_EVERY
+        self._follow()
+        sweeping = bool(self._follower and self._follower.sweep())
+        entries = self._inbox.journal.new(AT_ONCE)
+        share_ends = time.monotonic() + SHARE_OF_A_RUSH
+        for entry in entries:
+            self._take(entry)
+            self._follow()
+            if time.monotonic() > share_ends and self._inbox.rush_left() > 0:
+                break
+        return bool(entries) or sweeping
+
+    def _follow(self) -> None:
+        if self._follower:
+            self._follower.follow()
+
+    def _take(self, entry: Entry) -> None:
+        try:
+            self._route(entry, entry.event)
+        except (Wait, StoreError) as cause:
+            if isinstance(cause, Unreadable | Behind):
+                self._awaited[cause.ref] = str(cause)
+            if (entry.state, entry.reason) != ("held", str(cause)):
+                self._inbox.journal.settle(entry.seq, "held", str(cause))
+                log.warning("event %s waits: %s", entry.key, cause, extra={"key": entry.key})
+        except StorageError:
+            raise
+        except Exception as error:  # a bug of ours must cost one event, not the queue
+            self._inbox.journal.settle(entry.seq, "dead", f"the router failed on it: {error!r}")
+            log.exception("event %s is dead", entry.key, extra={"key": entry.key})
+
+    def _route(self, entry: Entry, event: Event) -> None:
+        if self._lookups and entry.state == "new" and event.kind != "ignored":
+            found = self._lookups.complete(event)
+            if [real.key for real in found] != [event.key]:
+                return self._replace(entry, found)
+            if found[0] != event:
+                event = found[0]
+                with self._inbox.db.transaction(durable=False):  # a held event is not looked up again
+                    self._inbox.journal.amend(entry.seq, event)
+        event = self._follow_renames(entry, event)
+        if event.ref and (earlier := self._inbox.journal.held_before(entry.seq, event.ref)):
+            raise Wait(earlier)
+        cases = [] if event.kind in ("ignored", "moved") else self._situations.of(event)
+        return self._commit(entry, event, cases, [self._plan(case) for case in cases])
+
+    def _plan(self, case: Situation) -> Plan:
+        plan = rules.plan(case)
+        for tell in plan.tells:
+            if reason := self._awaited.get(tell.owner):  # mended just now: what was held for it goes first
+                raise Wait(reason)
+        if self._claims:
+            self._claims.vet(case.event, plan)
+        return plan
+
+    def _replace(self, hint: Entry, real: Sequence[Event]) -> None:
+        with self._inbox.db.transaction():
+            new = [event.key for event in real if self._inbox.journal.add(event) is not None]
+            keys = ", ".join(event.key for event in real) or "nothing new"
+            self._inbox.journal.settle(hint.seq, "done", f"it names no id, and was looked up as {keys}")
+        for key in new:  # now, so that they keep the hint's place in line
+            if entry := self._inbox.journal.get(key):
+                self._take(entry)
+
+    def _follow_renames(self, entry: Entry, event: Event) -> Event:
+        event = renames.under_current_name(self._inbox, event)
+        if event.repo_id or event.moved_from:
+            with self._inbox.db.transaction(durable=False):
+                if move := renames.notice(self._inbox, event):
+                    self._outbox.add(entry.seq, [move])
+            if move:
+                self._outbox.flush()
+                log.info("%s", move, extra={"key": entry.key})
+        return event
+
+    def _commit(self, entry: Entry, event: Event, cases: Sequence[Situation], plans: Sequence[Plan]) -> None:
+        changes: list[Change] = [change for plan in plans for change in plan.changes]
+        for case, plan in zip(cases, plans, strict=True):
+            if any(isinstance(change, Start) for change in plan.changes):
+                event = self._with_brief(event, case)
+                changes += self._situations.links_seen(case.ref)
+        if event.check and cases:
+            event = replace(event, ref=cases[0].ref)
+        tells = [tell for plan in plans for tell in plan.tells]
+        reason = None if tells else next((plan.reason for plan in plans), _why_nowhere(event))
+        awaits = f"{event.repo.key}@{event.check.sha}" if event.check and event.repo and not tells else None
+        with self._inbox.db.transaction(durable=bool(changes)):
+            for case, plan in zip(cases, plans, strict=True):
+                self._keep(entry, case, plan)
+            for tell in tells:
+                self._inbox.deliveries.add(entry.seq, *tell)
+            self._outbox.add(entry.seq, changes)
+            self._inbox.journal.amend(entry.seq, event)
+            self._inbox.journal.settle(entry.seq, "done", reason, "\n".join(map(str, changes)), awaits)
+        if changes:
+            self._outbox.flush()
+        outcome = "; ".join([*map(str, changes), reason or f"for {', '.join(str(t.conversation) for t in tells)}"])
+        log.info("event %s (%s): %s", event.key, event.kind, outcome, extra={"key": event.key})
+
+    def _keep(self, entry: Entry, case: Situation, plan: Plan) -> None:
+        if self._follower:
+            self._follower.note(entry, case, plan)
+        if plan.seen != case.before:
+            self._inbox.memory.remember(plan.seen)
+        if plan.seen.item.head != case.before.item.head:
+            self._inbox.journal.recall(f"{case.ref.repo.key}@{plan.seen.item.head}", time.time() - PUSH_MAY_LAG)
+        if plan.version and (subject := versions.subject_of(case.event)):
+            self._inbox.memory.versions.put(subject, plan.version)
+        if plan.next_event:
+            self._inbox.journal.add(plan.next_event)
+
+    def _with_brief(self, event: Event, case: Situation) -> Event:
+        """Fix the item's text as it was vouched for, and the allowed comments so far."""
+        said = self._lookups.comments(event) if self._lookups else None
+        latest = {e.subject: e for e in said or self._inbox.journal.about(case.ref) if e.kind in WORDS}
+        history = tuple(e for e in latest.values() if not case.policy.objection(e))
+        return replace(event, item=event.item or case.seen.item, history=history)
+
+
+def _why_nowhere(event: Event) -> str:
+    if event.kind == "moved":
+        return f"there is nothing to tell; the records of {event.moved_from} follow it to {event.repo}"
+    if event.check:
+        return f"no pull request that we have seen has the head {(event.check.sha or event.check.ran_on)[:12]}"
+    return event.reason or "it names no item"

@@ -1,0 +1,95 @@
+"""Checks for `router doctor`: whether each token works, and when each forge was last heard from."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from registry import Repo
+from registry.records import timestamp
+from router.config import Forge
+from router.forges.building import Origin
+from router.operations.doctor.findings import Finding, Patient, fault, note, ok
+from router.polling.api import Api
+from router.polling.errors import LIMITED, ForgeError, tolerating
+from router.polling.limits import Limits
+from router.polling.readers import reader_for
+from router.polling.state import Outcome, State
+from router.polling.transport import Transport
+
+PATIENCE = 10.0
+STALE_AFTER = 3600
+_SCOPES = {
+    "github": "read access to issues, pull requests, commit statuses and Actions",
+    "gitea": "the scopes read:issue and read:repository",
+    "gitlab": "the scope read_api",
+}
+
+
+def tokens(patient: Patient) -> Iterator[Finding]:
+    config = patient.config
+    limits = State(patient.inbox.db).limits if patient.inbox else Limits(None)
+    for name, forge in config.forges.items():
+        repos = [config.repo_of(entry) for entry in config.repos if entry.forge == name]
+        if not forge.token():
+            say = fault if config.polling.every and repos else note
+            yield say(f"{name}: there is no token, so no polling and no look-ups", _token_advice(name, forge))
+            continue
+        with closing(Transport(name, forge, limits)) as transport:
+            yield from [_try_token(transport, repo) for repo in repos] or [_try_token(transport, None)]
+
+
+def last_heard(patient: Patient) -> Iterator[Finding]:
+    config, inbox = patient.config, patient.inbox
+    for name in config.forges:
+        at = inbox.journal.last_webhook(name) if inbox else None
+        yield ok(f"{name}: the last webhook came at {timestamp(at)}") if at else note(f"{name}: no webhook has come")
+    for repo in map(config.repo_of, config.repos):
+        yield _last_poll(repo, State(inbox.db).outcomes.get(repo.key) if inbox else None, config.polling.every)
+    if config.polling.every and not config.repos:
+        yield fault("polling.every is set, but there is nothing to poll", "list your repositories under [[repos]]")
+
+
+def _try_token(transport: Transport, repo: Repo | None) -> Finding:
+    transport.deadline, where = (
+        time.monotonic() + PATIENCE,
+        f"{transport.name}: {repo.path}" if repo else transport.name,
+    )
+    try:
+        if repo:
+            return _try_repository(transport, repo)
+        with tolerating(403):  # the token is known, though it may not read its own account
+            Api(transport).send("GET", f"{transport.forge.api}/user")
+        return ok(f"{where}: the token works")
+    except ForgeError as error:
+        if error.status == LIMITED:
+            return note(f"{where}: {error}")
+        refused = error.status in (401, 403, 404)
+        fix = _token_advice(transport.name, transport.forge) if refused else f"check forges.{transport.name}.url"
+        return fault(f"{where}: {error}", fix)
+
+
+def _try_repository(transport: Transport, repo: Repo) -> Finding:
+    reader = reader_for(Api(transport), Origin(transport.name, repo))
+    path = reader.identify().path
+    next(reader.open_items(), None)
+    if path and path.lower() != repo.path.lower():
+        return fault(f"{transport.name}: {repo.path} is now {path}", "correct its `name` under [[repos]]")
+    return ok(f"{transport.name}: the token reads {repo.path}")
+
+
+def _token_advice(name: str, forge: Forge) -> str:
+    place = forge.token_file or (
+        f"${forge.token_env}" if forge.token_env else f"a file named by forges.{name}.token_file"
+    )
+    return f"put a token with {_SCOPES[forge.kind]} in {place}"
+
+
+def _last_poll(repo: Repo, outcome: Outcome | None, every: float) -> Finding:
+    advice = "run `router poll` from cron, or `router serve` with [polling] every = 60"
+    if not outcome:
+        return note(f"{repo} has not been polled", advice)
+    when = f"was last polled at {timestamp(outcome.succeeded_at)}" if outcome.succeeded_at else "has not been polled"
+    if outcome.fault:
+        return note(f"{repo} {when}; the last try said: {outcome.fault}", "run `router poll` to try again")
+    stale = time.time() - outcome.succeeded_at > STALE_AFTER + every
+    return note(f"{repo} {when}", advice) if stale else ok(f"{repo} {when}")
