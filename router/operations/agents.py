@@ -22,7 +22,6 @@ START_PATIENCE = 30.0
 
 class Condition(NamedTuple):
     state: State
-    since: float = 0  # as near as we know; 0 if we do not
     reason: str = ""  # why it needs input
 
 
@@ -58,7 +57,7 @@ def outcome(seat: Seat, key: str, patience: float = 5) -> str | None:
 def condition(seat: Seat, record: Record, session: Session, pane: Pane | None = None) -> Condition:
     """Pass `pane` if you have just found it."""
     if agent := _agent(seat, record, session, pane):
-        return Condition(agent.state, agent.since, agent.trouble)
+        return Condition(agent.state, agent.trouble)
     will_start = not session.target or (session.binding and session.binding.spawned)
     if will_start and record.status == "active" and seat.inbox.deliveries.pending(session.ref, 1):
         return Condition("starting")

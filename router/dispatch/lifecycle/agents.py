@@ -44,16 +44,6 @@ class Agent:
         return "working" if self._taking_a_prompt else self._reported() or "unknown"
 
     @property
-    def since(self) -> float:
-        """When the state last changed, as near as we know. 0 if we do not."""
-        run = self.run
-        return (
-            run.trouble_since
-            if self.trouble and run.trouble
-            else max(run.launched_at, run.sent_at, self.activity.heard_at)
-        )
-
-    @property
     def trouble(self) -> str:
         """Why it needs a person, if it does."""
         limit = self.sight.limit

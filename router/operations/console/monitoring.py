@@ -48,7 +48,7 @@ class Watched:
             return "starting" if self.backlog.pending and self.record.status == "active" else "not started", ""
         if standing.presence != "alive":
             return standing.presence, ""
-        state, _, trouble = agents.condition(self._seat, self.record, self.session, standing.pane)
+        state, trouble = agents.condition(self._seat, self.record, self.session, standing.pane)
         return "running" if state == "unknown" else state, trouble
 
     def _is_orphaned(self) -> bool:
