@@ -1,9 +1,11 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from registry import Store
 from router.config import load
 from router.harnesses import Harnesses
 from tests.support.payloads import ref
@@ -16,6 +18,13 @@ def test_an_example_config_loads(file):
     config = load(file)
     assert config.forges
     assert Harnesses(config).get(config.routing.harness)
+
+
+def test_the_manuals_use_of_the_registry_runs(tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (EXAMPLES.parent / "docs/records.md").read_text(), re.DOTALL)
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, timeout=60)
+    (record,) = Store(tmp_path / "sessions").scan().records
+    assert (record.data["team"], str(record.endpoints[0].ref)) == ("search", ref(16))
 
 
 def send_comment(seat, forge, secret_file):
