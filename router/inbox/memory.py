@@ -26,9 +26,6 @@ class Memory:
     def seen(self, ref: Ref) -> Seen:
         return self._items.get(ref.key) or Seen(ref=ref)
 
-    def seen_in(self, repo: Repo) -> list[Seen]:
-        return self._items.values(f"{repo.key}#") + self._items.values(f"{repo.key}!")
-
     def remember(self, seen: Seen) -> None:
         with self._db.transaction():
             before = self.seen(seen.ref)
