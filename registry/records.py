@@ -100,6 +100,12 @@ class Session:
         return self.text("createdAt")
 
     @property
+    def recent(self) -> list[Any]:
+        """The keys of the last events that its conversation heard."""
+        keys = self.data.get("recentDeliveries")
+        return keys if isinstance(keys, list) else []
+
+    @property
     def binding(self) -> Binding | None:
         """None until a pane is adopted, and again once someone points `tmuxTarget` elsewhere."""
         pane = self.data.get("tmuxPane")
@@ -118,8 +124,7 @@ class Session:
             self.put("closedReason", reason)
 
     def touch(self, keys: Iterable[str]) -> None:
-        known = self.data.get("recentDeliveries")
-        known = known if isinstance(known, list) else []
+        known = self.recent
         if new := [key for key in keys if key not in known]:
             self.data["recentDeliveries"] = (known + new)[-RECENT_DELIVERIES:]
             self.data["lastEventAt"] = timestamp()

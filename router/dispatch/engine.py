@@ -18,7 +18,7 @@ from router.inbox import Inbox
 log = logging.getLogger(__name__)
 
 TICK = 0.25  # how soon we notice what another process wrote
-GIVE_WAY = 1.0
+GIVE_WAY = 2.0
 WORKERS = 16
 STUCK_AFTER = 60.0
 FIRST_PAUSE, LONGEST_SHORT_PAUSE, LONGEST_PAUSE = 0.02, 0.5, 5.0

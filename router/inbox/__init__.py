@@ -16,7 +16,7 @@ from router.inbox.tally import Tally
 
 __all__ = ["Database", "Delivery", "Entry", "Inbox", "Shelf"]
 
-RUSH_GAP = 0.025
+RUSH_SIZE, RUSH_GAP = 4, 0.08  # this many in one commit are a rush, which is over after so many seconds of calm
 
 
 class Inbox:
@@ -33,7 +33,7 @@ class Inbox:
         """Put the events on disk, in one commit. Says of each whether it is new."""
         with self.db.transaction():
             new = [self.journal.add(event) is not None for event in events]
-        if len(new) > 1:
+        if len(new) >= RUSH_SIZE:
             self._rush_ends = time.monotonic() + RUSH_GAP
         if any(new):
             self.bell.set()

@@ -21,11 +21,20 @@ def plan(case: Situation) -> Plan:
     records = owners.owners(case)
     answer = Plan(_with_owners(case, [link.owner for link in links]), [*links])
     _RULES[case.event.kind](case, records, answer)
+    if heard := [tell for tell in answer.tells if _has_heard(case, records, tell)]:
+        answer.tells = [tell for tell in answer.tells if tell not in heard]
+        answer.reason = f"the record says that {heard[0].conversation} has heard it already"
     if answer.tells:
         answer.reason = None
     elif not answer.reason:
         answer.reason = "there is nothing to tell" if records else owners.why_unowned(case)
     return answer
+
+
+def _has_heard(case: Situation, records: Sequence[Record], tell: Tell) -> bool:
+    """Records outlast an inbox that had to be replaced."""
+    sessions = (record.session(tell.conversation) for record in records if record.ref == tell.owner)
+    return any(session and case.event.key in session.recent for session in sessions)
 
 
 def _with_owners(case: Situation, added: Sequence[Ref]) -> Seen:

@@ -72,7 +72,8 @@ def _damaged(home: Home, cause: str) -> Finding:
     return fault(
         f"{home.inbox} is damaged, and is left as it is: {cause}",
         f"stop the router, move {home.inbox.name}* to another folder and keep them, then start it again. The records"
-        " are not affected, but the new inbox does not know what was waiting, and a poll may repeat an old event",
+        " are not affected, but the new inbox does not know what was waiting, and the first poll tells a record again"
+        " what happened since it was registered, but for each conversation's last 50 events",
     )
 
 

@@ -275,3 +275,9 @@ def test_a_child_that_was_closed_or_deleted_meanwhile_is_not_started(linked):
         happened("start", 1, 15, forge="", item=None, for_child=True), happened("start", 2, 14, for_child=True)
     )
     assert (linked.record(ISSUE).status, linked.record(OTHER), linked.queue(ISSUE)) == ("closed", None, [])
+
+
+def test_what_a_record_says_was_heard_is_not_told_by_a_new_inbox(linked):
+    linked.seat.store.touch(Ref.parse(ISSUE), ["comment/1"], Ref.parse(PULL))
+    linked.accept(happened("comment", 1, text="old"), happened("comment", 2, text="new"))
+    assert (linked.told(PULL), "has heard it already" in linked.reason("comment/1")) == (["new"], True)
