@@ -3,6 +3,7 @@
 import binascii
 from array import array
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import accumulate
 from typing import Annotated, TypeVar
 
@@ -55,7 +56,10 @@ def decode(payload: bytes, shape: type[T]) -> T:
 
 def _is_too_deep(json: bytes) -> bool:
     """How deep the decoder goes depends on the Python version and the caller's stack. This limit does not."""
-    if json.count(b"[") + json.count(b"{") <= MAX_DEPTH:
+    past_limit = MAX_DEPTH + 1
+    if (
+        len(json) - len(json.replace(b"[", b"", past_limit).replace(b"{", b"", past_limit)) <= MAX_DEPTH
+    ):  # beats `count`
         return False
     structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _ALL_BUT_STRUCTURE)
     outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
@@ -72,6 +76,7 @@ def need(value: T | None, field: str) -> T:
     return value
 
 
+@lru_cache(maxsize=256)
 def repo_at(forge: Forge, path: str) -> Repo:
     try:
         if (repo := forge.repo(path)).path == path:
