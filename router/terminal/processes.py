@@ -42,16 +42,16 @@ def in_line_mode(pane: Pane) -> bool:
         return False  # the pane has just ended, and the guard will say so
 
 
-def has_unread_input(pane: Pane) -> bool | None:
-    """None if its terminal has ended, or is not ours to open."""
+def has_unread_input(pane: Pane) -> bool:
+    """False too if its terminal has ended, or is not ours to open."""
     try:
         with _terminal_of(pane) as terminal:
             watcher = select.poll()
             watcher.register(terminal, select.POLLIN)
             events = dict(watcher.poll(0)).get(terminal, 0)
     except OSError:
-        return None
-    return None if events & ~select.POLLIN else bool(events)
+        return False
+    return events == select.POLLIN
 
 
 def is_a_job(pane: Pane) -> bool:

@@ -125,14 +125,13 @@ class Terminal:
         """Raises `Wait` until the program has read what was typed. What it has not read would die with the pane."""
         self._ask("")  # tmux may answer a paste before it writes it, but not the command after
         began, waited = time.monotonic(), 0.0
-        while unread := has_unread_input(pane):
+        while has_unread_input(pane):
             if (waited := time.monotonic() - began) >= patience:
                 raise Wait("the pane's program has not read its input yet", soon=bool(patience))
             time.sleep(max(0.0005, waited / 4))
-        if unread is None:
-            now = self._after("", pane.id)
-            if not now or now.pid != pane.pid or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
-                raise Wait("the pane ended, perhaps before it read the prompt", soon=True)
+        now = self._after("", pane.id)  # had it ended, its terminal's number might be a new pane's by now
+        if not now or now.pid != pane.pid or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
+            raise Wait("the pane ended, perhaps before it read the prompt", soon=True)
 
     def press(self, pane: Pane, key: str) -> None:
         """Press one key, by tmux's name for it, under the guards of a paste."""

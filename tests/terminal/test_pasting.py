@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import random
 import shlex
@@ -234,6 +235,13 @@ def test_a_pane_that_dies_with_the_prompt_unread_has_not_heard_it(terminal, star
         terminal.kill(pane)
     with pytest.raises(Wait, match="perhaps before it read"):
         sending.result()
+
+
+def test_an_empty_terminal_under_a_dead_panes_number_proves_nothing(terminal, start):
+    (pane, _), (successor, _) = start("--deaf"), start()
+    terminal.kill(pane)
+    with pytest.raises(Wait, match="perhaps before it read"):
+        terminal.require_read(dataclasses.replace(pane, tty=successor.tty))
 
 
 def test_a_program_that_exits_on_a_prompt_has_heard_it(tmux, terminal, start):
