@@ -19,7 +19,7 @@ from router.cli.main import main
 
 # The steps of each stage, as `module:name`. A kill can be aimed just before, or just after, each.
 STEPS = {
-    "accept": ["router.inbox:Journal.add", "router.inbox:Inbox.accept"],
+    "accept": ["router.inbox:Journal.add_all", "router.inbox:Inbox.accept"],
     "apply": [
         "router.inbox:Deliveries.add",
         "router.inbox:Journal.settle",

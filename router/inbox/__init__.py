@@ -31,8 +31,7 @@ class Inbox:
 
     def accept(self, events: Iterable[Event]) -> list[bool]:
         """Put the events on disk, in one commit. Says of each whether it is new."""
-        with self.db.transaction():
-            new = [self.journal.add(event) is not None for event in events]
+        new = [place is not None for place in self.journal.add_all(list(events))]
         if len(new) >= RUSH_SIZE:
             self._rush_ends = time.monotonic() + RUSH_GAP
         if any(new):

@@ -1,6 +1,7 @@
 """Every event that was accepted, in order, and what became of it."""
 
 import time
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from registry.refs import Ref, Repo
@@ -12,6 +13,7 @@ from router.inbox.tally import Tally
 # new: not planned yet. held: to be planned again. dead: planning it raised.
 # outbound: to be published to the cluster. relayed: it was.
 EventState = Literal["new", "held", "done", "dead", "outbound", "relayed"]
+_ADD_AT_ONCE = 200
 _PRUNE_AT_ONCE = 1000
 
 
@@ -35,13 +37,16 @@ class Journal:
 
     def add(self, event: Event) -> int | None:
         """The event's place in line, or None if we have had it before."""
-        rows = self._db.execute(
-            "INSERT OR IGNORE INTO events (key, ref, received_at, body) SELECT ?1, ?2, ?3, ?4"
-            " WHERE NOT EXISTS (SELECT 1 FROM pruned WHERE key = ?1) RETURNING seq",
-            *(event.key, event.ref and str(event.ref), time.time(), codec.encode(event)),
-        )
-        self._tally.event("accepted" if rows else "duplicate")
-        return rows[0][0] if rows else None
+        return self.add_all([event])[0]
+
+    def add_all(self, events: Sequence[Event]) -> list[int | None]:
+        with self._db.transaction():
+            places: dict[str, int] = {}
+            for start in range(0, len(events), _ADD_AT_ONCE):
+                places |= self._insert(events[start : start + _ADD_AT_ONCE])
+        self._tally.event("accepted", len(places))
+        self._tally.event("duplicate", len(events) - len(places))
+        return [places.pop(event.key, None) for event in events]
 
     def get(self, key: str) -> Entry | None:
         return next(iter(self._select("WHERE key = ?", key)), None)
@@ -140,6 +145,17 @@ class Journal:
                 for (seq,) in seqs:
                     self._db.execute("INSERT OR IGNORE INTO pruned SELECT key FROM events WHERE seq = ?", seq)
                     self._db.execute("DELETE FROM events WHERE seq = ?", seq)
+
+    def _insert(self, events: Sequence[Event]) -> dict[str, int]:
+        """One statement, and one row back: for each that SQLite steps through, this thread queues for the GIL."""
+        rows = ", ".join(["(?, ?, ?, ?)"] * len(events))
+        self._db.execute(
+            f"INSERT OR IGNORE INTO events (key, ref, received_at, body) SELECT * FROM (VALUES {rows})"
+            " WHERE NOT EXISTS (SELECT 1 FROM pruned WHERE key = column1)",
+            *(value for e in events for value in (e.key, e.ref and str(e.ref), time.time(), codec.encode(e))),
+        )
+        added = "SELECT key, seq FROM events ORDER BY seq DESC LIMIT changes()"
+        return codec.decode(self._db.execute(f"SELECT json_group_object(key, seq) FROM ({added})")[0][0], dict)
 
     def _select(self, clause: str, *values: object) -> list[Entry]:
         query = f"SELECT seq, key, received_at, state, reason, effects, body FROM events {clause}"

@@ -15,9 +15,9 @@ class Tally:
         self.latency_sum = 0.0
         self._lock = threading.Lock()
 
-    def event(self, outcome: str) -> None:
+    def event(self, outcome: str, count: int = 1) -> None:
         with self._lock:
-            self.events[outcome] += 1
+            self.events[outcome] += count
 
     def died(self, count: int = 1) -> None:
         with self._lock:

@@ -10,6 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 500  # with room to spare under the usual limit of 1,024 open files
+MAX_SECONDS = 30  # for a request to arrive
 MAX_HEAD = 64 << 10
 MAX_HELD = 64 << 20  # of all bodies together
 SMALL = 128 << 10  # a body is never dropped for its size while it is under this
@@ -43,6 +44,7 @@ class Connection(HttpToolsProtocol):
     held = 0  # bytes of a body that has not been answered yet
     complete = False  # its request has arrived whole, and is being answered
     _head: int | None = 0  # bytes of the head so far; None once that is over
+    _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -61,6 +63,10 @@ class Connection(HttpToolsProtocol):
             self.drop(431, f"the headers are larger than the limit of {MAX_HEAD >> 10} KiB")
         self.crowd.make_room()
 
+    def on_message_begin(self) -> None:
+        self._timer = self.loop.call_later(MAX_SECONDS, self.drop, 408, f"it took over {MAX_SECONDS} s to arrive")
+        super().on_message_begin()
+
     def on_headers_complete(self) -> None:
         self._head = None
         super().on_headers_complete()
@@ -71,6 +77,7 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        self._stop_timer()
         self._head, self.complete = 0, not self.cycle.response_complete
         super().on_message_complete()
 
@@ -92,6 +99,11 @@ class Connection(HttpToolsProtocol):
         self.crowd.held += size - self.held
         self.held = size
 
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
     def _leave(self) -> None:
+        self._stop_timer()
         self._hold(0)
         self.crowd.members.pop(self, None)

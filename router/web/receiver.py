@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import msgspec
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 
 MAX_BODY = 25 << 20
 LARGE_BODY = 256 << 10
-BODY_TIMEOUT = 30
 
 
 class Rejection(Exception):
@@ -95,17 +94,15 @@ def _accept(seat: Seat, events: Sequence[Event]) -> list[bool]:
 
 
 async def _body(request: Request) -> list[bytes]:
-    chunks, size = [], 0
-    try:
-        async with asyncio.timeout(BODY_TIMEOUT):
-            async for chunk in request.stream():
-                if (size := size + len(chunk)) > MAX_BODY:
-                    raise _too_large()
-                chunks.append(chunk)
-    except TimeoutError:
-        raise Rejection(408, "too_slow", f"the body took over {BODY_TIMEOUT} s to arrive") from None
-    except ClientDisconnect:
-        raise Rejection(400, "cut_short", "the body was cut short") from None
+    chunks, size, more = [], 0, True
+    while more:
+        message = await request.receive()
+        if message["type"] != "http.request":
+            raise Rejection(400, "cut_short", "the body was cut short")
+        chunks.append(chunk := message.get("body", b""))
+        size, more = size + len(chunk), message.get("more_body", False)
+        if size > MAX_BODY:
+            raise _too_large()
     return chunks
 
 
