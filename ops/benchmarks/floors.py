@@ -1,4 +1,4 @@
-"""The least that could do each job. `python floors.py signature PORT`, `paste PORT SOCKET` or `dump FOLDER`."""
+"""The least that could do each job."""
 
 import json
 import os
@@ -14,33 +14,65 @@ def dump(folder):
     sys.stdout.write(json.dumps(records))
 
 
-def serve(port, socket=None):
+def paster(socket):
     import asyncio
-    import hmac
     from collections import defaultdict
-
-    import uvicorn
-    from starlette.applications import Starlette
-    from starlette.responses import Response
-    from starlette.routing import Route
 
     turns = defaultdict(asyncio.Lock)
 
-    async def paste(payload):
+    async def paste(body):
+        payload = json.loads(body)
         name, pane = str(payload["comment"]["id"]), f"=issue-{payload['issue']['number']}:"
         chained = ["set-buffer", "-b", name, f"> {payload['comment']['body']}", ";"]
         chained += ["paste-buffer", "-p", "-d", "-b", name, "-t", pane, ";", "send-keys", "-t", pane, "Enter"]
         async with turns[pane]:
             await (await asyncio.create_subprocess_exec("tmux", "-S", socket, *chained)).wait()
 
+    return paste
+
+
+def storer(path):
+    """It reads two fields, and commits them under a unique key, one commit for the requests that arrive together."""
+    import asyncio
+    import sqlite3
+
+    import msgspec
+
+    shape = msgspec.defstruct("Hook", [("comment", msgspec.defstruct("Comment", [("id", int), ("body", str)]))])
+    db, waiting = sqlite3.connect(path), []
+    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE events (key UNIQUE, body)")
+
+    def commit():
+        with db:
+            db.executemany("INSERT INTO events VALUES (?, ?)", [row for row, _ in waiting])
+        while waiting:
+            waiting.pop()[1].set_result(None)
+
+    async def store(body):
+        comment, loop = msgspec.json.decode(body, type=shape).comment, asyncio.get_running_loop()
+        if not waiting:
+            loop.call_soon(commit)
+        waiting.append(((comment.id, comment.body), stored := loop.create_future()))
+        await stored
+
+    return store
+
+
+def serve(port, work):
+    import hmac
+
+    import uvicorn
+    from starlette.applications import Starlette
+    from starlette.responses import Response
+    from starlette.routing import Route
+
     async def hook(request):
         body = await request.body()
-        if not hmac.compare_digest(
-            request.headers["x-hub-signature-256"][7:], hmac.digest(b"s3cret", body, "sha256").hex()
-        ):
+        signature = hmac.digest(b"s3cret", body, "sha256").hex()
+        if not hmac.compare_digest(request.headers["x-hub-signature-256"], f"sha256={signature}"):
             return Response(status_code=401)
-        if socket:
-            await paste(json.loads(body))
+        if work:
+            await work(body)
         return Response(status_code=202)
 
     app = Starlette(routes=[Route("/webhooks/github", hook, methods=["POST"])])
@@ -48,4 +80,12 @@ def serve(port, socket=None):
 
 
 if __name__ == "__main__":
-    (dump if sys.argv[1] == "dump" else serve)(*sys.argv[2:])
+    match sys.argv[1:]:
+        case ["dump", folder]:
+            dump(folder)
+        case ["signature", port]:
+            serve(port, None)
+        case ["store", port, path]:
+            serve(port, storer(path))
+        case ["paste", port, socket]:
+            serve(port, paster(socket))

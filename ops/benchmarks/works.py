@@ -19,6 +19,8 @@ def accept(scale):
     with rig.seat_with(PANES) as seat:
         with rig.floor("signature") as (port, _):
             bare = load.send(port, batch, 32)
+        with rig.floor("store", seat.folder / "floor.sqlite3") as (port, _):
+            durable = load.send(port, batch, 32)
         with rig.debian_webhook(seat.folder) as (port, _):
             peer = load.send(port, batch[:5000], 32)
             until(lambda: len(set((seat.folder / "heard").read_text().split())) == 5000, "webhook's commands", 300)
@@ -26,6 +28,7 @@ def accept(scale):
         last = max(rig.arrivals(seat, batch).values())
         return {
             "rate, against the signature-only app": bare.seconds / ours.seconds,
+            "a bare app that also commits, against the same": bare.seconds / durable.seconds,
             "rate, against webhook": peer.seconds * scale / ours.seconds,
             "p99, against webhook": _p99(ours) / _p99(peer),
             "peak memory, MB": rig.megabytes(seat.process.pid),
