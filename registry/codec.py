@@ -17,11 +17,14 @@ _REF_FIELD = re.compile(rb'"ref"\s*:\s*"([^"]{1,500})"')
 
 def read(path: str | Path) -> bytes:
     """Opened without blocking, so that a pipe in the folder cannot hang us."""
-    with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        status = os.fstat(file.fileno())
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
             raise ValueError(f"it is not a plain file of at most {MAX_BYTES >> 20} MiB")
-        return file.readall()
+        return os.read(descriptor, status.st_size)
+    finally:
+        os.close(descriptor)
 
 
 def decode(raw: bytes) -> Record:

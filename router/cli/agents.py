@@ -2,7 +2,8 @@
 
 from dataclasses import asdict
 
-from router.cli.base import command, current_seat, format_option, print_json, ref_argument, say
+from router.cli.base import command, current_seat, format_option, ref_argument
+from router.cli.output import print_json, say
 from router.operations import agents
 from router.operations.naming import ref_of
 

@@ -5,8 +5,9 @@ import json
 import click
 
 from registry.records import timestamp
-from router.cli.base import command, format_option, group, print_json, say
+from router.cli.base import command, format_option, group
 from router.cli.calling import current_call
+from router.cli.output import print_json, say
 from router.errors import RouterError
 from router.operations.coordinating import approvals as operations
 

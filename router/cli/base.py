@@ -1,13 +1,13 @@
 """What every command shares: the seat, the options, lazy loading, and errors without tracebacks."""
 
 import importlib
-import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
 
 from registry import StoreError
+from router.cli.output import warn
 from router.errors import RouterError, Wait
 from router.home import Home
 from router.wiring import Seat
@@ -94,26 +94,6 @@ def format_option(function: F) -> F:
 def ref_argument(name: str = "ref", **options: Any) -> Callable[[F], F]:
     """Passes the text; completes from the records."""
     return click.argument(name, shell_complete=_complete_ref, **options)
-
-
-def print_json(value: object) -> None:
-    """A list has one item a line."""
-    if isinstance(value, list) and value:
-        click.echo("[\n" + ",\n".join(map(json.dumps, value)) + "\n]")
-    else:
-        click.echo(json.dumps(value, indent=2))
-
-
-def say(text: str) -> None:
-    from router.text import clean
-
-    click.echo(clean(text))
-
-
-def warn(text: str) -> None:
-    from router.text import one_line
-
-    click.echo(one_line(text, 2000), err=True)
 
 
 def _complete_ref(ctx: click.Context, _argument: click.Parameter, typed: str) -> list[str]:

@@ -4,7 +4,8 @@ import signal
 import sys
 import threading
 
-from router.cli.base import current_seat, warn
+from router.cli.base import current_seat
+from router.cli.output import warn
 from router.operations import callers
 from router.operations.coordinating import calls
 from router.operations.coordinating.verbs import Answer, Call, Verb

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from router.cli.base import command, current_seat, group, say
+from router.cli.base import command, current_seat, group
+from router.cli.output import say
 from router.operations.console import passes
 from router.operations.console.principals import Principal
 

@@ -2,7 +2,8 @@
 
 import click
 
-from router.cli.base import command, current_home, format_option, print_json
+from router.cli.base import command, current_home, format_option
+from router.cli.output import print_json
 from router.text import one_line
 
 _COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}

@@ -2,7 +2,8 @@
 
 import click
 
-from router.cli.base import command, current_seat, format_option, group, print_json, ref_argument, say
+from router.cli.base import command, current_seat, format_option, group, ref_argument
+from router.cli.output import print_json, say
 from router.cli.tables import print_table
 from router.operations import events as operations
 from router.text import one_line

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from router.cli.base import command, current_home, say
+from router.cli.base import command, current_home
+from router.cli.output import say
 from router.config import Config
 from router.operations import remotes
 

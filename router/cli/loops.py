@@ -2,7 +2,8 @@
 
 import click
 
-from router.cli.base import F, command, current_seat, format_option, group, print_json, ref_argument, say
+from router.cli.base import F, command, current_seat, format_option, group, ref_argument
+from router.cli.output import print_json, say
 from router.loops import drawing
 from router.operations import callers, loops
 from router.operations.naming import ref_of

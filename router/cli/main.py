@@ -1,41 +1,23 @@
-"""The entry point, and the table of commands."""
+"""The entry point."""
 
-import click
+import gc
+import signal
+import sys
+from contextlib import suppress
 
-from router.cli.base import Group, epilog, home_option
-
-_COMMANDS = {
-    "demo": "demo",
-    "init": "init",
-    "doctor": "doctor",
-    "serve": "serve",
-    "poll": "poll",
-    "hooks": "hooks",
-    "sessions": "sessions",
-    "loop": "loops",
-    "events": "events",
-    "explain": "events",
-    "inbox": "notices",
-    "approvals": "approvals",
-    "mcp": "mcp",
-    "console": "console",
-    "reply": "reply",
-    "seats": "seats",
-}
-
-
-@click.group(
-    "router",
-    cls=Group,
-    lazy=_COMMANDS,
-    params=[home_option()],
-    epilog=epilog("router demo", 'eval "$(_ROUTER_COMPLETE=bash_source router)"  # completion; zsh and fish too'),
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-@click.version_option(package_name="forge-router")
-def cli() -> None:
-    """Deliver GitHub, Gitea and GitLab events into the tmux pane of the agent that owns them."""
+from registry import Store, StoreError
+from router.cli.output import print_records
+from router.home import Home
 
 
 def main() -> None:
+    if sys.argv[1:] == ["sessions", "list", "--format", "json"]:
+        # Status bars run this every few seconds, and importing click would take longer than all the rest.
+        gc.disable()
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        with suppress(StoreError):  # the usual way reports it
+            print_records(Store(Home.find().sessions))
+            return
+    from router.cli.root import cli
+
     cli(prog_name="router")

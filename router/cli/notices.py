@@ -1,6 +1,7 @@
 """`router inbox`."""
 
-from router.cli.base import command, current_seat, format_option, print_json, say
+from router.cli.base import command, current_seat, format_option
+from router.cli.output import print_json, say
 from router.cli.tables import print_table
 from router.operations import notices
 

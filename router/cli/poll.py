@@ -1,6 +1,7 @@
 """`router poll`."""
 
-from router.cli.base import command, current_seat, warn
+from router.cli.base import command, current_seat
+from router.cli.output import warn
 from router.operations import poll as operations
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from router.cli.base import command, current_seat, ref_argument, say
+from router.cli.base import command, current_seat, ref_argument
+from router.cli.output import say
 from router.operations import sessions
 from router.operations.coordinating.family import within_reach
 from router.operations.coordinating.spawning import room_to_reopen

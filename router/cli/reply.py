@@ -4,8 +4,9 @@ import sys
 
 import click
 
-from router.cli.base import command, say
+from router.cli.base import command
 from router.cli.calling import perform
+from router.cli.output import say
 from router.operations.coordinating.replying import Reply
 
 

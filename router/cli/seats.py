@@ -5,7 +5,8 @@ from copy import copy
 import click
 
 from router.cli import watching
-from router.cli.base import command, current_seat, epilog, group, say
+from router.cli.base import command, current_seat, epilog, group
+from router.cli.output import say
 from router.operations import cluster
 from router.operations.naming import ref_of
 

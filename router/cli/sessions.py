@@ -1,6 +1,7 @@
-"""`router sessions`, and its `list`, which status bars call and which therefore imports little."""
+"""`router sessions`, and its `list`."""
 
-from router.cli.base import command, current_seat, format_option, group, print_json, say, warn
+from router.cli.base import command, current_seat, format_option, group
+from router.cli.output import print_records, readable_records, say
 
 _VERBS = {
     "list": "sessions",
@@ -28,12 +29,9 @@ def sessions() -> None:
 @format_option
 def list_(as_json: bool) -> None:
     """Show every record, with its pull requests under it."""
-    records, faults = current_seat().store.scan()
-    for fault in faults:
-        warn(f"warning: {fault}")
     if as_json:
-        print_json([record.data for record in records])
-    elif records:
+        print_records(current_seat().store)
+    elif records := readable_records(current_seat().store):
         from router.cli.standings import print_standings
 
         print_standings(records)

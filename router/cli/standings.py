@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from registry import Record, Session
-from router.cli.base import command, current_seat, format_option, print_json, ref_argument, say, warn
+from router.cli.base import command, current_seat, format_option, ref_argument
+from router.cli.output import print_json, say, warn
 from router.cli.tables import print_table
 from router.inbox.deliveries import Backlog
 from router.operations import agents, overview

@@ -6,8 +6,9 @@ from typing import BinaryIO
 
 import click
 
-from router.cli.base import command, format_option, print_json, ref_argument, say, warn
+from router.cli.base import command, format_option, ref_argument
 from router.cli.calling import current_call, perform
+from router.cli.output import print_json, say, warn
 from router.errors import UsageError
 from router.operations.coordinating import batches, notifying, spawning, steering
 

@@ -2,8 +2,9 @@
 
 import click
 
-from router.cli.base import command, format_option, print_json, say
+from router.cli.base import command, format_option
 from router.cli.calling import perform
+from router.cli.output import print_json, say
 from router.cli.tables import print_table
 from router.operations.coordinating.tasks import Tasks
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import click
 
-from router.cli.base import command, format_option, print_json, ref_argument, say, warn
+from router.cli.base import command, format_option, ref_argument
 from router.cli.calling import perform
+from router.cli.output import print_json, say, warn
 from router.cli.tables import print_table
 from router.operations.coordinating import seat_listing, watching
 from router.operations.coordinating.verbs import Answer

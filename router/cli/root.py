@@ -1,0 +1,37 @@
+"""The table of commands."""
+
+import click
+
+from router.cli.base import Group, epilog, home_option
+
+_COMMANDS = {
+    "demo": "demo",
+    "init": "init",
+    "doctor": "doctor",
+    "serve": "serve",
+    "poll": "poll",
+    "hooks": "hooks",
+    "sessions": "sessions",
+    "loop": "loops",
+    "events": "events",
+    "explain": "events",
+    "inbox": "notices",
+    "approvals": "approvals",
+    "mcp": "mcp",
+    "console": "console",
+    "reply": "reply",
+    "seats": "seats",
+}
+
+
+@click.group(
+    "router",
+    cls=Group,
+    lazy=_COMMANDS,
+    params=[home_option()],
+    epilog=epilog("router demo", 'eval "$(_ROUTER_COMPLETE=bash_source router)"  # completion; zsh and fish too'),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="forge-router")
+def cli() -> None:
+    """Deliver GitHub, Gitea and GitLab events into the tmux pane of the agent that owns them."""
