@@ -27,6 +27,7 @@ def joins(seat):
 
 
 def test_a_wrong_password_is_named_and_loses_nothing(team):
+    """Given a wrong password, when a webhook comes, then doctor names the cause, and it is relayed once mended."""
     team.one_node()
     seat = team.receiver("front")
     (seat.home / "nats-secret").write_text("wrong\n")
@@ -39,6 +40,7 @@ def test_a_wrong_password_is_named_and_loses_nothing(team):
 
 
 def test_a_token_from_the_environment(team):
+    """Given a server that wants a token, when its variable is set, then the seat joins, and hides it from agents."""
     seat = team.one_node("authorization { token: $NATS_PASSWORD }", BARE).receiver("front", secret_env="NATS_TOKEN")
     del seat.config["cluster"]["user"], seat.config["cluster"]["secret_file"]
     seat.configure()
@@ -49,6 +51,7 @@ def test_a_token_from_the_environment(team):
 
 
 def test_tls_in_both_directions(team, tmp_path):
+    """Given a server that verifies clients, when the seat has its authority and a certificate, then it joins."""
     for name in ("server", "client"):
         files = ["-keyout", tmp_path / f"{name}.key", "-out", tmp_path / f"{name}.pem"]
         subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -63,6 +66,7 @@ def test_tls_in_both_directions(team, tmp_path):
 
 
 def test_tls_that_was_asked_for_is_not_given_up(team):
+    """Given a server without TLS, when the URL says tls://, then the seat does not join."""
     seat = team.one_node().receiver("front", url=team.nodes[0].url.replace("nats:", "tls:"))
     assert "NATS is away" in diagnosis(seat)
 
@@ -81,6 +85,7 @@ def jwt(issuer, subject, **claims):
 
 
 def test_a_credentials_file_as_windows_saves_it(team):
+    """Given a server of accounts, when the .creds file has CRLF and a byte-order mark, then the seat joins."""
     kinds = (nkeys.PREFIX_BYTE_OPERATOR, nkeys.PREFIX_BYTE_ACCOUNT, nkeys.PREFIX_BYTE_ACCOUNT, nkeys.PREFIX_BYTE_USER)
     operator, system, account, user = map(key_pair, kinds)
     free = dict.fromkeys(("subs", "data", "payload"), -1)
@@ -102,6 +107,7 @@ def test_a_credentials_file_as_windows_saves_it(team):
 
 
 def test_two_machines_with_one_name(team):
+    """Given a seat that is online, when another takes its name, then doctor says so on the second."""
     first, second = team.one_node().receiver("first"), team.receiver("second", seat="First")
     team.serve(first)
     until(lambda: "another machine is online as first" in diagnosis(second))

@@ -173,6 +173,7 @@ def test_a_seat_follows_a_rename_and_a_reload(team):
 
 
 def test_nats_is_not_imported_without_a_cluster(seat):
+    """Given no [cluster], when an event is served and explained, then nats is never imported."""
     seat.env["PYTHONPROFILEIMPORTTIME"] = "1"
     seat.serve().adopt(ISSUE)
     imported = seat.run("explain", seat.send(comment("alone"))).stderr + seat.log
