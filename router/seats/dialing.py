@@ -46,8 +46,10 @@ async def _connect(url: str, options: dict[str, Any]) -> Client:
     try:
         await client.connect(url, error_cb=note, **options)
     except FAULTS as error:
+        # The cause, rather than "no servers available", or the reset that closing a refused connection may add.
+        cause = faults[0] if faults else error
         await client.close()
-        raise (faults[0] if faults else error) from None  # the cause, rather than "no servers available"
+        raise cause from None
     return client
 
 
