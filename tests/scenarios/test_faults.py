@@ -14,7 +14,6 @@ import pytest
 from registry.files import locked
 from tests.support import agent
 from tests.support.payloads import comment, pull, pull_comment, ref
-from tests.support.seat import ROUTER
 from tests.support.waiting import until
 
 ISSUE, PULL, OTHER = ref(15), ref(16), ref(14)
@@ -116,10 +115,8 @@ def test_healthz_fails_while_the_dispatcher_is_stuck(seat):
     """Given a process that keeps the dispatch lock, when a comment comes,
     then it is accepted but `/healthz` fails; and once the lock is free, it arrives and all is well."""
     seat.adopt(ISSUE)
-    impatient = "from router.dispatch import engine; engine.STUCK_AFTER = 3; import router.__main__"
-    drop_the_usual_command = f"import sys; del sys.argv[1:{len(ROUTER) + 1}]"
     with locked(seat.home / "dispatch.lock"):
-        seat.serve(prefix=[sys.executable, "-c", f"{drop_the_usual_command}; {impatient}"])
+        seat.serve(after="from router.dispatch import engine; engine.STUCK_AFTER = 3")
         seat.post(comment("one"))
         until(lambda: seat.http.get(f"{seat.url}/healthz").status_code == 503)
         assert seat.http.get(f"{seat.url}/healthz").json() == {"error": "the dispatcher is stuck"}

@@ -8,7 +8,8 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.payloads import comment, ref
-from tests.support.seat import free_port, signed
+from tests.support.ports import free_port
+from tests.support.seat import signed
 from tests.support.waiting import until
 
 ISSUE = ref(15)

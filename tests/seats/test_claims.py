@@ -1,7 +1,7 @@
 import signal
 
 from tests.support.payloads import comment, issue, ref
-from tests.support.seat import free_port
+from tests.support.ports import free_port
 from tests.support.waiting import until
 
 ISSUE = ref(15)
@@ -84,7 +84,7 @@ def test_the_console_shows_the_claims_of_all_seats(team):
     def table():
         return here.http.get(f"http://127.0.0.1:{port}/api/claims", headers=token)
 
-    until(lambda: len(table().json()) == 2)
+    until(lambda: (answer := table()).is_success and len(answer.json()) == 2)
     there.stop()
     assert [(row["thread"], row["instance"]) for row in table().json()] == [(ref(1), "here"), (ref(2), "there")]
     assert "there" in here.http.get(f"http://127.0.0.1:{port}/agents", headers=token).text.partition("Seats</h2>")[2]

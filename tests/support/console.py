@@ -10,7 +10,7 @@ from router.harnesses import activity
 from router.harnesses.contract import Report
 from router.home import Home
 from router.operations.console import passes
-from tests.support.seat import free_port
+from tests.support.ports import free_port
 
 
 @contextmanager

@@ -3,12 +3,12 @@
 import base64
 import itertools
 import re
-import socket
 import subprocess
 from contextlib import contextmanager
 
 import httpx
 
+from tests.support.ports import free_port
 from tests.support.tools import SYSTEM_PATH, tool
 from tests.support.waiting import until
 
@@ -127,9 +127,7 @@ class GiteaRepo:
 
 @contextmanager
 def running_gitea(folder):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     (folder / "app.ini").write_text(_SETTINGS.format(port=port))
     command = [tool("gitea"), "-w", folder, "-c", folder / "app.ini"]
     # A zone other than UTC, because Gitea writes its times in the server's own.

@@ -2,15 +2,13 @@
 
 import asyncio
 import os
-import random
 import signal
-import socket
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 import nats
 
+from tests.support.ports import free_port
 from tests.support.seat import Seat
 from tests.support.tmux import Tmux
 from tests.support.tools import CHECKOUT, tool
@@ -19,16 +17,9 @@ from tests.support.waiting import until
 PASSWORD = "pa55word"
 
 
-def quiet_port():
-    """Below the range from which outgoing connections take theirs, so that it is still free after a restart."""
-    while True:
-        with suppress(OSError), socket.create_server(("127.0.0.1", random.SystemRandom().randrange(20000, 32000))) as s:
-            return s.getsockname()[1]
-
-
 class Node:
     def __init__(self, folder, config, **env):
-        self.folder, self.port, self.process = Path(folder), quiet_port(), None
+        self.folder, self.port, self.process = Path(folder), free_port(), None
         self.folder.mkdir(parents=True)
         self.url, self.name = f"nats://127.0.0.1:{self.port}", self.folder.name
         (self.folder / "nats.conf").write_text(config)
@@ -65,7 +56,7 @@ class Team:
         return self
 
     def three_nodes(self):
-        peers = [f"127.0.0.1:{quiet_port()}" for _ in range(3)]
+        peers = [f"127.0.0.1:{free_port()}" for _ in range(3)]
         routes = {f"NATS_ROUTE_{n}": f"nats://peer:{PASSWORD}@{peer}" for n, peer in enumerate(peers, 1)}
         for number, peer in enumerate(peers, 1):
             env = routes | {"NATS_PEER_LISTEN": peer, "NATS_PEER_PASSWORD": PASSWORD}

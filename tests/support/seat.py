@@ -5,7 +5,6 @@ import hmac
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import uuid
@@ -15,15 +14,11 @@ import httpx
 import tomli_w
 
 from tests.support import agent, payloads
+from tests.support.ports import free_port
 from tests.support.waiting import until
 
 SECRET = "s3cret"
 ROUTER = [sys.executable, "-m", "router"]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def signed(name, body, secret=SECRET):
@@ -76,10 +71,12 @@ class Seat:
     def json(self, *args):
         return json.loads(self.run(*args, "--format", "json").stdout)
 
-    def serve(self, prefix=()):
+    def serve(self, after=""):
+        """`after` is Python that its process runs first, to move one of the router's time limits."""
+        router = [sys.executable, "-c", f"{after}; import router.__main__"] if after else ROUTER
         with (self.folder / "serve.log").open("a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.process = subprocess.Popen([*prefix, *ROUTER, "serve"], env=self.env, cwd=self.work, **streams)
+            self.process = subprocess.Popen([*router, "serve"], env=self.env, cwd=self.work, **streams)
         until(self._is_up, "serve to answer", 60)
         return self
 

@@ -4,7 +4,7 @@ import uvicorn
 from starlette.responses import Response
 
 from router.web import crowd
-from tests.support.seat import free_port
+from tests.support.ports import free_port
 
 
 def test_only_a_request_that_takes_too_long_to_arrive_is_dropped(monkeypatch):
