@@ -1,4 +1,5 @@
 import json
+import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,6 +53,7 @@ def test_a_late_record_picks_up_what_was_seen_and_keeps_it(seat):
         assert "is listed under" in seat.run("sessions", verb, PULL, status=1).stderr
     seat.run("sessions", "reset", ISSUE)
     assert seat.json("sessions", "list") == []
+    seat.stop(signal.SIGKILL)  # so its files stay as they are, the inbox's side files among them
     modes = {
         stat.S_IMODE(path.stat().st_mode) for path in seat.home.rglob("*") if path.name not in ("secret", "config.toml")
     }

@@ -80,11 +80,13 @@ def test_250_comments_arrive_in_order_though_the_poll_is_killed_while_it_deliver
     ref, texts = adopted(seat, repo), [f"comment {place} " + "." * 1000 for place in range(250)]
     for text in texts:
         repo.comment(1, text)
+    mine = seat.config["harnesses"]["mine"]
+    seat.configure(harnesses={"mine": mine | {"settle": 2}})  # or it may be through before the kill
     with subprocess.Popen([*ROUTER, "poll"], env=seat.env) as poll:
-        while not seat.log_of(ref).exists() or not seat.log_of(ref).stat().st_size:
-            assert poll.poll() is None
+        until(lambda: seat.prompts(ref) or poll.poll() is not None, "the first prompt")
         poll.kill()
     assert poll.returncode == -signal.SIGKILL
+    seat.configure(harnesses={"mine": mine})
     seat.run("poll")
     seat.hears(ref, texts[-1])
     assert seat.heard(ref) == texts

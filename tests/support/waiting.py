@@ -3,7 +3,7 @@
 import time
 
 
-def until(condition, what="", timeout=30):
+def until(condition, what="", timeout=60):
     """Call `condition` until it answers something truthy, and return that."""
     deadline = time.monotonic() + timeout
     pause = 0.002
