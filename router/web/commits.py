@@ -1,12 +1,12 @@
 """Lets the requests that arrive together share one commit."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import islice
 
 from router.events import Event
 
-Accept = Callable[[Sequence[Event]], list[bool]]
+Accept = Callable[[Sequence[Event]], Awaitable[list[bool]]]
 
 
 class GroupCommit:
@@ -27,7 +27,7 @@ class GroupCommit:
         while self._waiting:
             group, self._waiting = self._waiting, []
             try:
-                new = iter(await asyncio.to_thread(self._accept, [event for events, _ in group for event in events]))
+                new = iter(await self._accept([event for events, _ in group for event in events]))
             except Exception as error:  # noqa: BLE001 (raised again in each request)
                 for _, stored in group:
                     if not stored.cancelled():

@@ -89,8 +89,11 @@ class Receiver:
         return JSONResponse({"status": "ok"})
 
 
-def _accept(seat: Seat, events: Sequence[Event]) -> list[bool]:
-    return (seat.cluster.relay if seat.cluster else seat.inbox).accept(events)
+async def _accept(seat: Seat, events: Sequence[Event]) -> list[bool]:
+    if seat.cluster:
+        return await asyncio.to_thread(seat.cluster.relay.accept, events)
+    # Not on a thread: that would cost more than the commit, and the next webhook has to wait for the same disk.
+    return seat.inbox.accept(events)
 
 
 async def _body(request: Request) -> list[bytes]:
