@@ -61,11 +61,9 @@ class Connection(HttpToolsProtocol):
         super().data_received(data)
         if began_in_head and (self._head or 0) > MAX_HEAD:
             self.drop(431, f"the headers are larger than the limit of {MAX_HEAD >> 10} KiB")
+        elif self._head != 0 and not self._timer:  # most requests arrive in one piece, and need none
+            self._timer = self.loop.call_later(MAX_SECONDS, self.drop, 408, f"it took over {MAX_SECONDS} s to arrive")
         self.crowd.make_room()
-
-    def on_message_begin(self) -> None:
-        self._timer = self.loop.call_later(MAX_SECONDS, self.drop, 408, f"it took over {MAX_SECONDS} s to arrive")
-        super().on_message_begin()
 
     def on_headers_complete(self) -> None:
         self._head = None
@@ -102,6 +100,7 @@ class Connection(HttpToolsProtocol):
     def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
+            self._timer = None
 
     def _leave(self) -> None:
         self._stop_timer()
