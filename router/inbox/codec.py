@@ -1,7 +1,8 @@
 """Structs to and from JSON, with refs as their text."""
 
 from functools import lru_cache
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -12,8 +13,8 @@ parse_ref = lru_cache(maxsize=4096)(Ref.parse)
 encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
-def decode(raw: bytes, shape: type[T]) -> T:
-    return msgspec.json.decode(raw, type=shape, dec_hook=_revive)
+def decode(raw: bytes, shape: type[T] | UnionType) -> T:
+    return cast(T, msgspec.json.decode(raw, type=shape, dec_hook=_revive))
 
 
 def _revive(shape: type, text: Any) -> Ref | Repo:

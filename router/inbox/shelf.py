@@ -1,5 +1,6 @@
 """A named, typed key-value table within the inbox, so that small state commits together with events."""
 
+from types import UnionType
 from typing import Generic, TypeVar
 
 from router.inbox import codec
@@ -12,7 +13,7 @@ _WITH_PREFIX = "shelf = ?1 AND key >= ?2 AND key < ?2 || char(1114111)"
 class Shelf(Generic[T]):
     """Values are stored as JSON. Give a new field a default, so that what was stored before still opens."""
 
-    def __init__(self, db: Database, name: str, shape: type[T]) -> None:
+    def __init__(self, db: Database, name: str, shape: type[T] | UnionType) -> None:
         self._db, self._name, self._shape = db, name, shape
 
     def get(self, key: str) -> T | None:

@@ -19,17 +19,17 @@ class Behind(Wait):
 class Outbox:
     def __init__(self, inbox: Inbox, store: Store) -> None:
         self._store = store
-        self._changes = Shelf(inbox.db, "changes", list[Change])
+        self._changes = Shelf[Change](inbox.db, "changes", Change)
         self._stuck: dict[Ref | None, str] = {}  # None stands for every record
 
     def add(self, seq: int, changes: Iterable[Change]) -> None:
         for number, change in enumerate(changes):
-            self._changes.put(f"{seq:020}.{number:05}", [change])
+            self._changes.put(f"{seq:020}.{number:05}", change)
 
     def flush(self) -> None:
         """Apply the changes in order. One that fails holds back its own record alone."""
         stuck: dict[Ref | None, str] = {}
-        for key, (change,) in self._changes.items():
+        for key, change in self._changes.items():
             owner = None if isinstance(change, Move) else change.owner
             if owner in stuck or None in stuck:
                 continue
