@@ -107,5 +107,7 @@ class Topic(Struct, frozen=True):
         subject = keys.text_subject(self.ref, space, words.id)
         key = keys.text_version(subject, words.text, words.at if words.edit else None)
         event = self.origin.event(key, kind, words.actor, words.at, words.url or self.item.url)
-        event = replace(event, author=words.author if words.author != words.actor else "")
-        return replace(event, ref=self.ref, item=self.item, subject=subject, text=words.text, edit=words.edit)
+        author = words.author if words.author != words.actor else ""
+        return replace(
+            event, ref=self.ref, item=self.item, subject=subject, text=words.text, edit=words.edit, author=author
+        )

@@ -57,9 +57,8 @@ def decode(payload: bytes, shape: type[T]) -> T:
 def _is_too_deep(json: bytes) -> bool:
     """How deep the decoder goes depends on the Python version and the caller's stack. This limit does not."""
     past_limit = MAX_DEPTH + 1
-    if (
-        len(json) - len(json.replace(b"[", b"", past_limit).replace(b"{", b"", past_limit)) <= MAX_DEPTH
-    ):  # beats `count`
+    openings = len(json) - len(json.replace(b"[", b"", past_limit).replace(b"{", b"", past_limit))  # beats `count`
+    if openings <= MAX_DEPTH:
         return False
     structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _ALL_BUT_STRUCTURE)
     outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
