@@ -82,6 +82,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     subject: str = ""  # the comment, review or CI run that this is one version of; starts with the ref or repo's key
     edit: bool = False  # a later version of its subject
     verdict: Verdict | None = None
+    commit: str = ""  # that a review is of, if the forge says
     path: str = ""
     line: int | None = None
     labels: tuple[str, ...] = ()  # those just added; empty when the forge does not say which
@@ -89,6 +90,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     moved_from: Repo | None = None
     repo_id: str = ""  # from forges that do not announce a rename: a known id under a new name is one
     polled: bool = False
+    skew: float = 0  # on a polled event: by how many seconds our clock was ahead of the forge's
     hint: bool = False  # the webhook named no id: given a token, the real thing is fetched in its place
     for_child: bool = False  # on a start: `spawn` has made its record already
     history: tuple["Event", ...] = ()  # on an event that starts an agent: the comments so far

@@ -4,6 +4,7 @@ A webhook and the REST API give the same objects. Only the fields that we use ar
 """
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from registry.refs import Ref
 from router.events import Check, Event, Item, State, Verdict
@@ -148,6 +149,7 @@ class Review(Struct):
     user: User | None = None
     html_url: str | None = None
     submitted_at: Time = None
+    commit_id: Name | None = None
 
     def event(self, topic: Topic, edit: bool = False, editor: str = "") -> Event:
         author = login(self.user)
@@ -157,7 +159,7 @@ class Review(Struct):
         # A review has no time of its last edit; its pull request's is the nearest.
         at = max(seconds(self.submitted_at), topic.item.updated_at if edit else 0)
         words = Words(id=self.id, text=self.body or "", actor=actor, author=author, at=at, url=self.html_url, edit=edit)
-        return topic.review(words, verdict)
+        return replace(topic.review(words, verdict), commit=self.commit_id or "")
 
 
 class Status(Struct):

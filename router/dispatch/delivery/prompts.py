@@ -72,7 +72,8 @@ def _told(event: Event, ref: Ref | None) -> str:
 
 def _brief(event: Event, ref: Ref) -> str:
     item = event.item
-    lines = [f"[router] {_name(event.actor)} asks you to work on {ref}", _url(item.url or "" if item else "")]
+    headline = f"[router] Your brief: {_name(event.actor)} asks you to work on {ref}"
+    lines = [headline, _url(item.url or "" if item else "")]
     if item:
         lines.append(_text(f"{item.title or ''}\n\n{item.body or ''}", event))
     if event.kind == "start":
