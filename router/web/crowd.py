@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 500  # with room to spare under the usual limit of 1,024 open files
 MAX_SECONDS = 30  # for a request to arrive
-MAX_HEAD = 64 << 10
+MAX_HEAD, MAX_HEADERS = 64 << 10, 200  # trailers count too
 MAX_HELD = 64 << 20  # of all bodies together
 SMALL = 128 << 10  # a body is never dropped for its size while it is under this
 
@@ -43,7 +43,8 @@ class Connection(HttpToolsProtocol):
     crowd: Crowd
     held = 0  # bytes of a body that has not been answered yet
     complete = False  # its request has arrived whole, and is being answered
-    _head: int | None = 0  # bytes of the head so far; None once that is over
+    _arriving = False
+    _head = 0  # bytes since the last that belonged to a body, or ended a head
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -55,28 +56,41 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        began_in_head = self._head is not None
-        self._head = None if self._head is None else self._head + len(data)
+        self._head += len(data)
         self.crowd.heard_from(self)
         super().data_received(data)
-        if began_in_head and (self._head or 0) > MAX_HEAD:
-            self.drop(431, f"the headers are larger than the limit of {MAX_HEAD >> 10} KiB")
-        elif self._head != 0 and not self._timer:  # most requests arrive in one piece, and need none
+        if self._head > MAX_HEAD or len(self.headers or ()) > MAX_HEADERS:
+            self.drop(431, f"the headers are larger than the limit of {MAX_HEAD >> 10} KiB or {MAX_HEADERS} lines")
+        elif self._arriving and not self._timer:  # most requests arrive in one piece, and need none
             self._timer = self.loop.call_later(MAX_SECONDS, self.drop, 408, f"it took over {MAX_SECONDS} s to arrive")
         self.crowd.make_room()
 
+    def send_400_response(self, msg: str) -> None:
+        if self.complete:  # the mistake follows a good request, which gets its answer before we hang up
+            self.cycle.keep_alive = False
+            self.flow.pause_reading()
+        else:
+            super().send_400_response(msg)
+
+    def on_message_begin(self) -> None:
+        if self.complete:  # no forge does this, and one read could queue ten thousand
+            raise ValueError("a request came before the last was answered")
+        self._arriving = True
+        super().on_message_begin()
+
     def on_headers_complete(self) -> None:
-        self._head = None
+        self._head = 0
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
+        self._head = 0
         if not self.cycle.response_complete:
             self._hold(self.held + len(body))
         super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._stop_timer()
-        self._head, self.complete = 0, not self.cycle.response_complete
+        self._head, self._arriving, self.complete = 0, False, not self.cycle.response_complete
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
@@ -85,7 +99,7 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
 
     def drop(self, status: int, cause: str) -> None:
-        if self._head != 0 and not self.transport.is_closing():
+        if (self._arriving or self.complete) and not self.transport.is_closing():
             log.warning("dropped a request with %d: %s", status, cause)
             body = f'{{"error":"{cause}"}}'
             head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-length: {len(body)}\r\nconnection: close"
