@@ -41,6 +41,7 @@ class Seat:
         seat = Seat(self.home, self.serving)
         seat.store, seat.inbox = self.store, self.inbox
         seat.check_config()
+        _require_still_heard(self.config, seat.config)
         return seat
 
     def check_config(self) -> None:
@@ -197,3 +198,14 @@ class Seat:
         before = time.time() - self.config.retention.days * 86400
         self.inbox.journal.prune(before)
         self.notices.prune(before)
+
+
+def _require_still_heard(old: Config, new: Config) -> None:
+    """A forge does not send a refused webhook again, so a slip that would refuse them all is a bad config."""
+    if old.forges and not new.forges:
+        raise ConfigError("the file is gone or names no forge; if that is meant, restart")
+    for name, forge in new.forges.items():
+        was = old.forges.get(name)
+        moved = was and (was.secret_env, was.secret_file) != (forge.secret_env, forge.secret_file)
+        if moved and not forge.secrets():
+            raise ConfigError(f"forges.{name} would have no secret; a new variable takes a restart")

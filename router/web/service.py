@@ -56,6 +56,7 @@ class Service:
         try:
             await asyncio.gather(*(listener.listen() for listener in self._listeners))
         finally:
+            loop.add_signal_handler(signal.SIGHUP, lambda: None)  # a successor would never be stopped
             self._successor = None
             self.seat.dispatcher.stop()
             await dispatching
