@@ -2,9 +2,21 @@ import itertools
 
 import pytest
 
-from router.terminal import Terminal
+from router.terminal import Terminal, server
 from tests.support import agent
 from tests.support.waiting import until
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """A busy machine may leave a program unscheduled for longer than a `send` waits for it to read."""
+    monkeypatch.setattr(server, "READ_WITHIN", 60)
+
+
+@pytest.fixture
+def impatient(patient, monkeypatch):
+    """For a program that never reads."""
+    monkeypatch.setattr(server, "READ_WITHIN", 0.2)
 
 
 @pytest.fixture

@@ -28,6 +28,11 @@ def processes(monkeypatch):
     return started
 
 
+def open_pipes():
+    """Not all open files: an earlier test's server may still be closing its connections."""
+    return {descriptor.name for descriptor in Path("/dev/fd").iterdir() if descriptor.is_fifo()}
+
+
 def source(tmux, tmp_path, script):
     (tmp_path / "script").write_text(script)
     return subprocess.run(["tmux", "-S", tmux.socket, "source-file", tmp_path / "script"], capture_output=True)
@@ -101,12 +106,12 @@ def test_it_works_in_a_bare_environment(tmux, terminal, start, monkeypatch):
 def test_a_kept_client_serves_many_calls_and_leaks_nothing(tmux, terminal, processes, monkeypatch):
     monkeypatch.setattr(client, "KEPT_SECONDS", 60)
     pane_id = tmux.session("one", ["cat"])
-    open_files = len(list(Path("/dev/fd").iterdir()))
+    before = open_pipes()
     assert {terminal.locate("one").id for _ in range(3 * client.KEPT_SCRIPTS)} == {pane_id}
     assert len(processes) == 3
     terminal.close()
     assert all(process.returncode is not None for process in processes)
-    assert len(list(Path("/dev/fd").iterdir())) == open_files
+    assert open_pipes() <= before
 
 
 def test_a_kept_client_is_not_seen_and_lets_the_server_end(tmux, terminal, start):

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -187,6 +188,7 @@ def test_a_key_is_pressed(terminal, start):
     assert until(lambda: terminal.find(pane.stamp) is None)
 
 
+@pytest.mark.usefixtures("impatient")
 def test_an_agent_that_is_still_starting_is_waited_for_but_not_for_ever(tmux, terminal, tmp_path, monkeypatch):
     tmux.session("slow", agent.argv(tmp_path / "log", "--slow", 99))
     pane = terminal.stamp(until(lambda: (now := terminal.locate("slow")).command.startswith("python") and now))
@@ -197,15 +199,17 @@ def test_an_agent_that_is_still_starting_is_waited_for_but_not_for_ever(tmux, te
     assert terminal.find(pane.stamp).receipt == "p1.sent"
 
 
-def test_a_pane_that_never_reads_holds_nobody_up(terminal, start):
+def test_a_pane_that_never_reads_holds_nobody_up(terminal, start, monkeypatch):
     (deaf, _), (pane, log) = start("--deaf"), start()
     for _ in range(2):
-        with pytest.raises(Wait, match="has not read its input"):
+        with monkeypatch.context() as patch, pytest.raises(Wait, match="has not read its input"):
+            patch.setattr(server, "READ_WITHIN", 0.2)
             terminal.send(terminal.find(deaf.stamp), "p1", "x" * 100_000, 0)
     assert terminal.find(deaf.stamp).receipt == "p1.sent"
     assert heard(terminal, pane, log) == []
 
 
+@pytest.mark.usefixtures("impatient")
 def test_enter_waits_until_the_paste_has_been_read(terminal, start):
     pane, _ = start("--deaf")
     with pytest.raises(Wait, match="has not read its input"):
@@ -213,6 +217,7 @@ def test_enter_waits_until_the_paste_has_been_read(terminal, start):
     assert terminal.find(pane.stamp).receipt == "p1.pasted"
 
 
+@pytest.mark.usefixtures("impatient")
 def test_a_hung_agent_leaves_its_shell_no_enter(tmux, terminal, tmp_path):
     shell = tmux.session("shell", ["env", "PS1=prompt$ ", "bash", "--norc"])
     tmux.run("send-keys", "-t", shell, shlex.join(agent.argv(tmp_path / "log", "--deaf")), "Enter")
@@ -226,9 +231,8 @@ def test_a_hung_agent_leaves_its_shell_no_enter(tmux, terminal, tmp_path):
     assert "not now and more" in terminal.capture(pane)
 
 
-def test_a_pane_that_dies_with_the_prompt_unread_has_not_heard_it(terminal, start, monkeypatch):
+def test_a_pane_that_dies_with_the_prompt_unread_has_not_heard_it(terminal, start):
     pane, _ = start("--deaf")
-    monkeypatch.setattr(server, "READ_WITHIN", 60)
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(terminal.send, pane, "p1", "hello", 0)
         until(lambda: terminal.find(pane.stamp).receipt)
@@ -247,10 +251,13 @@ def test_an_empty_terminal_under_a_dead_panes_number_proves_nothing(terminal, st
 def test_a_program_that_exits_on_a_prompt_has_heard_it(tmux, terminal, start):
     pane, log = start("--exit-after", 1)
     tmux.run("set-option", "-p", "-t", pane.id, "remain-on-exit", "on")
-    terminal.send(pane, "p1", "hello", 0)
-    until(lambda: agent.prompts(log) and terminal.find(pane.stamp).dead)
-    if terminal.find(pane.stamp).exit_status is not None:  # tmux misses one now and then
-        terminal.require_read(pane)
+    with suppress(Wait):  # it may look between the terminal's end and tmux's learning the status
+        terminal.send(pane, "p1", "hello", 0)
+    until(lambda: terminal.find(pane.stamp).dead)
+    # tmux misses an exit now and then, until another child of its ends.
+    until(lambda: tmux.run("run-shell", "true") or terminal.find(pane.stamp).exit_status == 0, "the exit status")
+    terminal.require_read(pane)
+    assert agent.prompts(log) == ["hello"]
 
 
 def test_our_own_time_of_day_plays_no_part(terminal, start, monkeypatch, tmp_path):
