@@ -15,7 +15,8 @@ STATE_AFTER: dict[str, State] = {"closed": "closed", "merged": "merged", "reopen
 def observe(before: Seen, event: Event) -> Seen:
     if event.ref != before.ref or not event.item:
         return before
-    item, state_at = _merge(before.item, event.item), before.state_at
+    head, head_at = _newest_head(before, event.item)
+    item, state_at = replace(_merge(before.item, event.item), head=head), before.state_at
     if event.kind in STATE_AFTER and not is_outdated(before, event):
         item, state_at = replace(item, state=STATE_AFTER[event.kind]), _changed_at(before, event)
     elif event.kind in STATE_AFTER or (state_at and event.item.updated_at <= state_at):
@@ -26,6 +27,7 @@ def observe(before: Seen, event: Event) -> Seen:
         before,
         item=item,
         state_at=state_at,
+        head_at=head_at,
         labels=before.labels if labels is None else labels,
         former_heads=_former_heads(before, item),
         linkage=linkage,
@@ -56,6 +58,13 @@ def _changed_at(before: Seen, change: Event) -> float:
     """Forges count whole seconds. A reopening of what we knew as open has overtaken its close, and wins a tie."""
     overtook = change.kind == "reopened" and before.item.state == "open"
     return change.at + 0.5 if overtook and change.at else change.at
+
+
+def _newest_head(before: Seen, told: Item) -> tuple[str | None, float]:
+    """Dated apart from the rest: a comment names no head, and may overtake the push that it speaks of."""
+    if not told.head or 0 < told.updated_at < before.head_at:
+        return before.item.head, before.head_at
+    return told.head, max(told.updated_at, before.head_at)
 
 
 def _former_heads(before: Seen, item: Item) -> tuple[str, ...]:
