@@ -12,9 +12,9 @@ from registry import Ref, Session, Store, StoreError
 from router.dispatch.loops import Loops
 from router.dispatch.planning.outbox import Outbox
 from router.errors import StorageError, Wait
-from router.events import WORDS
+from router.events import WORDS, Event
 from router.inbox import Entry, Inbox, Shelf
-from router.loops.verdicts import Verdict
+from router.loops.verdicts import Says, Verdict
 from router.routing.commands import commands_in
 from router.routing.plans import Move, Plan, Situation
 
@@ -24,6 +24,7 @@ RETRY_EVERY = 2.0
 # Every record is looked at now and then, for what shows in none: a state that was mended, a push that failed.
 SWEEP_EVERY, SWEEP_PAUSE_PER_RECORD = 60.0, 0.1
 SWEEP_SLICE = 0.05  # the longest that routing waits for it, but for the last record
+CLOCK_SAMPLES = 200
 
 
 class _Signal(Struct, frozen=True):
@@ -36,7 +37,7 @@ class _Signal(Struct, frozen=True):
 
 class LoopFollower:
     def __init__(self, loops: Loops, inbox: Inbox, store: Store, outbox: Outbox) -> None:
-        self._loops, self._store, self._outbox = loops, store, outbox
+        self._loops, self._journal, self._store, self._outbox = loops, inbox.journal, store, outbox
         self._signals = Shelf(inbox.db, "loop signals", _Signal)
         self._faults: dict[tuple[Ref, Ref], str] = {}
         self._noted, self._next_retry = False, 0.0
@@ -46,10 +47,11 @@ class LoopFollower:
 
     def note(self, entry: Entry, case: Situation, plan: Plan) -> None:
         """Within the transaction that commits the plan."""
-        event, verdict = case.event, _verdict_in(case, entry.received_at)
+        event, verdict = case.event, self._verdict_in(case, entry.received_at)
         changed = [change.owner for change in plan.changes if not isinstance(change, Move)]
         concerned = [record.ref for record in (case.own, *case.listing) if record]
-        if changed or verdict or event.kind == "merged":
+        pushed = case.seen.item.head != case.before.item.head
+        if changed or verdict or pushed or event.kind == "merged":
             for owner in dict.fromkeys((*concerned, *changed)):
                 if owner.repo in self._loops.graphs:
                     signal = _Signal(owner, case.ref, event.actor, event.key, verdict)
@@ -74,6 +76,32 @@ class LoopFollower:
             if time.monotonic() >= slice_ends:
                 break
         return bool(self._unswept)
+
+    def _verdict_in(self, case: Situation, received_at: float) -> Verdict | None:
+        event = case.event
+        if not (says := _what_it_says(case)):
+            return None
+        undated = event.hint and case.ref.merge_request  # GitLab's hook has only the merge request's last change
+        return Verdict(
+            says=says,
+            by=event.actor,
+            event=event.key,
+            at=0 if undated else event.at,
+            received_at=received_at,
+            skew=self._skew(event),
+            head=event.commit or (event.item and event.item.head) or "",
+        )
+
+    def _skew(self, event: Event) -> float:
+        """A poll reads the forge's clock. Otherwise ours is ahead by no more than its quickest event took to come."""
+        if event.polled:
+            return event.skew
+        delays = [
+            other.skew if other.polled else entry.received_at - other.at
+            for entry in self._journal.latest(CLOCK_SAMPLES)
+            if (other := entry.event).forge == event.forge and other.at and other.key != event.key
+        ]
+        return max(0, min(delays, default=0))
 
     def _find_unswept(self) -> None:
         version, now = self._store.refresh(), time.monotonic()
@@ -130,13 +158,11 @@ class LoopFollower:
         return True
 
 
-def _verdict_in(case: Situation, received_at: float) -> Verdict | None:
+def _what_it_says(case: Situation) -> Says | None:
     """Only words as they were first posted count: an edit may be anyone's, and of any age."""
     event = case.event
     if event.kind not in WORDS or event.edit or case.version or case.policy.objection(event):
         return None
-    undated = event.hint and case.ref.merge_request  # GitLab's approval hook has only the merge request's last change
-    verdict = partial(Verdict, by=event.actor, event=event.key, at=0 if undated else event.at, received_at=received_at)
     if event.verdict == "changes_requested":
-        return verdict(says="changes_requested")
-    return verdict(says="approved") if event.verdict == "approved" or "approve" in commands_in(event.text) else None
+        return "changes_requested"
+    return "approved" if event.verdict == "approved" or "approve" in commands_in(event.text) else None

@@ -84,16 +84,15 @@ class Loops:
         return record.ref.repo in self.graphs and bool(state.folder_name(session))
 
     def catch_up(self, record: Record, session: Session, by: str = "", event: str = "") -> Loop:
-        """Bring one loop in line with its record: begun, ended, resumed or merged, and its assignment queued."""
-        merged = self._merged(session)
-        if loop := self.read(record, session):
+        """Bring one loop in line with its item: begun, pushed to, ended, resumed or merged, its assignment queued."""
+        if loop := self.read(record, session):  # mostly there is nothing to do, which needs no lock
             before = state.encode(loop.state)
-            loop.follow_item(session.live, merged)
+            self._follow(loop, session, by, event)
             if state.encode(loop.state) == before and not _owes_assignment(loop):
                 return loop
         with self.edit(record, session) as loop:
             current = self._store.require(record.ref).session(session.ref) or session
-            loop.follow_item(current.live, merged, by, event)
+            self._follow(loop, current, by, event)
         return loop
 
     def hear(self, record: Record, session: Session, verdict: verdicts.Verdict) -> None:
@@ -106,12 +105,17 @@ class Loops:
         """A pull request never moves the outer loop, so its conversation is told that it can now move itself."""
         with suppress(Unreadable):
             outer = self.read(record, record)
-            if not (outer and outer.node and outer.node.gate == "inner-loops") or outer.state.ended:
+            if not (outer and outer.awaits("inner-loops")) or outer.state.ended:
                 return
             ends = [isinstance(loop, Loop) and loop.complete and loop.state.entered_at for loop in self.inner(record)]
             if all(ends):
                 occasion = f"released/{outer.state.entered_at}/{max(ends, default=0)}"
                 self._say(outer, occasion, assignments.release(outer, bool(ends)))
+
+    def _follow(self, loop: Loop, session: Session, by: str, event: str) -> None:
+        item = self._inbox.memory.seen(session.ref).item
+        loop.follow_head(item.head or "")
+        loop.follow_item(session.live, item.state == "merged", by, event)
 
     def _without_folder(self, record: Record) -> list[Session]:
         """One that was merged before we heard of it gets a loop too, so that what it skipped is on record."""
@@ -132,7 +136,7 @@ class Loops:
         event = Event(key=key, kind="message", ref=loop.ref, actor=f"the {loop.graph.name} loop", text=text)
         try:
             self._inbox.accept([event])
-            if loop.node and loop.node.gate == "approval":
+            if loop.awaits("approval"):
                 self._notices.tell(key, loop.ref, f"{loop.ref} waits for approval at {loop.state.node}")
         except StorageError as error:
             log.warning("the assignment for %s is not queued yet: %s", loop.ref, error)

@@ -16,6 +16,8 @@ END = "complete"
 MAX_NODES = 200
 _SHIPPED = Path(__file__).parent
 
+Gate = Literal["artifacts", "verdict", "approval", "inner-loops"]
+
 
 @dataclass(frozen=True)
 class Artifact:
@@ -28,7 +30,7 @@ class Node:
     assignment: str
     on_pass: str
     on_fail: str | None = None
-    gate: Literal["artifacts", "verdict", "approval", "inner-loops"] = "artifacts"
+    gate: Gate = "artifacts"
     artifacts: tuple[Artifact, ...] = ()
     optional: bool = False
 

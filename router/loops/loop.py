@@ -10,7 +10,7 @@ from registry import Ref
 from registry.records import timestamp
 from router.errors import RouterError
 from router.loops import artifacts
-from router.loops.graphs import END, Artifact, Graph, Node
+from router.loops.graphs import END, Artifact, Gate, Graph, Node
 from router.loops.state import State, Step
 
 
@@ -31,6 +31,10 @@ class Loop:
     @property
     def complete(self) -> bool:
         return self.state.node == END
+
+    def awaits(self, gate: Gate) -> bool:
+        """Whether it stands at a gate of this kind."""
+        return self.node is not None and self.node.gate == gate
 
     def path_of(self, artifact: Artifact) -> Path:
         return self.specs / artifact.file.replace("{pr}", self.own_folder)
@@ -71,6 +75,16 @@ class Loop:
         skipped = tuple(ahead[: ahead.index(to)]) if to in ahead else ()
         self.move("forced", to, f"{by} put it here: {reason}", by=by, reason=reason, skipped=skipped, event=event)
 
+    def follow_head(self, head: str) -> None:
+        """A push takes back an approval, unless the graph has further work after it. Doing so twice changes nothing."""
+        former = self.state.head
+        if not head or head == former or self.state.merged:
+            return
+        self.state.head = head
+        if former and (approval := self._final_approval()):
+            cause = f"{head[:12]} was pushed after {approval.by} approved"
+            self.move("sent-back", approval.node, cause, reason=cause)
+
     def follow_item(self, live: bool, merged: bool, by: str = "", event: str = "") -> None:
         """Take up a merge, a close or a reopening. Doing so twice changes nothing."""
         state = self.state
@@ -85,6 +99,12 @@ class Loop:
         elif live and state.ended:
             state.ended, state.assigned = False, False
             self.note("resumed", by=by, reason=f"{self.ref} is open again", event=event)
+
+    def _final_approval(self) -> Step | None:
+        """The one that completed the loop, or that waits at its gate for the artifacts."""
+        steps = [step for step in self.state.trail if step.action in ("approved", "passed", "forced")]
+        stands = self.complete or self.state.approved_by
+        return steps[-1] if stands and steps and steps[-1].action == "approved" else None
 
     def _reviews(self) -> dict[str, int]:
         files = {name: node.artifacts[0] for name, node in self.graph.nodes.items() if node.gate == "verdict"}

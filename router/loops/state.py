@@ -42,6 +42,7 @@ class State(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     pull: bool = False  # it walks the graph for pull requests
     cause: str = ""  # why it came back to this node
     assigned: bool = False  # this node's assignment is queued
+    head: str = ""  # of its pull request, if the forge has said
     approved_by: str = ""
     verdicts: dict[str, float] = {}  # when each person last approved or requested changes, by the forge's clock
     ended: bool = False

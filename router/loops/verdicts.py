@@ -8,15 +8,19 @@ from registry.records import timestamp
 from router.loops import gates
 from router.loops.loop import Loop
 
+Says = Literal["approved", "changes_requested"]
+
 
 class Verdict(Struct, frozen=True, kw_only=True):
     """From someone whose words count."""
 
-    says: Literal["approved", "changes_requested"]
+    says: Says
     by: str
     event: str
     at: float  # by the forge's clock, in whole seconds; 0 if it does not say
     received_at: float
+    skew: float = 0  # by how many seconds our clock is ahead of the forge's, at most
+    head: str = ""  # the commit that was judged, if the forge says
 
 
 def hear(loop: Loop, verdict: Verdict) -> None:
@@ -40,17 +44,25 @@ def why_wasted(loop: Loop, verdict: Verdict) -> str | None:
 
 
 def _approve(loop: Loop, verdict: Verdict) -> None:
-    state = loop.state
-    if not loop.node or loop.node.gate != "approval":
-        return _ignore(loop, verdict, "no approval is asked for here")
-    if verdict.received_at < state.entered_at:
-        return _ignore(loop, verdict, "it came before the gate was reached, so approve again")
-    if 0 < verdict.at < int(state.entered_at):
-        dates = f"it dates from {timestamp(verdict.at)}, and the gate from {timestamp(state.entered_at)}"
-        return _ignore(loop, verdict, f"{dates}, so approve again; if it was given later, this machine's clock is fast")
-    state.approved_by = verdict.by
+    if why := _why_void(loop, verdict):
+        _ignore(loop, verdict, why)
+        return
+    loop.state.approved_by = verdict.by
     if gates.advance(loop, tuple, verdict.by, verdict.event).missing:
         loop.note("approved", by=verdict.by, reason="its artifacts are still missing", event=verdict.event)
+
+
+def _why_void(loop: Loop, approval: Verdict) -> str | None:
+    state = loop.state
+    if not loop.awaits("approval"):
+        return "no approval is asked for here"
+    if approval.received_at < state.entered_at:
+        return "it came before the gate was reached, so approve again"
+    reached_at = int(state.entered_at - approval.skew)  # by the forge's clock
+    if 0 < approval.at < reached_at:
+        return f"it dates from {timestamp(approval.at)}, and the gate from {timestamp(reached_at)}, so approve again"
+    if approval.head and state.head and approval.head != state.head:
+        return f"it is of {approval.head[:12]}, and the head is now {state.head[:12]}, so approve again"
     return None
 
 

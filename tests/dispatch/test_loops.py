@@ -136,7 +136,7 @@ def test_a_change_to_one_record_has_no_other_read(seat, monkeypatch):
     assert (assigned(seat, late), read) == (["implementation."], {ISSUE})
 
 
-@pytest.mark.parametrize(("node", "why"), [("pr-approval", "clock is fast"), ("briefing", "no approval is asked")])
+@pytest.mark.parametrize(("node", "why"), [("pr-approval", "it dates from"), ("briefing", "no approval is asked")])
 def test_the_user_is_told_of_an_approval_that_did_not_count(seat, node, why):
     loops.force(seat, PULL, None, None, "to get here", node)
     route(seat, "review", verdict="approved", at=time.time() - 90)

@@ -58,7 +58,7 @@ class Watched:
 
     def _is_at_approval(self) -> bool:
         loop = self._seat.loops.read(self.record, self.session) if self._seat.loops else None
-        return bool(loop and loop.node and loop.node.gate == "approval")
+        return bool(loop and loop.awaits("approval"))
 
 
 def title_of(seat: Seat, session: Session) -> str:
