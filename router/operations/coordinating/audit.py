@@ -12,6 +12,8 @@ from router.errors import StorageError
 from router.operations.coordinating.verbs import Answer
 from router.wiring import Seat
 
+MAX_BYTES = 8 << 20  # then the file is set aside, in place of the one before
+
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
     result: Literal["done", "failed", "denied", "expired", "cancelled"]
@@ -23,10 +25,13 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
 
 
 def write(seat: Seat, verb: str, caller: Ref | None, preview: str, outcome: Outcome, approval: str = "") -> None:
+    """The caller holds a transaction of the inbox, so no two processes set the file aside at once."""
     who = {"at": timestamp(), "caller": str(caller) if caller else None, "verb": verb, "approval": approval or None}
     line = json.dumps(who | outcome.as_json() | {"preview": preview})
     path = seat.home.state / "audit.jsonl"
     try:
+        if path.exists() and path.stat().st_size >= MAX_BYTES:
+            path.replace(f"{path}.1")
         with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(f"{line}\n".encode())
     except OSError as error:
