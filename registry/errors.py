@@ -10,8 +10,9 @@ class StoreError(Exception):
 
 
 class NoRecord(StoreError):
-    def __init__(self, ref: object) -> None:
-        super().__init__(f"there is no record for {ref}")
+    def __init__(self, ref: Ref, listed_under: str | None = None) -> None:
+        hint = f"; it is listed under {listed_under}" if listed_under else ""
+        super().__init__(f"there is no record for {ref}{hint}")
 
 
 class Unreadable(StoreError):

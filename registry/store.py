@@ -55,7 +55,7 @@ class Store:
     def require(self, ref: Ref) -> Record:
         if record := self.get(ref):
             return record
-        raise NoRecord(ref)
+        raise self._no_record(ref)
 
     def records_listing(self, pull: Ref) -> list[Record]:
         """The records that list `pull`, closed ones too, earliest link first. Raises Unreadable if one is broken."""
@@ -82,7 +82,7 @@ class Store:
         with self._locked(ref):
             found = self._find(ref)
             if not (record := found[1] if found else create):
-                raise NoRecord(ref)
+                raise self._no_record(ref)
             before = json.dumps(record.data) if found else None
             yield record
             if json.dumps(record.data) != before:
@@ -111,7 +111,7 @@ class Store:
         """Remove the record, and its endpoints with it."""
         with self._locked(ref):
             if not (found := self._find(ref)):
-                raise NoRecord(ref)
+                raise self._no_record(ref)
             with self._index.replacing(found[0], None):
                 (self.folder / found[0]).unlink()
             files.sync_folder(self.folder)
@@ -145,6 +145,10 @@ class Store:
         if fault:
             raise fault
         return None
+
+    def _no_record(self, ref: Ref) -> NoRecord:
+        owners = map(self._index.own_key, self._index.files_listing(ref))
+        return NoRecord(ref, listed_under=next(owners, None))
 
     def _candidates(self, ref: Ref) -> Iterator[str]:
         """The usual name comes first: most look-ups end there, without the index."""

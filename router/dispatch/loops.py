@@ -41,6 +41,11 @@ class Loops:
             return "unreadable"
         return loop.state.node if loop else ""
 
+    def is_unfinished(self, record: Record, session: Session) -> bool:
+        """So is a loop that is yet to begin, that was ended on its way, or that cannot be read."""
+        walks_one = self.has_loop(record, session) or (session.live and record.ref.repo in self.graphs)
+        return walks_one and self.pointer(record, session) != graphs.END
+
     def inner(self, record: Record) -> Iterator[Loop | str]:
         """The loop of each pull request, or why it is not known."""
         for endpoint in record.endpoints:

@@ -70,5 +70,5 @@ def _unfinished(inner: Loop | str) -> str | None:
     if not inner.state.ended:
         return f"{inner.ref} is at {inner.state.node}"
     unlink, force = f"router sessions unlink {inner.owner} {inner.ref}", f"{inner.command('force')} --reason WHY"
-    release = f"reopen it, or release it with `{unlink}` or `{force}`"
+    release = f"reopen it, or have a person release it with `{unlink}` or `{force}`"
     return f"{inner.ref} was closed without a merge at {inner.state.node}; {release}"

@@ -18,7 +18,6 @@ from router.loops.loop import Loop
 from router.operations.callers import Caller, actor
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
-from router.operations.sessions import own_record
 from router.text import one_line
 from router.wiring import Seat
 
@@ -103,7 +102,7 @@ def _moving(seat: Seat, ref: Ref, pr: str | None) -> Iterator[tuple[Loops, Recor
 
 def _find(seat: Seat, ref: Ref, pr: str | None) -> tuple[Loops, Record, Session]:
     listing = [] if pr is not None or seat.store.get(ref) else seat.store.records_listing(ref)
-    record = min(listing, key=lambda each: not each.live) if listing else own_record(seat, ref)
+    record = min(listing, key=lambda each: not each.live) if listing else seat.store.require(ref)
     if not (loops := seat.loops) or record.ref.repo not in loops.graphs:
         raise RouterError(f'{record.ref} has no loop; `loop = "standard"` in its [[repos]] entry gives it one')
     record = loops.with_folders(record)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from registry import Record, Ref, Session
 from router.errors import RouterError
 from router.inbox.deliveries import Backlog
-from router.operations.sessions import own_record
 from router.terminal import Pane, TmuxError, agent_program, in_foreground
 from router.wiring import Seat
 
@@ -33,7 +32,7 @@ def standings(seat: Seat, records: Iterable[Record]) -> list[Standing]:
 
 
 def attach_argv(seat: Seat, ref: Ref) -> list[str]:
-    standing = standings(seat, [own_record(seat, ref)])[0]
+    standing = standings(seat, [seat.store.require(ref)])[0]
     if not standing.pane:
         raise RouterError(f"{ref} has no pane to attach to")
     return seat.terminal.attach_argv(standing.pane)

@@ -8,6 +8,7 @@ from registry import Record, Ref, Session
 from router.dispatch.delivery import adoption
 from router.dispatch.planning import outbox
 from router.errors import RouterError, UsageError
+from router.operations import callers
 from router.operations.dispatching import dispatch
 from router.operations.naming import url_of
 from router.routing.owners import link_for
@@ -21,7 +22,8 @@ def register(seat: Seat, ref: Ref, target: str | None = None, harness: str = "",
     if harness and not known:
         raise UsageError(f"no harness is known as {harness!r}; there are: {', '.join(seat.harnesses.names())}")
     pane = _pane_to_adopt(seat, target)
-    _claim(seat, ref)
+    if seat.cluster:
+        seat.cluster.holdings.adopt(ref)
     binding = adoption.adopt(seat.terminal, pane, known)
     new = Record.new(ref, cwd=pane.path, url=url_of(seat, ref, seat.inbox.memory.seen(ref).item.pull))
     with seat.store.edit(ref, create=new) as record:
@@ -41,21 +43,23 @@ def link(seat: Seat, ref: Ref, pull: Ref) -> Session:
         raise UsageError(f"{pull} is not a pull request; a GitLab merge request is written with '!'")
     change = link_for(ref, seat.inbox.memory.seen(pull))
     outbox.apply(seat.store, replace(change, url=change.url or url_of(seat, pull, pull=True)))
-    _remember_link(seat, ref, pull, linked=True)
+    _remember_link(seat, ref, pull)
     if seat.loops:
         dispatch(seat)
-    return seat.store.require(ref).link(pull)
+    return _endpoint(seat.store.require(ref), pull)
 
 
 def unlink(seat: Seat, ref: Ref, pull: Ref) -> None:
-    if not seat.store.require(ref).endpoint(pull):
-        raise RouterError(f"{ref} does not list {pull}")
-    _remember_link(seat, ref, pull, linked=False)
+    record = seat.store.require(ref)
+    endpoint = _endpoint(record, pull)
+    if seat.loops and seat.loops.is_unfinished(record, endpoint) and callers.who(seat):
+        raise _for_a_person(endpoint, "unlink it")
+    _remember_unlink(seat, ref, pull)
     seat.store.unlink_pull_request(ref, pull)
 
 
 def pause(seat: Seat, ref: Ref) -> None:
-    with seat.store.edit(own_record(seat, ref).ref) as record:
+    with seat.store.edit(ref) as record:
         if not record.live:
             raise RouterError(f"{ref} is closed; `router sessions resume` opens it again")
         record.set_status("paused")
@@ -63,34 +67,46 @@ def pause(seat: Seat, ref: Ref) -> None:
 
 def resume(seat: Seat, ref: Ref) -> None:
     """Make a paused or closed record active."""
-    _claim(seat, own_record(seat, ref).ref)
-    with seat.store.edit(own_record(seat, ref).ref) as record:
+    if seat.cluster:
+        seat.cluster.holdings.adopt(seat.store.require(ref).ref)
+    with seat.store.edit(ref) as record:
         record.set_status("active")
     dispatch(seat)
 
 
 def close(seat: Seat, ref: Ref, reason: str = "") -> None:
-    with seat.store.edit(own_record(seat, ref).ref) as record:
+    with seat.store.edit(ref) as record:
         record.set_status("closed", reason or "closed by hand")
     dispatch(seat)
 
 
-def reset(seat: Seat, ref: Ref) -> None:
+def reset(seat: Seat, ref: Ref, by_agent: bool = False) -> None:
     """Remove the record and its endpoints."""
-    seat.store.delete(own_record(seat, ref).ref)
+    if by_agent:
+        require_loops_complete(seat, seat.store.require(ref))
+    seat.store.delete(ref)
     dispatch(seat)
 
 
+def require_loops_complete(seat: Seat, record: Record) -> None:
+    """Before an agent removes a record, which would rid it of the reviews that are still to come."""
+    for session in (record, *record.endpoints):
+        if seat.loops and seat.loops.is_unfinished(record, session):
+            raise _for_a_person(session, f"remove the record of {record.ref}")
+
+
 def own_record(seat: Seat, ref: Ref) -> Record:
-    if record := seat.store.get(ref):
-        return record
-    listed = "".join(f"; it is listed under {record.ref}" for record in seat.store.records_listing(ref)[:1])
-    raise RouterError(f"there is no record for {ref}{listed}")
+    return seat.store.require(ref)
 
 
-def _claim(seat: Seat, ref: Ref) -> None:
-    if seat.cluster:
-        seat.cluster.holdings.adopt(ref)
+def _for_a_person(session: Session, deed: str) -> RouterError:
+    return RouterError(f"the loop of {session.ref} is not complete, so only a person may {deed}; ask, and say why")
+
+
+def _endpoint(record: Record, pull: Ref) -> Session:
+    if not (endpoint := record.endpoint(pull)):
+        raise RouterError(f"{record.ref} does not list {pull}")
+    return endpoint
 
 
 def _pane_to_adopt(seat: Seat, target: str | None) -> Pane:
@@ -102,9 +118,20 @@ def _pane_to_adopt(seat: Seat, target: str | None) -> Pane:
     return pane
 
 
-def _remember_link(seat: Seat, ref: Ref, pull: Ref, linked: bool) -> None:
+def _remember_link(seat: Seat, ref: Ref, pull: Ref) -> None:
     with seat.inbox.db.transaction():
         seen = seat.inbox.memory.seen(pull)
-        others = [tuple(other for other in refs if other != ref) for refs in (seen.owners, seen.unlinked)]
-        owners = tuple(dict.fromkeys((*seen.owners, ref))) if linked else others[0]
-        seat.inbox.memory.remember(replace(seen, owners=owners, unlinked=others[1] if linked else (*others[1], ref)))
+        owners = seen.owners if ref in seen.owners else (*seen.owners, ref)
+        seat.inbox.memory.remember(replace(seen, owners=owners, unlinked=_without(ref, seen.unlinked)))
+
+
+def _remember_unlink(seat: Seat, ref: Ref, pull: Ref) -> None:
+    """Or the linkage that the pull request still has would link it again."""
+    with seat.inbox.db.transaction():
+        seen = seat.inbox.memory.seen(pull)
+        unlinked = seen.unlinked if ref in seen.unlinked else (*seen.unlinked, ref)
+        seat.inbox.memory.remember(replace(seen, owners=_without(ref, seen.owners), unlinked=unlinked))
+
+
+def _without(ref: Ref, refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
+    return tuple(other for other in refs if other != ref)

@@ -78,10 +78,11 @@ class End(Struct, frozen=True, tag="end"):
 
 class Remove(Struct, frozen=True, tag="remove"):
     ref: Ref
+    by_agent: bool
 
     def do(self, seat: Seat) -> Answer:
         if seat.store.get(self.ref):  # or a child that was reset on its own seat could never be forgotten
-            sessions.reset(seat, self.ref)
+            sessions.reset(seat, self.ref, self.by_agent)
         return {"ref": str(self.ref), "deleted": True}
 
 

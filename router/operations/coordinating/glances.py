@@ -10,7 +10,6 @@ from router.harnesses.messages import Message
 from router.inbox.deliveries import Backlog
 from router.operations import agents, overview
 from router.operations.coordinating.verbs import Answer
-from router.operations.sessions import own_record
 from router.text import clean
 from router.wiring import Seat
 
@@ -26,7 +25,7 @@ def at(seat: Seat, refs: Sequence[Ref]) -> list[Answer]:
 
 
 def closely(seat: Seat, ref: Ref, limit: int) -> Answer:
-    record = own_record(seat, ref)
+    record = seat.store.require(ref)
     said = _messages(seat, record)[-limit:] if limit else []
     return at(seat, [ref])[0] | {
         "cwd": record.text("cwd"),

@@ -20,7 +20,6 @@ from router.operations.coordinating.births import Child, Wish
 from router.operations.coordinating.family import Away, Family
 from router.operations.coordinating.verbs import Answer, Arguments, Call, Plan, RefText, Verb
 from router.operations.naming import ref_of
-from router.operations.sessions import own_record
 from router.text import one_line
 from router.wiring import Seat
 
@@ -90,7 +89,7 @@ class Spawn(Verb, Entry, frozen=True):
 def parent_for(call: Call, named: str) -> Ref | None:
     parent = ref_of(call.seat, named) if named else None
     if not call.caller:
-        return own_record(call.seat, parent).ref if parent else None
+        return call.seat.store.require(parent).ref if parent else None
     if parent not in (None, call.caller.ref):
         raise UsageError("leave out `parent`: an agent's children are its own")
     return call.caller.ref

@@ -93,7 +93,7 @@ class Delete(Verb, frozen=True):
     ref: RefText
 
     def answer(self, call: Call) -> Plan:
-        return _step(call, Remove(ref_of(call.seat, self.ref)))
+        return _step(call, Remove(ref_of(call.seat, self.ref), by_agent=bool(call.caller)))
 
 
 class ClosingAll(Plan, frozen=True):
@@ -148,9 +148,9 @@ def end(call: Call, kind: type[Close | Delete], **arguments: object) -> Ref:
     elif isinstance(verb, Close):
         sessions.close(call.seat, ref, _reason(call, verb.reason))
     else:
-        if sessions.own_record(call.seat, ref).parent:
+        if call.seat.store.require(ref).parent:
             _require_no_open_child(call, ref)
-        sessions.reset(call.seat, ref)
+        sessions.reset(call.seat, ref, by_agent=True)
     return ref
 
 
@@ -168,7 +168,10 @@ def _step(call: Call, errand: Say | Interrupt | End | Remove) -> Step:
         seen = errands.carry(seat, where, errands.Look((ref,)))["sessions"][0]
         live, created_at = seen["state"] not in lookout.ENDED, seen.get("created_at", "")
     else:
-        live, created_at = (record := sessions.own_record(seat, ref)).live, record.created_at
+        record = seat.store.require(ref)
+        live, created_at = record.live, record.created_at
+        if call.caller and isinstance(errand, Remove):  # now, so that nobody is asked to approve it in vain
+            sessions.require_loops_complete(seat, record)
     if isinstance(errand, Say) and not live:
         raise RouterError(f"{ref} is closed, and hears nothing more")
     return Step(errand, where, created_at)

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from router.errors import RouterError
 from router.operations.coordinating import errands, lookout
 from router.operations.coordinating.family import Family
 from router.operations.coordinating.verbs import Answer, Call, RefText, Verb
@@ -69,8 +68,8 @@ class WaitFor(Verb, frozen=True):
         refs, family = list(dict.fromkeys(ref_of(call.seat, text) for text in self.refs)), Family(call.seat)
         for ref in refs:
             family.require_descendant(call.caller, ref)
-            if not (family.seat_of(ref) or call.seat.store.get(ref)):
-                raise RouterError(f"there is no record for {ref}")
+            if not family.seat_of(ref):
+                call.seat.store.require(ref)
         deadline, reported, reported_at = time.monotonic() + self.timeout, "", 0.0
         while True:
             if call.seat.inbox.has_work():
