@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 from statistics import median
 
 from ops.benchmarks import hop, works
@@ -18,6 +19,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.works) - set(WORKS):
         parser.error(f"no such work: {', '.join(unknown)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that tmux and the router are ended too
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {options.rounds} rounds")
     for name in options.works or WORKS:
         work = getattr(hop if name == "hop" else works, name)

@@ -8,14 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from collections import Counter, defaultdict
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from registry import Record, Ref, codec
 from router import wiring
 from router.home import Home
+from router.inbox import Inbox
 from router.operations import sessions
-from tests.support import agent
 from tests.support.payloads import ref
 from tests.support.seat import SECRET, Seat, free_port
 from tests.support.tmux import Tmux
@@ -24,18 +25,25 @@ from tests.support.waiting import until
 
 FLOORS = Path(__file__).with_name("floors.py")
 CHECKOUT = Path(__file__).parents[2]
+SILENCE = 60  # seconds after which a pane is taken to have heard all that it will
+
+_checked = Counter()  # bytes of each pane's log
 
 
 @contextmanager
-def seat_with(panes=0, records=0, argv=None):
-    """A seat on the checkout's own disk, since /tmp may be in memory, where a commit costs nothing."""
+def seat_with(panes=0, records=0, light=False):
+    """A seat on the checkout's own disk, since /tmp may be in memory, where a commit costs nothing.
+
+    `light` panes run `cat`, so that a thousand fit in memory. Fails at the end if a pane heard more than was checked.
+    """
     tmux = Tmux()
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=CHECKOUT) as folder:
         seat = Seat(folder, tmux)
         try:
-            _adopt(seat, panes, argv)
+            _adopt(seat, panes, light)
             add_records(seat, [ref(number) for number in range(panes + 1, records + 1)])
             yield seat
+            _require_nothing_more(seat, panes)
         finally:
             if seat.process:
                 seat.stop()
@@ -43,11 +51,20 @@ def seat_with(panes=0, records=0, argv=None):
             tmux.stop()
 
 
-def _adopt(seat, panes, argv):
+def _require_nothing_more(seat, panes):
+    if seat.process:
+        with closing((inbox := Inbox(seat.home / "inbox.sqlite3")).db):
+            until(lambda: not inbox.has_work(), "the router to finish", SILENCE)
+        assert seat.stop() == 0, f"serve failed: {seat.log[-2000:]}"
+    for number in range(1, panes + 1):
+        assert not (more := _news(seat.log_of(ref(number)))), f"issue {number} also heard {more}"
+
+
+def _adopt(seat, panes, light):
     parts = wiring.Seat(Home.find(seat.home))
     for number in range(1, panes + 1):
-        if argv:
-            seat.tmux.session(f"issue-{number}", argv)
+        if light:
+            seat.tmux.session(f"issue-{number}", ["sh", "-c", 'echo READY; exec cat >> "$0"', seat.log_of(ref(number))])
         else:
             seat.start_agent(ref(number), f"issue-{number}")
         sessions.register(parts, Ref.parse(ref(number)), f"issue-{number}", "mine")
@@ -102,29 +119,37 @@ def debian_webhook(folder):
 
 
 def arrivals(seat, batch, in_order=False):
-    """When each comment was submitted. Fails unless each reached its own pane, once. Empties the panes' logs."""
-    times = {}
-    for issue in {comment.issue for comment in batch}:
-        log, sent = seat.log_of(ref(issue)), [comment.text for comment in batch if comment.issue == issue]
-        deadline = time.monotonic() + 600
-        while len(heard := _heard(log)) < len(sent) and time.monotonic() < deadline:
-            time.sleep(0.02 + len(sent) / 2000)
+    """When each comment was submitted. Fails unless each reached its own pane, once."""
+    times, expected = {}, defaultdict(list)
+    for comment in batch:
+        expected[comment.issue].append(comment.text)
+    for issue, sent in expected.items():
+        log, heard, deadline = seat.log_of(ref(issue)), [], time.monotonic() + SILENCE
+        while len(heard) < len(sent) and time.monotonic() < deadline:
+            if news := _news(log):
+                heard, deadline = heard + news, time.monotonic() + SILENCE
+            else:
+                time.sleep(0.02 + len(sent) / 2000)
         texts = [text for text, _ in heard]
-        if (texts if in_order else sorted(texts)) != sent:
-            raise AssertionError(f"issue {issue} was sent {len(sent)} comments, and heard {len(texts)} or others")
+        missing, extra = Counter(sent) - Counter(texts), Counter(texts) - Counter(sent)
+        assert not missing and not extra, f"issue {issue} missed {[*missing][:5]}, and also heard {[*extra][:5]}"
+        assert texts == sent or not in_order, f"issue {issue} heard its comments out of order"
         times |= heard
-        log.write_text("")
     return times
 
 
-def _heard(log):
-    return [
-        (text, entry["at"]) for entry in agent.entries(log) for text in re.findall(r"> (comment-\d+)", entry["text"])
-    ]
+def _news(log):
+    """The comments that were logged since the last look, each with its time, which `cat` does not give."""
+    with log.open("a+b") as file:
+        file.seek(_checked[log])
+        *lines, _unfinished = file.read().split(b"\n")
+    _checked[log] += sum(len(line) + 1 for line in lines)
+    entries = (json.loads(line) if line.startswith(b"{") else {"text": line.decode()} for line in lines)
+    return [(text, entry.get("at")) for entry in entries for text in re.findall(r"> (comment-\d+)", entry["text"])]
 
 
 def megabytes(pid, field="VmHWM"):
-    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
 def cpu_seconds(pid):

@@ -31,7 +31,7 @@ def accept(scale):
             "a bare app that also commits, against the same": bare.seconds / durable.seconds,
             "rate, against webhook": peer.seconds * scale / ours.seconds,
             "p99, against webhook": _p99(ours) / _p99(peer),
-            "peak memory, MB": rig.megabytes(seat.process.pid),
+            **_peak(seat),
             "accepted a second": len(batch) / ours.seconds,
             "p99, ms": _p99(ours) * 1000,
             "in their panes a second": len(batch) / (last - ours.began),
@@ -54,7 +54,7 @@ def burst(scale):
         with rig.floor("paste", seat.tmux.socket) as (port, _):
             bare = _burst(seat, port, scale)
         ours = _burst(seat, seat.serve().port, scale)
-        return {"time, against the one-command app": ours / bare, "time, ms": ours * 1000}
+        return {"time, against the one-command app": ours / bare, "time, ms": ours * 1000, **_peak(seat)}
 
 
 def records(scale):
@@ -62,7 +62,8 @@ def records(scale):
     for count in (10, 10_000 * scale):
         with rig.seat_with(10, count) as seat:
             times.append(_burst(seat, seat.serve().port, 1, panes=10))
-    return {"time of a burst with 10,000 records, against 10": times[1] / times[0]}
+            peak = _peak(seat)
+    return {"time of a burst with 10,000 records, against 10": times[1] / times[0], **peak}
 
 
 def listing(scale):
@@ -74,6 +75,7 @@ def listing(scale):
             bare, ours = map(median, zip(*pairs, strict=True))
         figures[f"{count:,} records, against the bare script"] = ours / bare
         figures[f"{count:,} records, ms above it"] = (ours - bare) * 1000
+        figures[f"{count:,} records, ms"] = ours * 1000
     return figures
 
 
@@ -83,12 +85,15 @@ def poll(scale):
 
 
 def idle(scale):
-    with rig.seat_with(100 * scale, argv=["sh", "-c", "echo READY; exec cat"]) as seat:
+    with rig.seat_with(100 * scale, light=True) as seat:
         pids = seat.serve().process.pid, seat.tmux.pid
+        load.send(seat.port, batch := load.comments(100 * scale, 100 * scale), 1)  # or none of them is watched yet
+        rig.arrivals(seat, batch)
         time.sleep(3)
         before = sum(map(rig.cpu_seconds, pids))
         time.sleep(30)
-        return {"percent of one core, with tmux's share": (sum(map(rig.cpu_seconds, pids)) - before) / 30 * 100}
+        share = (sum(map(rig.cpu_seconds, pids)) - before) / 30
+        return {"percent of one core, with tmux's share": share * 100, **_peak(seat)}
 
 
 def memory(_scale):
@@ -103,6 +108,10 @@ def memory(_scale):
 
 
 _LIST = ("sessions", "list", "--format", "json")
+
+
+def _peak(seat):
+    return {"peak memory, MB": rig.megabytes(seat.process.pid)}
 
 
 def _p99(timing):
