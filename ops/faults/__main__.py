@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import random
+import re
 import shutil
 import signal
 import sys
@@ -23,7 +24,7 @@ from router.inbox import Inbox
 from tests.support.tmux import Tmux
 from tests.support.waiting import until
 
-OTHER_FAILURES = ("unreadable records", "second agents", "wrongly dead or not dead", "still waiting")
+OTHER_FAILURES = ("unreadable records", "second agents", "wrongly dead or not dead", "still waiting", "tracebacks")
 
 
 def main():
@@ -95,7 +96,9 @@ def judge(world, traffic):
     verdict = checker.check(traffic.sent, world.heard())
     running = collections.Counter(world.listeners().values())
     others = (Store(world.sessions).scan().faults, [log for log in running if running[log] > 1])
-    verdict.failures.update(zip(OTHER_FAILURES, (*others, misjudged(world, traffic), waiting), strict=True))
+    verdict.failures.update(
+        zip(OTHER_FAILURES, (*others, misjudged(world, traffic), waiting, tracebacks(world)), strict=True)
+    )
     return verdict
 
 
@@ -112,6 +115,13 @@ def misjudged(world, traffic):
         elif reasons:
             wrong.append(f"{event['key']} is dead: {reasons[0]}")
     return wrong + [f"the comment {comment} raised, and is not dead" for comment in expected]
+
+
+def tracebacks(world):
+    """No fault but the event that raises may show as a bug of the router's."""
+    logs = "".join(path.read_text(errors="replace") for path in world.seat.folder.glob("*.log"))
+    errors = re.findall(r"^Traceback .*\n(?:  .*\n)+(\w.*)", logs, re.MULTILINE)
+    return [error for error in errors if not error.startswith("ZeroDivisionError")]
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ AIMS = [
 
 # How often each comes in one round of the deck.
 KINDS = {
+    "reload": 2,
+    "restart": 1,
     "kill_serve": 4,
     "kill_poll": 2,
     "kill_serve_at_a_step": 10,
@@ -57,6 +59,13 @@ class Faults:
         self._world, self._traffic, self._chance = world, traffic, chance
         self._aims = {command: deal(AIMS, chance) for command in ("serve", "poll")}
         self.slowest_answer = 0.0  # to a good delivery within a crowd
+
+    def reload(self):
+        os.kill(self._world.server.pid, signal.SIGHUP)
+
+    def restart(self):
+        assert self._world.stop(signal.SIGTERM) == 0, "serve failed as it stopped"
+        self._world.serve()
 
     def kill_serve(self):
         self._world.stop()
@@ -160,28 +169,40 @@ class Faults:
             inbox.write_bytes(damaged := self._chance.randbytes(4096) + whole[4096:])
             statuses = [world.run(command) for command in ("serve", "poll", "doctor")]
             assert statuses == [1, 1, 1], f"with a damaged inbox, serve, poll and doctor exited with {statuses}"
+            advice = world.seat.folder / "doctor.log"
+            assert f"move {inbox.name}*" in advice.read_text(), "doctor did not say what to do with a damaged inbox"
+            advice.unlink()
             assert inbox.read_bytes() == damaged, "a damaged inbox was changed"
             inbox.write_bytes(whole)
 
     def crowd(self):
-        """100 half-sent requests and 20 unfinished bodies of 20 MiB, for a router that may grow by 256 MiB."""
-        pid, headers = self._world.server.pid, signed("ping", b"")
-        head = "POST /webhooks/github HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        large = f"{head}Content-Length: {24 * MIB}\r\n\r\n".encode() + b" " * 20 * MIB
+        """For a router that may grow by 256 MiB. A forge tries once, so no good delivery may be refused meanwhile."""
+        pid, traffic = self._world.server.pid, self._traffic
         used = int(re.search(r"VmData:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+        traffic.flush()
+        refused = traffic.refused
         with _limited(pid, resource.RLIMIT_DATA, used + MEMORY_ROOM), contextlib.ExitStack() as connections:
-            for request in self._chance.sample([head.encode(), large], 120, counts=[100, 20]):
+            for request in self._bad_requests():
                 connection = socket.create_connection(("127.0.0.1", self._world.seat.port), PATIENCE)
                 with contextlib.suppress(ConnectionError):
                     connections.enter_context(connection).sendall(request)
-            self._traffic.comment(self._traffic.lanes[0])
+            traffic.comment(traffic.lanes[0])
             began = time.monotonic()
-            self._traffic.flush()
+            traffic.flush()
             self.slowest_answer = max(self.slowest_answer, time.monotonic() - began)
+        assert traffic.refused == refused, "a good delivery was refused in a crowd"
         assert self.slowest_answer < FORGE_WAITS, "a good delivery waited longer than a forge does"
 
     def raising_event(self):
         self._traffic.poison(self._chance.choice(self._traffic.lanes), self._chance.choice(list(launcher.POISONS)))
+
+    def _bad_requests(self):
+        """100 that are half sent, 20 unfinished bodies of 20 MiB, and 20 runs of requests that wait for no answer."""
+        lines = "".join(f"{name}: {value}\r\n" for name, value in signed("ping", b"").items())
+        head = f"POST /webhooks/github HTTP/1.1\r\n{lines}"
+        large = f"{head}Content-Length: {24 * MIB}\r\n\r\n".encode() + b" " * 20 * MIB
+        hasty = b"GET / HTTP/1.1\r\n\r\n" * 10_000
+        return self._chance.sample([head.encode(), large, hasty], 140, counts=[100, 20, 20])
 
     def _pause(self, longest=0.4, outlast=0):
         """Now and then for longer than the time-out `outlast`."""

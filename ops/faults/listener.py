@@ -1,6 +1,7 @@
 """The program in each pane: `listener.py LOG`. It appends every submitted prompt to LOG, as `tests.support.agent` does.
 
 It never dies between reading and logging, which no router could see. While `LOG.deaf` exists it reads nothing.
+A stranger, whom nobody should type at, logs whatever it reads, submitted or not.
 """
 
 import json
@@ -28,6 +29,8 @@ def main(log):
             return
         if log.endswith("picky"):  # it takes an Enter that comes with the paste for part of the text
             chunk = chunk.replace(PASTE_END + b"\r", PASTE_END + b"\n")
+        if log.endswith("stranger"):
+            chunk += b"\r"
         *submitted, draft = (draft + chunk).split(b"\r")
         with open(log, "a") as lines:  # noqa: PTH123 (pathlib is slow to import)
             lines.writelines(json.dumps({"text": text.decode(), "pid": os.getpid()}) + "\n" for text in submitted)

@@ -68,6 +68,7 @@ class Traffic:
         self.hooked, self.polled = (Repo(forge, f"octo/{name}", self._hooks) for name in ("hooked", "polled"))
         self.sent, self.poisoned, self.counts = {}, [], collections.Counter()
         self.lanes, self.pulls, self._merged = [], [], collections.deque()
+        self.refused = 0
         self.ending = threading.Event()
         self._random, self._numbers, self._lock = random.Random(seed), itertools.count(1), threading.RLock()
 
@@ -89,9 +90,9 @@ class Traffic:
     def comment(self, lane):
         with self._lock:
             number, padding = next(self._numbers), PADDINGS[self._random.random() < 0.03]
-            self.sent[number] = (lane.ref, lane.log)
+            self.sent[number] = (lane.ref, lane.log, text := f"event {number}{padding}")
             self.counts["by poll alone"] += not lane.hooked
-            lane.forge().comment(self._random.choice(lane.items), f"event {number}{padding}")
+            lane.forge().comment(self._random.choice(lane.items), text)
 
     def poison(self, lane, poison):
         with self._lock:
@@ -148,10 +149,13 @@ class Traffic:
     def post(self, kind, body):
         seat = self._world.seat
         try:
-            reply = seat.http.post(f"{seat.url}/webhooks/github", content=body, headers=signed(kind, body))
+            headers = signed(kind, body) | {"connection": "close"}  # so each has to get in anew
+            reply = seat.http.post(f"{seat.url}/webhooks/github", content=body, headers=headers)
         except httpx.TransportError:
+            self.refused += 1
             return False
         assert reply.status_code in (202, 503), f"a good webhook got {reply.status_code}: {reply.text}"
+        self.refused += reply.status_code != 202
         return reply.status_code == 202
 
     def flush(self, last=False):
@@ -173,7 +177,7 @@ class Traffic:
     def _merge_if_heard(self, lane):
         prompts = agent.entries(self._world.seat.log_of(lane.log))
         heard = {number for prompt in prompts for number in checker.numbers(prompt)}
-        if all(number in heard for number, (ref, _) in self.sent.items() if ref == lane.ref):
+        if all(number in heard for number, (ref, *_) in self.sent.items() if ref == lane.ref):
             self.pulls.remove(lane)
             self._merged.append(lane)
             lane.forge().merge(lane.items[0])

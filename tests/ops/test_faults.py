@@ -5,12 +5,18 @@ from pathlib import Path
 import pytest
 
 from ops.faults import checker, kinds, launcher
+from router.text import quote
 
-SENT = {1: ("a", "left"), 2: ("a", "left"), 3: ("b", "right")}
+SENT = {1: ("a", "left", "event 1"), 2: ("a", "left", "event 2\nand more"), 3: ("b", "right", "event 3")}
 
 
 def prompt(*numbers, pid=1, marked=False):
-    return {"text": "\n".join([checker.REPEAT * marked, *(f"> event {number}" for number in numbers)]), "pid": pid}
+    lines = [checker.REPEAT if marked else "[router] Comment", *(quote(SENT[number][2]) for number in numbers)]
+    return {"text": "\n".join([*lines, checker.END]), "pid": pid}
+
+
+def without(part, whole):
+    return whole | {"text": whole["text"].replace(part, "")}
 
 
 @pytest.mark.parametrize(
@@ -22,12 +28,22 @@ def prompt(*numbers, pid=1, marked=False):
         ([prompt(2), prompt(1)], ["out of order"], 0),
         ([prompt(1, 2, 3)], ["in a wrong pane"], 0),
         ([prompt(1, 2), prompt(2, pid=2)], ["twice"], 0),
-        ([prompt(1, 2), prompt(2, marked=True)], ["twice"], 0),
+        ([prompt(1, 2), prompt(2, marked=True)], ["marked with no cause", "twice"], 0),
+        ([prompt(1), prompt(2), prompt(1, pid=2, marked=True)], ["twice"], 0),
+        ([prompt(1), prompt(2, marked=True)], ["marked with no cause"], 0),
+        ([without("more", prompt(1, 2))], ["garbled"], 0),
+        ([without(checker.END, prompt(1, 2))], ["garbled"], 0),
+        ([prompt(1, 2), {"text": "", "pid": 1}], ["garbled"], 0),
     ],
 )
 def test_the_checker_names_each_failure(left, failures, repeats):
     verdict = checker.check(SENT, {"left": left, "right": [prompt(3)]})
     assert (list(verdict.failures), verdict.repeats) == (failures, repeats)
+
+
+def test_a_stranger_may_not_get_so_much_as_an_enter():
+    logs = {"left": [prompt(1, 2)], "right": [prompt(3)], "stranger": [{"text": "", "pid": 2}]}
+    assert list(checker.check(SENT, logs).failures) == ["in a wrong pane"]
 
 
 def test_a_step_that_was_renamed_is_an_error(monkeypatch):
