@@ -8,7 +8,7 @@ import click
 
 from registry import StoreError
 from router.cli.output import warn
-from router.errors import RouterError, Wait
+from router.errors import ConfigError, RouterError, Wait
 from router.home import Home
 from router.wiring import Seat
 
@@ -73,6 +73,12 @@ def home_option(hidden: bool = False) -> click.Option:
 
 def current_home() -> Home:
     return Home.find(click.get_current_context().meta.get(_HOME))
+
+
+def require_config() -> None:
+    """For the commands that run unattended, where the wrong home would look like a quiet forge."""
+    if not (file := current_home().config_file).exists():
+        raise ConfigError(f"there is no {file}; run `router init`, or name the config's folder with --home")
 
 
 def current_seat() -> Seat:

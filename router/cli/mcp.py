@@ -4,6 +4,7 @@ import gc
 from importlib.util import find_spec
 
 from router.cli.base import command, current_home
+from router.config.extras import how_to_add
 from router.errors import UsageError
 
 
@@ -11,7 +12,7 @@ from router.errors import UsageError
 def mcp() -> None:
     """Offer an agent the coordinator's tools, over standard input and output."""
     if not find_spec("mcp"):
-        raise UsageError("this needs the MCP SDK: run `pip install '.[mcp]'` in the router's clone")
+        raise UsageError(f"this needs the mcp extra: {how_to_add('mcp')}")
     gc.disable()  # the SDK builds hundreds of models as it loads, and none is garbage
     from router.mcp.server import serve
 

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from router.cli.base import command, current_home
+from router.cli.base import command, current_home, require_config
 from router.wiring import Seat
 
 
@@ -12,6 +12,7 @@ def serve() -> None:
     from router.cli.logs import start_logging
     from router.web import service
 
+    require_config()
     with closing(Seat(current_home(), serving=True)) as seat:
         start_logging(seat.config.log.format)
         service.serve(seat)

@@ -3,9 +3,11 @@
 import re
 import shutil
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 from registry import Store
 from registry.files import try_lock
+from router.config.extras import how_to_add
 from router.errors import ConfigError
 from router.harnesses import Harnesses
 from router.operations.doctor.findings import Finding, Patient, fault, note, ok
@@ -51,6 +53,8 @@ def harnesses(patient: Patient) -> Iterator[Finding]:
         else:
             fix = f"install it, or give its full path in harnesses.{name}.argv"
             yield fault(f"{name}: {harness.program} is not on the PATH", fix)
+    if names - {""} and not find_spec("mcp"):
+        yield note("agents get no coordinator's tools without the mcp extra", how_to_add("mcp"))
 
 
 def serve(patient: Patient) -> Iterator[Finding]:
