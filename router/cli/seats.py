@@ -1,12 +1,10 @@
 """`router seats`."""
 
-from copy import copy
-
 import click
 
-from router.cli import watching
-from router.cli.base import command, current_seat, epilog, group
+from router.cli.base import command, current_seat, group
 from router.cli.output import say
+from router.cli.watching import seats_list
 from router.operations import cluster
 from router.operations.naming import ref_of
 
@@ -24,7 +22,5 @@ def release(ref: str) -> None:
     say(cluster.release(seat, ref_of(seat, ref)))
 
 
-_list = copy(watching.list_seats)
-_list.name, _list.epilog = "list", epilog("router seats list --label gpu")
-seats.add_command(_list)
+seats.add_command(seats_list)
 seats.add_command(release)

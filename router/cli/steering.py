@@ -100,7 +100,8 @@ def _remove(ref: str) -> None:
 
 
 reset = command("reset", "router sessions reset github:octo/repo#15")(ref_argument()(_remove))
-delete = command("delete", "router sessions delete local:migration  # the same as reset")(ref_argument()(_remove))
+delete = command("delete", "router sessions delete local:migration")(ref_argument()(_remove))
+delete.help = f"The same as `router sessions reset`.\n\n{reset.help}"
 
 
 @command("notify", "router sessions notify 'The migration needs a decision'")

@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from copy import copy
 
 import click
 
-from router.cli.base import command, format_option, ref_argument
+from router.cli.base import command, epilog, format_option, ref_argument
 from router.cli.calling import perform
 from router.cli.output import print_json, say, warn
 from router.cli.tables import print_table
@@ -63,22 +64,27 @@ def wait(refs: tuple[str, ...], every: bool, timeout: float | None, as_json: boo
     sys.exit(1 if answer["timed_out"] else 0)
 
 
-@command("list-seats", "router sessions list-seats --os linux --label gpu")
-@click.option("--name")
-@click.option("--os")
-@click.option("--arch")
-@click.option("--harness")
-@click.option("--label", "labels", multiple=True)
+@command("list", "router seats list --os linux --label gpu")
+@click.option("--name", help="Only the seat of this name.")
+@click.option("--os", help="Only those on this system, such as linux.")
+@click.option("--arch", help="Only those on this processor, such as x86_64.")
+@click.option("--harness", help="Only those that know this harness.")
+@click.option("--label", "labels", multiple=True, help="Only those with this label. Repeat it for more.")
 @click.option("--addresses", "include_addresses", is_flag=True, help="With their network addresses, in JSON.")
 @_limit_option
 @format_option
-def list_seats(as_json: bool, **arguments: object) -> None:
-    """Show the seats that can take a child."""
+def seats_list(as_json: bool, **arguments: object) -> None:
+    """Show each seat, with its facts and last heartbeat."""
     answer = perform(seat_listing.ListSeats, **arguments)
     if as_json:
         return print_json(answer)
     print_table(["SEAT", "OS", "ARCH", "AGENTS", "HARNESSES", "LABELS", "HEARTBEAT"], map(_seat_row, answer["seats"]))
     return _warn_if_truncated(answer)
+
+
+list_seats = copy(seats_list)
+list_seats.name, list_seats.help = "list-seats", "The same as `router seats list`."
+list_seats.epilog = epilog("router sessions list-seats --label gpu")
 
 
 def _seat_row(seat: Answer) -> list[object]:

@@ -28,6 +28,14 @@ def test_every_command_shows_an_example_of_itself(path):
     assert " ".join(["router", *path]) in shown.output.partition("Example:")[2]
 
 
+@pytest.mark.parametrize(("alias", "name"), [("delete", "sessions reset"), ("list-seats", "seats list")])
+def test_a_second_name_says_whose_it_is(alias, name):
+    everything = dict(commands())
+    assert everything["sessions", alias].callback is everything[tuple(name.split())].callback
+    listed = CliRunner().invoke(cli, ["sessions", "--help"]).output
+    assert f"{alias} The same as `router {name}`." in " ".join(listed.split())
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
