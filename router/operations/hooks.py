@@ -74,4 +74,8 @@ def _route(url: str, forge_name: str) -> str:
         parts = urlsplit("")
     if parts.scheme not in ("http", "https") or not parts.hostname or " " in url:
         raise UsageError(f"--url must be like https://seat.example.com/webhooks/{forge_name}")
-    return parts._replace(path=parts.path.rstrip("/") or f"/webhooks/{forge_name}").geturl()
+    route = f"/webhooks/{forge_name}"
+    path = parts.path.rstrip("/") or route
+    if path.rpartition("/")[0] == "/webhooks" and path != route:
+        raise UsageError(f"this forge's route is {route}, not {path}; correct --url, or leave its path out")
+    return parts._replace(path=path).geturl()

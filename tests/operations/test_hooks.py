@@ -32,6 +32,7 @@ def test_doubles_are_removed_and_other_hooks_are_left_alone(seat, gitlab):
     ("name", "url", "said"),
     [
         ("octo/repo1", "seat.example.com", "--url must be like https://"),
+        ("octo/repo1", "https://seat.example.com/webhooks/gitea", "route is /webhooks/github, not /webhooks/gitea"),
         ("repo1", "https://seat.example.com", "such as octo/repo"),
         ("octo/unlisted", "https://seat.example.com", "say which one you mean: github:"),
     ],
