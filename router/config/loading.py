@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ def load(file: Path) -> Config:
 
 def read_toml(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        text = file.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except FileNotFoundError:
         return {}
     except OSError as error:
@@ -34,7 +36,14 @@ def read_toml(file: Path) -> dict[str, Any]:
     except UnicodeError:
         raise ConfigError("is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"is not valid TOML: {error}") from None
+        raise ConfigError(f"is not valid TOML: {error}{_look_alike(text, str(error))}") from None
+
+
+def _look_alike(text: str, error: str) -> str:
+    """A paste from a web page or a chat brings quotes and spaces that look right."""
+    place = re.search(r"line (\d+), column (\d+)\)$", error)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if found.isascii() else f"; retype the {unicodedata.name(found, 'character').lower()} there"
 
 
 def _check_forges(config: Config) -> None:

@@ -76,6 +76,8 @@ def test_another_encoding_is_named(loaded):
         ("[Routing]", "the nearest is routing"),
         ('folder = "x"', "unknown key folder"),
         ("[routing", "is not valid TOML"),
+        ('[routing]\r\nlabel =\u00a0"x"', "retype the no-break space there"),
+        ("routing.label = \u201cx\u201d", "retype the left double quotation mark there"),
         pytest.param("a = " + "[" * 5000, "is not valid TOML", id="deep"),
         ("routing = 1", "routing must be a table"),
         ('routing.allow = "octo"', "routing.allow must be a list"),
