@@ -104,12 +104,19 @@ need_venv() {
 
 # Pinned programs
 
-install_conda_packages() {
-    have micromamba || die "micromamba is needed to install ${CONDA_PACKAGES[*]}; run: brew install micromamba," \
+find_conda() {
+    local name
+    for name in micromamba mamba conda; do command -v "$name" && return; done
+    die "micromamba, mamba or conda is needed to install ${CONDA_PACKAGES[*]}; run: brew install micromamba," \
         "or see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
+}
+
+install_conda_packages() {
+    local conda
+    conda=$(find_conda)
     say "Installing ${CONDA_PACKAGES[*]} into $TOOLS"
     rm -rf "$TOOLS/conda"
-    micromamba create -q -y -p "$TOOLS/conda" --override-channels -c conda-forge "${CONDA_PACKAGES[@]}"
+    "$conda" create -q -y -p "$TOOLS/conda" --override-channels -c conda-forge "${CONDA_PACKAGES[@]}"
     ln -sf ../conda/bin/{gitea,node} "$TOOLS/bin/"
 }
 
@@ -122,11 +129,12 @@ install_npm_packages() {
 
 # Everything that the tests use, with the virtual environment first on the PATH.
 need_test_tools() {
+    mkdir -p "$TOOLS/bin"
+    # First, since it is the one step that needs a program which we cannot install.
+    once "$TOOLS/.conda" "${CONDA_PACKAGES[*]}" install_conda_packages
     need_venv dev
     need tmux chromium openssl
     need_server nats-server
-    mkdir -p "$TOOLS/bin"
-    once "$TOOLS/.conda" "${CONDA_PACKAGES[*]}" install_conda_packages
     once "$TOOLS/.npm" "${NPM_PACKAGES[*]}" install_npm_packages
     export ROUTER_TOOLS=$TOOLS PATH=$VENV/bin:$PATH
 }

@@ -33,6 +33,20 @@ def test_a_package_that_may_not_be_installed_is_named_with_its_command(tmp_path,
     assert hint in done.stderr
 
 
+@pytest.mark.parametrize("client", ["micromamba", "mamba", "conda"])
+def test_whichever_conda_client_is_there_installs_the_pinned_programs(tmp_path, client):
+    (tmp_path / client).write_text('#!/bin/sh\necho "$0" "$@"\n')
+    (tmp_path / client).chmod(0o700)
+    done = bash("rm() { :; }; ln() { :; }; PATH=$PWD; install_conda_packages", tmp_path)
+    assert done.stdout.startswith(f"{tmp_path / client} create "), done.stderr
+
+
+def test_without_a_conda_client_the_set_up_stops_at_once_and_says_so(tmp_path):
+    done = bash("rm() { :; }; mkdir() { :; }; need_venv() { echo slow; }; PATH=$PWD; need_test_tools", tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("error: micromamba, mamba or conda is needed")
+
+
 def test_an_agent_on_the_path_never_stands_in_for_the_pinned_one(tmp_path, monkeypatch):
     (tmp_path / "claude").touch(mode=0o700)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
