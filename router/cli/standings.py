@@ -11,7 +11,6 @@ from router.cli.tables import print_table
 from router.inbox.deliveries import Backlog
 from router.operations import agents, overview
 from router.operations.naming import ref_of
-from router.operations.sessions import own_record
 
 
 @command("show", "router sessions show github:octo/repo#15")
@@ -20,7 +19,7 @@ from router.operations.sessions import own_record
 def show(ref: str, as_json: bool) -> None:
     """Show one record."""
     seat = current_seat()
-    record = own_record(seat, ref_of(seat, ref))
+    record = seat.store.require(ref_of(seat, ref))
     if as_json:
         return print_json(record.data)
     print_standings([record])
