@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from registry import Store
+from router.config.extras import how_to_add
 from router.errors import ConfigError
 from router.home import Home
 
@@ -129,10 +130,8 @@ class Seat:
             return None
         try:
             from router.seats.cluster import Cluster
-        except ModuleNotFoundError as error:
-            raise ConfigError(
-                f"[cluster] needs {error.name}: in the router's clone, pip install '.[cluster]'"
-            ) from None
+        except ModuleNotFoundError:
+            raise ConfigError(f"[cluster] needs the cluster extra: {how_to_add('cluster')}") from None
 
         return Cluster(settings, self.config, self.inbox, self.store, self._has_room, self.notices.tell)
 

@@ -135,4 +135,5 @@ def _bind(address: Address) -> socket.socket:
     try:
         return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
     except OSError as error:
-        raise RouterError(f"cannot listen on {address}: {error.strerror}") from None
+        cause = str(error.strerror).partition(" (while")[0]  # create_server adds the address again
+        raise RouterError(f"cannot listen on {address}: {cause}; change that `listen` in the config") from None

@@ -20,6 +20,11 @@ def test_the_advice_for_the_mcp_extra_reaches_pipx_and_pip(seat, without):
     assert f"`{sys.executable} -m pip install mcp`" in said
 
 
+def test_so_does_that_for_the_cluster_extra(seat, without):
+    seat.configure(cluster={"url": f"nats://127.0.0.1:{seat.port}", "seat": "ada"})
+    assert "`pipx inject forge-router 'nats-py[nkeys]'`" in seat.run("serve", status=2, env=without("nats")).stderr
+
+
 def test_the_doctor_says_that_agents_would_have_no_tools(seat, without):
     assert "mcp extra" not in seat.run("doctor", status=None).stdout
     assert "pipx inject forge-router mcp" in seat.run("doctor", status=None, env=without("mcp")).stdout
