@@ -39,6 +39,7 @@ KINDS = {
     "deaf_pane_exits": 2,
     "pane_exits": 3,
     "full_disk": 3,
+    "full_disk_within_a_record": 1,
     "read_only_folder": 2,
     "held_lock": 2,
     "broken_record": 3,
@@ -100,7 +101,7 @@ class Faults:
         os.kill(tmux.pid, signal.SIGKILL)
         self._pause(0.1)
         until(lambda: _succeeds(tmux.start), "tmux to start again", PATIENCE)  # the router may be starting it too
-        world.replace_panes(list(world.adopted), self._pause)
+        world.replace_panes(list(world.adopted), self._tempt)
 
     def deaf_pane(self):
         with self._deaf(self._any_listener()[1]):
@@ -121,10 +122,16 @@ class Faults:
         limit = self._chance.choice([0, 2000, journal.stat().st_size + 10_000])
         self._traffic.open_pull(self._traffic.hooked)
         self._pause(0.05)
-        with _limited(world.server.pid, resource.RLIMIT_FSIZE, limit):
+        with launcher.limited(world.server.pid, resource.RLIMIT_FSIZE, limit):
             self._pause()
             if self._chance.random() < 0.2:
                 world.run("poll", file_limit=limit)
+
+    def full_disk_within_a_record(self):
+        (order := self._world.orders / "no room").touch()
+        self._traffic.open_pull(self._traffic.hooked)
+        until(lambda: not order.exists(), "a record to be written", PATIENCE)
+        self._pause()
 
     def read_only_folder(self):
         sessions = self._world.sessions
@@ -181,7 +188,7 @@ class Faults:
         used = int(re.search(r"VmData:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
         traffic.flush()
         refused = traffic.refused
-        with _limited(pid, resource.RLIMIT_DATA, used + MEMORY_ROOM), contextlib.ExitStack() as connections:
+        with launcher.limited(pid, resource.RLIMIT_DATA, used + MEMORY_ROOM), contextlib.ExitStack() as connections:
             for request in self._bad_requests():
                 connection = socket.create_connection(("127.0.0.1", self._world.seat.port), PATIENCE)
                 with contextlib.suppress(ConnectionError):
@@ -256,19 +263,20 @@ class Faults:
         if log in self._world.adopted:
             sessions = ("list-sessions", "-F", "#{session_name}")
             until(lambda: log not in self._world.tmux.run(*sessions).split(), f"the pane {log} to end", PATIENCE)
-            self._world.replace_panes([log], lambda: time.sleep(0.1))
+            self._world.replace_panes([log], self._tempt)
+
+    def _tempt(self, logs):
+        """Has the router try these conversations while strangers hold the names of their panes."""
+        for lane in self._traffic.lanes:
+            if lane.log in logs:
+                self._traffic.comment(lane)
+        self._traffic.flush()
+        time.sleep(0.5)
 
     def _any_record(self):
         """Its file, and its lock."""
         name = codec.file_names(Ref.parse(self._chance.choice(self._traffic.lanes).ref))[0]
         return self._world.sessions / name, self._world.sessions / ".locks" / f"{name}.lock"
-
-
-@contextlib.contextmanager
-def _limited(pid, what, limit):
-    before = resource.prlimit(pid, what, (limit, resource.prlimit(pid, what)[1]))
-    yield
-    resource.prlimit(pid, what, before)
 
 
 def _succeeds(action):

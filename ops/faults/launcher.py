@@ -39,6 +39,8 @@ POISONS = {
     "raises-in-plan": "router.routing.rules:plan",
     "raises-in-prompt": "router.dispatch.delivery.prompts:section",
 }
+# The order `no room` lets the disk fill within this one. Otherwise a write to the inbox would always fail first.
+WRITES_A_RECORD = "registry.files:replace"
 
 _PACKAGES = ["cli", "dispatch", "harnesses", "polling"]
 _MODULES = ["filelock", "httpcore", "importlib.metadata", "router.web.service"] + [
@@ -52,7 +54,7 @@ _forks.set_forkserver_preload([__name__, *_MODULES])
 
 def check_names():
     """Raises if a name that we wrap is no longer there."""
-    for name in (*POISONS.values(), *(name for names in STEPS.values() for name in names)):
+    for name in (WRITES_A_RECORD, *POISONS.values(), *(name for names in STEPS.values() for name in names)):
         pkgutil.resolve_name(name)
 
 
@@ -61,6 +63,15 @@ def start(args, env, orders, log, file_limit=resource.RLIM_INFINITY):
     process = _forks.Process(target=_run, args=([*map(str, args)], env, orders, log, file_limit), daemon=True)
     process.start()
     return process
+
+
+@contextlib.contextmanager
+def limited(pid, what, limit):
+    before = resource.prlimit(pid, what, (limit, resource.prlimit(pid, what)[1]))
+    try:
+        yield
+    finally:
+        resource.prlimit(pid, what, before)
 
 
 def _run(args, env, orders, log, file_limit):
@@ -77,6 +88,7 @@ def _run(args, env, orders, log, file_limit):
             _wrap(name, _dying, *(orders / f"{args[0]} {side} {name}" for side in ("before", "after")))
     for poison, name in POISONS.items():
         _wrap(name, _raising, poison)
+    _wrap(WRITES_A_RECORD, _cramped, orders / "no room")
     sys.argv[1:] = args
     main()
 
@@ -98,6 +110,18 @@ def _dying(real, before, after):
         result = real(*args, **options)
         die_if_ordered(after)
         return result
+
+    return step
+
+
+def _cramped(real, order):
+    def step(*args, **options):
+        try:
+            order.unlink()
+        except FileNotFoundError:
+            return real(*args, **options)
+        with limited(0, resource.RLIMIT_FSIZE, 100):
+            return real(*args, **options)
 
     return step
 

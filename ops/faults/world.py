@@ -71,10 +71,10 @@ class World:
             options = ["--target", name, "--cwd", self.seat.work, *(["--harness", harness] if harness else [])]
             assert self.run("sessions", "register", ref, *options) == 0, f"{ref} could not be registered"
 
-    def replace_panes(self, names, pause):
+    def replace_panes(self, names, meanwhile):
         """A stranger has each one's name for a while, and after a restart of tmux its id too."""
         strangers = [self.tmux.session(name, self._listener("stranger")) for name in names]
-        pause()
+        meanwhile(names)
         for name, stranger in zip(names, strangers, strict=True):
             self.tmux.run("rename-session", "-t", stranger, f"{name}-{next(self._strangers)}")
             self.adopt(name, self.adopted[name])
