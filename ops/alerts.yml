@@ -10,11 +10,15 @@ groups:
       - alert: RouterCannotStore
         expr: increase(router_refusals_total{cause="storage"}[10m]) > 0
         annotations:
-          summary: "Webhooks are answered with 503. Is the disk full?"
+          summary: "Webhooks are answered with 503. Run `router doctor`. Is the disk full?"
       - alert: RouterRefusesSignatures
-        expr: increase(router_refusals_total{cause=~"bad_signature|no_secret"}[15m]) > 3
+        expr: increase(router_refusals_total{cause=~"bad_signature|no_signature|no_secret"}[15m]) > 3
         annotations:
           summary: "Webhooks fail their signature check. Do the forge and the router have the same secret?"
+      - alert: RouterCannotReadWebhooks
+        expr: increase(router_refusals_total{cause=~"not_json|too_deep|wrong_shape"}[15m]) > 0
+        annotations:
+          summary: "A signed webhook was refused for its body. The router's log says why."
       - alert: RouterHasDeadDeliveries
         expr: router_queue_depth{state="dead"} > 0
         annotations:

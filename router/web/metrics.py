@@ -18,6 +18,9 @@ from router.inbox.tally import LATENCY_BOUNDS
 from router.polling.state import State
 from router.wiring import Seat
 
+# They start at 0, or the first refusal would be no increase, and raise no alert.
+_ALERTED = dict.fromkeys(["no_signature", "not_json", "too_deep", "wrong_shape"], 0)
+
 
 def app(seat: Callable[[], Seat], refusals: Mapping[str, int]) -> Starlette:
     registry = CollectorRegistry()
@@ -36,7 +39,8 @@ class _Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         seat = self._seat()
-        yield _labelled(CounterMetricFamily, "refusals", "Webhooks that were turned away.", "cause", self._refusals)
+        refusals = _ALERTED | dict(self._refusals)
+        yield _labelled(CounterMetricFamily, "refusals", "Webhooks that were turned away.", "cause", refusals)
         yield GaugeMetricFamily("router_dispatcher_stuck", "1 if it makes no progress.", seat.dispatcher.is_stuck())
         yield from _flow(seat.inbox)
         yield from _queues(seat.inbox)
