@@ -20,6 +20,7 @@ class Database:
         self.path = path
         self._lock = threading.RLock()
         self._durable = True
+        self.damaged = False  # in some part, though others may still work
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not path.exists():  # closing a descriptor of an open database would drop this process's locks on it
@@ -36,6 +37,7 @@ class Database:
             except _OUR_OWN_MISTAKES:
                 raise
             except sqlite3.Error as error:
+                self.damaged |= type(error) is sqlite3.DatabaseError  # its subclasses leave the file whole
                 raise self._fault(error) from error
 
     @contextmanager

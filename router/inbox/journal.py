@@ -64,9 +64,10 @@ class Journal:
         return self._select("WHERE state = 'dead' ORDER BY seq")
 
     def unrouted(self) -> tuple[int, float | None]:
-        """How many are new or held, and when the oldest of them came."""
-        both = " UNION ALL ".join(f"SELECT received_at FROM events WHERE state = '{each}'" for each in ("new", "held"))
-        count, since = self._db.execute(f"SELECT count(*), min(received_at) FROM ({both})")[0]
+        """How many are new, held or waiting for NATS, and when the oldest of them came."""
+        kinds = ("state = 'new'", "state = 'held'", "awaits = 'cluster'")
+        every = " UNION ALL ".join(f"SELECT received_at FROM events WHERE {kind}" for kind in kinds)
+        count, since = self._db.execute(f"SELECT count(*), min(received_at) FROM ({every})")[0]
         return count, since
 
     def unrouted_about(self, ref: Ref) -> int:
