@@ -90,6 +90,11 @@ def test_a_seat_that_only_polls_needs_no_secret(seat):
     assert any("no secret is configured" in line for line in findings(seat, "note"))
 
 
+def test_nor_does_one_that_hears_through_a_cluster(seat):
+    seat.configure(**github(), cluster={"url": f"nats://127.0.0.1:{seat.port}", "seat": "ada"})
+    assert only_fault(seat).startswith("cluster: ")
+
+
 @pytest.mark.parametrize(("host", "advice"), [("127.0.0.1", "external,loopback "), ("0.0.0.0", "loopback,private")])
 def test_gitea_must_be_told_to_admit_the_listener(seat, host, advice):
     gitea = {"kind": "gitea", "url": seat.url, "secret_file": "secret"}

@@ -34,7 +34,7 @@ def allowed_hosts_advice(config: Config, forge: Forge) -> str | None:
 def secrets(patient: Patient) -> Iterator[Finding]:
     for name, forge in patient.config.forges.items():
         try:
-            yield _secret(name, forge)
+            yield _secret(name, forge, clustered=bool(patient.config.cluster))
         except ConfigError as error:
             yield fault(f"{name}: {error}", f"put the webhook's secret there, or correct forges.{name}.secret_file")
 
@@ -62,7 +62,7 @@ def _audience(config: Config, name: str, forge: Forge) -> Iterator[Finding]:
         yield note(f"{name}: {login} is in both allow and agents, so is not heard", "take a person out of agents")
 
 
-def _secret(name: str, forge: Forge) -> Finding:
+def _secret(name: str, forge: Forge, clustered: bool) -> Finding:
     if forge.secrets():
         return ok(f"{name}: set")
     refused = "so every webhook is refused"
@@ -70,5 +70,7 @@ def _secret(name: str, forge: Forge) -> Finding:
         return fault(f"{name}: {forge.secret_file} is empty, {refused}", "put the webhook's secret in it")
     if forge.secret_env:
         return fault(f"{name}: ${forge.secret_env} is not set, {refused}", "set it wherever `router serve` runs")
+    if clustered:
+        return ok(f"{name}: none, so the cluster's receivers take its webhooks")
     say = note if forge.token_env or forge.token_file else fault  # a seat that only polls needs none
     return say(f"{name}: no secret is configured, {refused}", f"set forges.{name}.secret_file or secret_env")
