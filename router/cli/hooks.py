@@ -5,7 +5,7 @@ import click
 from router.cli.base import command, current_seat, group
 from router.cli.output import say
 
-_EXAMPLE = "router hooks install octo/repo --url https://seat.example.com/webhooks/github"
+_EXAMPLE = "router hooks install octo/repo --url https://seat.example.com"
 
 
 @group("hooks", _EXAMPLE)
