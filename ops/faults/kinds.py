@@ -137,6 +137,7 @@ class Faults:
         sessions = self._world.sessions
         folders = self._chance.choice([[sessions], [sessions, sessions / ".locks"], [self._world.seat.home / "agents"]])
         for folder in folders:
+            folder.mkdir(0o700, exist_ok=True)  # no agent may have been started yet
             folder.chmod(0o500)
         self._traffic.open_pull(self._traffic.hooked)
         self._pause()
