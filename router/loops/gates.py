@@ -1,13 +1,13 @@
 """Whether a loop may leave its node, and if not, just what is missing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from router.loops import artifacts
-from router.loops.graphs import Node
+from router.loops.graphs import Artifact, Node
 from router.loops.loop import Loop
 
-Inner = Callable[[], Iterable[Loop | str]]  # each pull request's loop, or why it is not known
+Inner = Iterable[Loop | str]  # each pull request's loop, or why it is not known
 
 
 class Outcome(NamedTuple):
@@ -16,6 +16,7 @@ class Outcome(NamedTuple):
 
 
 def check(loop: Loop, inner: Inner) -> Outcome:
+    """`inner` is gone through only at a gate that awaits it."""
     if loop.complete:
         return Outcome([])
     if loop.state.ended:
@@ -25,12 +26,12 @@ def check(loop: Loop, inner: Inner) -> Outcome:
         return Outcome([f"the graph {loop.graph.name} has no node {loop.state.node}; `{mend}` puts it on one"])
     if node.gate == "verdict":
         return _verdict(loop, node)
-    missing = [fault for each in node.artifacts for fault in artifacts.read(loop.path_of(each), each.sections).faults]
+    missing = _faults(loop, node.artifacts)
     if node.gate == "approval" and not loop.state.approved_by:
         how = "an approving review, or `/router approve`," if loop.state.pull else "`/router approve`"
         missing.append(f"it needs {how} on {loop.ref}, from someone in `allow`, given after this gate was reached")
     if node.gate == "inner-loops":
-        missing += filter(None, map(_unfinished, inner()))
+        missing += filter(None, map(_unfinished, inner))
     return Outcome(missing)
 
 
@@ -48,11 +49,15 @@ def advance(loop: Loop, inner: Inner, by: str, event: str = "") -> Outcome:
     return outcome
 
 
+def _faults(loop: Loop, wanted: Iterable[Artifact]) -> list[str]:
+    return [fault for each in wanted for fault in artifacts.read(loop.path_of(each), each.sections).faults]
+
+
 def _verdict(loop: Loop, node: Node) -> Outcome:
     first, *others = node.artifacts
     path = loop.path_of(first)
     review = artifacts.read(path, dict.fromkeys((*first.sections, "Verdict")))
-    missing = review.faults + [f for each in others for f in artifacts.read(loop.path_of(each), each.sections).faults]
+    missing = review.faults + _faults(loop, others)
     if missing:
         return Outcome(missing)
     if loop.state.outdated.get(loop.state.node, -1) == artifacts.written(path):

@@ -27,18 +27,24 @@ def hear(loop: Loop, verdict: Verdict) -> None:
     """Hearing one twice changes nothing."""
     state, person = loop.state, verdict.by.lower()
     if state.ended or state.merged or any(step.event == verdict.event for step in state.trail):
-        return None
+        return
     if 0 < verdict.at < state.verdicts.get(person, 0):
-        return _ignore(loop, verdict, "a later verdict of theirs came first")
+        _ignore(loop, verdict, "a later verdict of theirs came first")
+        return
     if verdict.at:
         state.verdicts[person] = verdict.at
-    return _approve(loop, verdict) if verdict.says == "approved" else _send_back(loop, verdict)
+    if verdict.says == "approved":
+        _approve(loop, verdict)
+    else:
+        _send_back(loop, verdict)
 
 
 def why_wasted(loop: Loop, verdict: Verdict) -> str | None:
     """After `hear`: what to tell someone who believes that they have opened a gate."""
+    if verdict.says != "approved" or loop.complete:
+        return None
     for step in loop.state.trail:
-        if (step.event, step.action, verdict.says) == (verdict.event, "ignored", "approved") and not loop.complete:
+        if step.event == verdict.event and step.action == "ignored":
             return f"The loop of {loop.ref} ignored, at {step.node} and from {verdict.by}, {step.reason}"
     return None
 
@@ -48,7 +54,7 @@ def _approve(loop: Loop, verdict: Verdict) -> None:
         _ignore(loop, verdict, why)
         return
     loop.state.approved_by = verdict.by
-    if gates.advance(loop, tuple, verdict.by, verdict.event).missing:
+    if gates.advance(loop, (), verdict.by, verdict.event).missing:
         loop.note("approved", by=verdict.by, reason="its artifacts are still missing", event=verdict.event)
 
 
@@ -71,10 +77,11 @@ def _send_back(loop: Loop, verdict: Verdict) -> None:
     state, graph = loop.state, loop.graph
     node = graph.nodes[graph.ahead(graph.start)[-1]] if loop.complete else loop.node
     state.approved_by = ""
-    if not (node and node.on_fail):
-        return _ignore(loop, verdict, "there is no node to go back to")
-    cause = f"{verdict.by} requested changes"
-    return loop.move("sent-back", node.on_fail, cause, by=verdict.by, reason="changes requested", event=verdict.event)
+    if node and node.on_fail:
+        cause = f"{verdict.by} requested changes"
+        loop.move("sent-back", node.on_fail, cause, by=verdict.by, reason="changes requested", event=verdict.event)
+    else:
+        _ignore(loop, verdict, "there is no node to go back to")
 
 
 def _ignore(loop: Loop, verdict: Verdict, why: str) -> None:

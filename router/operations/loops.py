@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -57,7 +56,7 @@ def status(seat: Seat, ref: Ref, pr: str | None = None) -> Status:
 
 def advance(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None) -> Status:
     with _moving(seat, ref, pr) as (loops, record, loop):
-        outcome = gates.advance(loop, partial(loops.inner, record), actor(caller))
+        outcome = gates.advance(loop, loops.inner(record), actor(caller))
     if outcome.failure:
         return Status(loop, [outcome.failure], passed=False)
     return _status(loops, record, loop, passed=not outcome.missing)
@@ -133,7 +132,7 @@ def _pull(seat: Seat, record: Record, pr: str) -> Session:
 
 
 def _status(loops: Loops, record: Record, loop: Loop, passed: bool | None = None) -> Status:
-    outcome = gates.check(loop, partial(loops.inner, record))
+    outcome = gates.check(loop, loops.inner(record))
     return Status(loop, [outcome.failure] if outcome.failure else outcome.missing, passed)
 
 

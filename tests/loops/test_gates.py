@@ -8,7 +8,7 @@ from tests.support.loops import INNER, OUTER, write_artifacts
 
 
 def advance(loop, inner=()):
-    return gates.advance(loop, lambda: inner, "octo")
+    return gates.advance(loop, inner, "octo")
 
 
 def write(loop, verdict="pass"):

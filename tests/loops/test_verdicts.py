@@ -64,5 +64,5 @@ def test_an_approval_waits_for_the_nodes_artifacts(loop_at):
     hear(loop := loop_at("pr-approval", replace(INNER, nodes={"pr-approval": node})), verdict())
     assert loop.state.node == "pr-approval"
     write_artifacts(loop.specs, node)
-    gates.advance(loop, tuple, "agent")
+    gates.advance(loop, (), "agent")
     assert (loop.state.node, loop.state.trail[-1].by) == ("complete", "rev")
