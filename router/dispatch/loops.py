@@ -1,6 +1,5 @@
 """The loops of a seat's records: where each one's state lies, how it is changed, and how its assignment goes out."""
 
-import itertools
 import logging
 import re
 import time
@@ -8,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from registry import Record, Ref, Session, Store, StoreError, Unreadable, files
+from registry import Record, Session, Store, StoreError, Unreadable, files
 from router.config import Config
 from router.dispatch.notices import Notices
 from router.errors import StorageError
 from router.events import Event, digest
 from router.home import Home
 from router.inbox import Inbox
-from router.loops import assignments, graphs, state, verdicts
+from router.loops import assignments, graphs, layout, state, verdicts
 from router.loops.loop import Loop
 
 log = logging.getLogger(__name__)
@@ -81,8 +80,7 @@ class Loops:
         if record.ref.repo in self.graphs and self._without_folder(record):
             with self._store.edit(record.ref) as record:
                 for session in self._without_folder(record):
-                    name = self._new_folder(record.ref) if session is record else _inner_folder(record, session.ref)
-                    session.put(state.FOLDER_KEY, name)
+                    session.put(state.FOLDER_KEY, self._new_folder(record, session))
         return record
 
     def has_loop(self, record: Record, session: Session) -> bool:
@@ -112,10 +110,11 @@ class Loops:
             outer = self.read(record, record)
             if not (outer and outer.awaits("inner-loops")) or outer.state.ended:
                 return
-            ends = [isinstance(loop, Loop) and loop.complete and loop.state.entered_at for loop in self.inner(record)]
-            if all(ends):
+            inner = list(self.inner(record))
+            ends = [loop.state.entered_at for loop in inner if isinstance(loop, Loop) and loop.complete]
+            if len(ends) == len(inner):
                 occasion = f"released/{outer.state.entered_at}/{max(ends, default=0)}"
-                self._say(outer, occasion, assignments.release(outer, bool(ends)))
+                self._say(outer, occasion, assignments.release(outer, any_pulls=bool(inner)))
 
     def _follow(self, loop: Loop, session: Session, by: str, event: str) -> None:
         item = self._inbox.memory.seen(session.ref).item
@@ -149,40 +148,31 @@ class Loops:
         return True
 
     def _begun(self, record: Record, session: Session) -> Loop:
-        ref = session.ref
-        pull = ref != record.ref or ref.merge_request or self._inbox.memory.seen(ref).item.pull
-        pull = pull or bool(re.search(r"/pulls?/[0-9]+$", session.url))
-        graph = self.graphs[record.ref.repo][pull]
+        pull = self._is_pull(record, session)
+        graph = self.graphs[record.ref.repo].of(pull)
         fresh = state.State(graph=graph.name, node=graph.start, entered_at=time.time(), pull=pull)
         loop = self._loop(record, session, fresh)
         loop.note("began")
         return loop
 
+    def _is_pull(self, record: Record, session: Session) -> bool:
+        ref = session.ref
+        if ref != record.ref or ref.merge_request:
+            return True
+        return self._inbox.memory.seen(ref).item.pull or bool(re.search(r"/pulls?/[0-9]+$", session.url))
+
     def _loop(self, record: Record, session: Session, stands: state.State) -> Loop:
-        specs = Path(record.cwd or "", "docs", "specs", f"issue-{record.ref.number}")
-        own = state.folder_name(session).partition("/pr-loops/")[2] or "."
-        return Loop(record.ref, session.ref, self.graphs[record.ref.repo][stands.pull], stands, specs, own)
+        graph = self.graphs[record.ref.repo].of(stands.pull)
+        return Loop(record.ref, session.ref, graph, stands, layout.specs(record), layout.own_specs(session))
 
     def _folder(self, session: Session) -> Path:
         return self._home.state / state.ROOT / state.folder_name(session)
 
-    def _new_folder(self, ref: Ref) -> str:
-        for count in itertools.count(1):
-            name = _slug(ref.key) + (f".{count}" if count > 1 else "")
-            with suppress(FileExistsError):
-                (self._home.folder(state.ROOT) / name).mkdir(mode=0o700)
-                break
-        return name
+    def _new_folder(self, record: Record, session: Session) -> str:
+        if session is record:
+            return layout.new_outer_folder(self._home.folder(state.ROOT), record.ref)
+        return layout.inner_folder(record, session.ref)
 
 
 def _owes_assignment(loop: Loop) -> bool:
     return not (loop.state.assigned or loop.state.ended or loop.state.merged)
-
-
-def _inner_folder(record: Record, pull: Ref) -> str:
-    elsewhere = "" if pull.repo == record.ref.repo else f"{_slug(pull.repo.key)}-{digest(pull.repo.key)[:6]}/"
-    return f"{state.folder_name(record)}/pr-loops/{elsewhere}pr-{pull.number}"
-
-
-def _slug(key: str) -> str:
-    return re.sub(r"[^a-z0-9_.]", "-", key)[:200]

@@ -1,11 +1,18 @@
 """A loop's graph with the pointer on it: as data, as text and as Mermaid."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from router.loops.graphs import END
+from router.loops.graphs import END, Node
 from router.loops.loop import Loop
 
 _MARKS = {"done": "✓", "skipped": "–", "current": "▶", "ahead": " "}
+_ARROWS = {"pass": "-->", "fail": "-. fail .->"}
+_STYLES = (
+    "classDef current stroke-width:4px,font-weight:bold",
+    "classDef skipped stroke-dasharray:4",
+    "classDef done opacity:0.6",
+)
 
 
 def nodes(loop: Loop) -> list[dict[str, Any]]:
@@ -29,23 +36,32 @@ def edges(loop: Loop) -> list[dict[str, str]]:
 
 def as_text(loop: Loop) -> str:
     drawn = nodes(loop)
-    width, lines = max(len(each["name"]) for each in drawn), []
-    for each, following in zip(drawn, [*(each["name"] for each in drawn[1:]), END], strict=True):
-        notes = []
-        if node := loop.graph.nodes.get(each["name"]):
-            notes = [node.gate, "optional" * node.optional, f"pass → {node.on_pass}" * (node.on_pass != following)]
-            notes.append(f"fail → {node.on_fail}" if node.on_fail else "")
-        lines.append(f"{_MARKS[each['progress']]} {each['name']:<{width}}  {', '.join(filter(None, notes))}".rstrip())
+    names = [each["name"] for each in drawn]
+    width, lines = max(map(len, names)), []
+    for each, next_line in zip(drawn, [*names[1:], END], strict=True):
+        node = loop.graph.nodes.get(each["name"])
+        notes = ", ".join(_notes(node, next_line)) if node else ""
+        lines.append(f"{_MARKS[each['progress']]} {each['name']:<{width}}  {notes}".rstrip())
     return "\n".join(lines)
 
 
 def as_mermaid(loop: Loop) -> str:
     """Nodes go by number, since Mermaid keeps names such as `end` for itself."""
-    ids = {each["name"]: f"n{number}" for number, each in enumerate(nodes(loop))}
-    lines = [f'{ids[each["name"]]}["{each["name"]}"]:::{each["progress"]}' for each in nodes(loop)]
-    lines += [f"{ids[e['from']]} {'-->' if e['on'] == 'pass' else '-. fail .->'} {ids[e['to']]}" for e in edges(loop)]
-    lines += ["classDef current stroke-width:4px,font-weight:bold", "classDef skipped stroke-dasharray:4"]
-    return "\n  ".join(["flowchart TD", *lines, "classDef done opacity:0.6"])
+    drawn = nodes(loop)
+    ids = {each["name"]: f"n{number}" for number, each in enumerate(drawn)}
+    boxes = [f'{ids[each["name"]]}["{each["name"]}"]:::{each["progress"]}' for each in drawn]
+    arrows = [f"{ids[edge['from']]} {_ARROWS[edge['on']]} {ids[edge['to']]}" for edge in edges(loop)]
+    return "\n  ".join(["flowchart TD", *boxes, *arrows, *_STYLES])
+
+
+def _notes(node: Node, next_line: str) -> Iterator[str]:
+    yield node.gate
+    if node.optional:
+        yield "optional"
+    if node.on_pass != next_line:
+        yield f"pass → {node.on_pass}"
+    if node.on_fail:
+        yield f"fail → {node.on_fail}"
 
 
 def _progress(loop: Loop) -> dict[str, str]:

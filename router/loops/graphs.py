@@ -1,7 +1,6 @@
 """A graph of nodes, read from TOML and checked, and the pair of graphs that a repository uses."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
@@ -58,6 +57,9 @@ class Graphs(NamedTuple):
     outer: Graph
     inner: Graph
 
+    def of(self, pull: bool) -> Graph:
+        return self.inner if pull else self.outer
+
 
 def configured(config: Config) -> dict[Repo, Graphs]:
     """For each repository that has a `loop`."""
@@ -103,7 +105,7 @@ def _resolved(graph: Graph) -> Graph:
 
 
 def _check_ways(graph: Graph) -> None:
-    reached = _reachable(graph, [graph.start])
+    reached = _reachable(graph)
     for name in graph.nodes:
         if name not in reached:
             raise ConfigError(f"nodes.{name} is unreachable: no way leads to it from {graph.start}, the first node")
@@ -113,8 +115,8 @@ def _check_ways(graph: Graph) -> None:
             raise ConfigError(f"nodes.{name} has no way to {END}: nodes.{last}.on_pass leads back to {again}")
 
 
-def _reachable(graph: Graph, starts: Iterable[str]) -> list[str]:
-    reached = list(starts)
+def _reachable(graph: Graph) -> list[str]:
+    reached = [graph.start]
     for name in reached:
         edges = {graph.nodes[name].on_pass, graph.nodes[name].on_fail}
         reached += [other for other in graph.nodes if other in edges and other not in reached]

@@ -48,7 +48,8 @@ class Loop:
     def move(self, action: str, to: str, cause: str = "", **details: Any) -> None:
         state = self.state
         self.note(action, to=to, **details)
-        if to not in (*self.graph.ahead(state.node)[1:], END):
+        goes_on = to == END or to in self.graph.ahead(state.node)[1:]
+        if not goes_on:
             state.outdated = self._reviews()
         state.node, state.entered_at = to, time.time()
         state.cause, state.assigned, state.approved_by = cause, False, ""

@@ -29,10 +29,15 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"
     event: str = ""  # the key of the forge's event that caused it
 
     def __str__(self) -> str:
-        parts = [f"{self.action} at {self.node}", self.to and f" → {self.to}", self.by and f", by {self.by}"]
-        parts += [self.reason and f": {self.reason}"]
-        lists = (("skipped", self.skipped), ("left undone", self.undone))
-        return "".join(parts + [f" ({label}: {', '.join(names)})" for label, names in lists if names])
+        parts = [
+            f"{self.action} at {self.node}",
+            f" → {self.to}" if self.to else "",
+            f", by {self.by}" if self.by else "",
+            f": {self.reason}" if self.reason else "",
+            f" (skipped: {', '.join(self.skipped)})" if self.skipped else "",
+            f" (left undone: {', '.join(self.undone)})" if self.undone else "",
+        ]
+        return "".join(parts)
 
 
 class State(Struct, kw_only=True, omit_defaults=True, rename="camel"):
