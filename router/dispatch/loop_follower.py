@@ -3,19 +3,18 @@ afterwards, in order for each loop: a crash loses nothing, and a loop that canno
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from msgspec import Struct
 
-from registry import Ref, Session, Store, StoreError
+from registry import Ref, Store, StoreError
+from router.dispatch.loop_verdicts import verdict_in
 from router.dispatch.loops import Loops
 from router.dispatch.planning.outbox import Outbox
 from router.errors import StorageError, Wait
-from router.events import WORDS, Event
 from router.inbox import Entry, Inbox, Shelf
-from router.loops.verdicts import Says, Verdict
-from router.routing.commands import commands_in
+from router.loops.verdicts import Verdict
 from router.routing.plans import Move, Plan, Situation
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,6 @@ RETRY_EVERY = 2.0
 # Every record is looked at now and then, for what shows in none: a state that was mended, a push that failed.
 SWEEP_EVERY, SWEEP_PAUSE_PER_RECORD = 60.0, 0.1
 SWEEP_SLICE = 0.05  # the longest that routing waits for it, but for the last record
-CLOCK_SAMPLES = 200
 
 
 class _Signal(Struct, frozen=True):
@@ -47,7 +45,7 @@ class LoopFollower:
 
     def note(self, entry: Entry, case: Situation, plan: Plan) -> None:
         """Within the transaction that commits the plan."""
-        event, verdict = case.event, self._verdict_in(case, entry.received_at)
+        event, verdict = case.event, verdict_in(case, entry.received_at, self._journal)
         changed = [change.owner for change in plan.changes if not isinstance(change, Move)]
         concerned = [record.ref for record in (case.own, *case.listing) if record]
         pushed = case.seen.item.head != case.before.item.head
@@ -77,41 +75,18 @@ class LoopFollower:
                 break
         return bool(self._unswept)
 
-    def _verdict_in(self, case: Situation, received_at: float) -> Verdict | None:
-        event = case.event
-        if not (says := _what_it_says(case)):
-            return None
-        undated = event.hint and case.ref.merge_request  # GitLab's hook has only the merge request's last change
-        return Verdict(
-            says=says,
-            by=event.actor,
-            event=event.key,
-            at=0 if undated else event.at,
-            received_at=received_at,
-            skew=self._skew(event),
-            head=event.commit or (event.item and event.item.head) or "",
-        )
-
-    def _skew(self, event: Event) -> float:
-        """A poll reads the forge's clock. Otherwise ours is ahead by no more than its quickest event took to come."""
-        if event.polled:
-            return event.skew
-        delays = [
-            other.skew if other.polled else entry.received_at - other.at
-            for entry in self._journal.latest(CLOCK_SAMPLES)
-            if (other := entry.event).forge == event.forge and other.at and other.key != event.key
-        ]
-        return max(0, min(delays, default=0))
-
     def _find_unswept(self) -> None:
+        """Those that changed or, when it is time, all."""
         version, now = self._store.refresh(), time.monotonic()
-        if version == self._swept and now < self._next_sweep:
+        all_are_due = now >= self._next_sweep
+        if version == self._swept and not all_are_due:
             return
-        known, self._stamps, self._swept = self._stamps, self._store.stamps(), version
-        if now >= self._next_sweep:
-            known, self._next_sweep = {}, now + SWEEP_EVERY + SWEEP_PAUSE_PER_RECORD * len(self._stamps)
+        known = {} if all_are_due else self._stamps
+        self._stamps, self._swept = self._store.stamps(), version
+        if all_are_due:
+            self._next_sweep = now + SWEEP_EVERY + SWEEP_PAUSE_PER_RECORD * len(self._stamps)
         for key in sorted(key for key, stamp in self._stamps.items() if known.get(key) != stamp):
-            self._unswept.pop(key, None)
+            self._unswept.pop(key, None)  # so that it goes to the front
             self._unswept[key] = None
 
     def _take_signals(self) -> None:
@@ -138,8 +113,7 @@ class LoopFollower:
         if not (record := self._store.get(ref)):
             return
         record = self._loops.with_folders(record)
-        sessions: Sequence[Session] = (record, *record.endpoints)
-        for session in sessions:
+        for session in (record, *record.endpoints):
             if self._loops.has_loop(record, session):
                 self._guarded(record.ref, session.ref, partial(self._loops.catch_up, record, session))
         self._loops.announce_release(record)
@@ -156,13 +130,3 @@ class LoopFollower:
                 log.warning("the loop of %s waits: %s", ref, error, exc_info=not isinstance(error, StoreError | Wait))
             return False
         return True
-
-
-def _what_it_says(case: Situation) -> Says | None:
-    """Only words as they were first posted count: an edit may be anyone's, and of any age."""
-    event = case.event
-    if event.kind not in WORDS or event.edit or case.version or case.policy.objection(event):
-        return None
-    if event.verdict == "changes_requested":
-        return "changes_requested"
-    return "approved" if event.verdict == "approved" or "approve" in commands_in(event.text) else None
