@@ -1,9 +1,6 @@
 """What the human should know. Each notice is kept for `router inbox`, and sent once through `[notify]`."""
 
-import html
 import logging
-import os
-import subprocess
 import time
 
 from msgspec import Struct
@@ -12,6 +9,7 @@ from msgspec.structs import replace
 from registry import Ref, Store, StoreError
 from router import testers
 from router.config import Config
+from router.dispatch import channels
 from router.inbox import Inbox, Shelf
 from router.text import one_line
 
@@ -19,7 +17,6 @@ log = logging.getLogger(__name__)
 
 TOO_LONG = 30 * 60
 ATTEMPTS = 5
-SEND_TIMEOUT = 10
 
 
 class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -43,13 +40,12 @@ class Notices:
 
     def tell(self, key: str, ref: Ref | None, text: str) -> None:
         """Once for each `key`, however often it is called. What concerns a tester's thread goes to the tester alone."""
-        channels = tuple(name for name in ("command", "url") if getattr(self._config.notify, name))
         audience = "tester" if testers.is_testers(ref) else "human"
         notice = Notice(key=key, at=time.time(), ref=ref, text=one_line(text, 2000), audience=audience)
         with self._inbox.db.transaction():
             if not self._notices.get(key):
                 self._notices.put(key, notice)
-                self._unsent.put(key, _Unsent(channels if notice.audience == "human" else ()))
+                self._unsent.put(key, _Unsent(channels.configured(self._config) if audience == "human" else ()))
 
     def retract(self, key: str) -> None:
         self._notices.delete(key)
@@ -58,20 +54,8 @@ class Notices:
         return sorted((n for n in self._notices.values() if n.audience == audience), key=lambda notice: -notice.at)
 
     def watch_queues(self) -> None:
-        for entry in self._inbox.journal.dead():
-            self.tell(
-                f"dead/{entry.key}", testers.thread_of(entry.key), f"The event {entry.key} is dead: {entry.reason}"
-            )
-        for entry in self._inbox.journal.held():
-            if time.time() - entry.received_at > TOO_LONG:
-                thread = testers.thread_of(entry.key)
-                self.tell(f"held/{thread or ''}{entry.reason}", thread, f"Events have waited for long: {entry.reason}")
-        for ref, died_at, reason in self._inbox.deliveries.deaths():
-            self.tell(f"dead/{ref.key}/{died_at}", ref, f"A delivery to {ref} is dead: {reason}")
-        for ref, backlog in self._inbox.deliveries.backlogs().items():
-            if backlog.pending and time.time() - backlog.since > TOO_LONG and not self._is_paused(ref):
-                text = f"{ref} has not heard an event for over {TOO_LONG // 60} minutes: {backlog.reason}"
-                self.tell(f"late/{ref.key}/{backlog.since}", ref, text)
+        self._watch_events()
+        self._watch_deliveries()
 
     def send(self) -> None:
         for key, unsent in self._unsent.items():
@@ -89,6 +73,23 @@ class Notices:
             if notice.at < before and notice.ref and notice.ref not in troubled:
                 self._notices.delete(key)
 
+    def _watch_events(self) -> None:
+        for entry in self._inbox.journal.dead():
+            thread = testers.thread_of(entry.key)
+            self.tell(f"dead/{entry.key}", thread, f"The event {entry.key} is dead: {entry.reason}")
+        for entry in self._inbox.journal.held():
+            if time.time() - entry.received_at > TOO_LONG:
+                thread = testers.thread_of(entry.key)
+                self.tell(f"held/{thread or ''}{entry.reason}", thread, f"Events have waited for long: {entry.reason}")
+
+    def _watch_deliveries(self) -> None:
+        for ref, died_at, reason in self._inbox.deliveries.deaths():
+            self.tell(f"dead/{ref.key}/{died_at}", ref, f"A delivery to {ref} is dead: {reason}")
+        for ref, backlog in self._inbox.deliveries.backlogs().items():
+            if backlog.pending and time.time() - backlog.since > TOO_LONG and not self._is_paused(ref):
+                text = f"{ref} has not heard an event for over {TOO_LONG // 60} minutes: {backlog.reason}"
+                self.tell(f"late/{ref.key}/{backlog.since}", ref, text)
+
     def _is_paused(self, ref: Ref) -> bool:
         try:
             record = self._store.record_owning(ref)
@@ -97,36 +98,6 @@ class Notices:
         return bool(record and record.status == "paused")
 
     def _sent(self, channel: str, notice: Notice) -> bool:
-        fault = self._run_command(notice) if channel == "command" else self._post(notice)
-        if fault:
+        if fault := channels.send(self._config, channel, notice.ref, notice.text):
             log.warning("notify.%s failed: %s", channel, fault)
         return not fault
-
-    def _run_command(self, notice: Notice) -> str | None:
-        hidden = self._config.secret_variables()
-        env = {name: value for name, value in os.environ.items() if name not in hidden}
-        env |= {"ROUTER_NOTICE": notice.text, "ROUTER_NOTICE_REF": str(notice.ref or "")}
-        argv, text = self._config.notify.command or ("true",), f"{notice.text}\n".encode()
-        try:
-            subprocess.run(
-                argv,
-                input=text,
-                env=env,
-                cwd=self._config.folder,
-                stdout=subprocess.DEVNULL,
-                timeout=SEND_TIMEOUT,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            return str(error)
-        return None
-
-    def _post(self, notice: Notice) -> str | None:
-        import httpx  # slow to import, and rarely needed
-
-        body = {"text": html.escape(notice.text, quote=False)}  # Slack reads `<!channel>` and `<url|text>`
-        try:
-            answer = httpx.post(self._config.notify.url or "", json=body, timeout=SEND_TIMEOUT)
-        except httpx.HTTPError as error:
-            return type(error).__name__  # its text may hold the URL, which is a secret
-        return None if answer.is_success else f"it answered {answer.status_code}"
