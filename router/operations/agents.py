@@ -6,7 +6,7 @@ import time
 import uuid
 from typing import NamedTuple
 
-from registry import Record, Ref, Session
+from registry import NoRecord, Record, Ref, Session
 from router.dispatch.lifecycle.agents import Agent
 from router.errors import RouterError, Wait
 from router.events import Event
@@ -91,12 +91,10 @@ def compactions(seat: Seat, ref: Ref) -> Count:
 
 def conversation(seat: Seat, ref: Ref) -> tuple[Record, Session]:
     """The item's own, or else the one that it has under a record that lists it."""
-    if record := seat.store.get(ref):
-        return record, record
-    listed = [(record, session) for record in seat.store.records_listing(ref) if (session := record.endpoint(ref))]
-    if not listed:
-        raise RouterError(f"there is no record for {ref}")
-    return max(listed, key=lambda pair: bool(pair[1].target))
+    record = callers.holder_of(seat, ref)
+    if not (record and (session := record.session(ref))):
+        raise NoRecord(ref)
+    return record, session
 
 
 def _agent(seat: Seat, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:

@@ -31,16 +31,17 @@ def who(seat: Seat) -> Caller | None:
 
 
 def caller_of(seat: Seat, conversation: Ref) -> Caller:
-    own = seat.store.get(conversation)
-    records = [own] if own else seat.store.records_listing(conversation)
-    holders = sorted(records, key=lambda record: not ((session := record.session(conversation)) and session.target))
-    return Caller(conversation, tuple(record.ref for record in holders[:1]))
+    record = holder_of(seat, conversation)
+    return Caller(conversation, (record.ref,) if record else ())
 
 
-def record_of(seat: Seat, caller: Caller) -> Record:
-    if not (record := seat.store.get(caller.records[0]) if caller.records else None):
-        raise RouterError(f"you call as {caller.ref}, which has no record")
-    return record
+def holder_of(seat: Seat, conversation: Ref) -> Record | None:
+    """The item's own record, or else one that lists it: that under which it has a pane, if there is such a one."""
+    if own := seat.store.get(conversation):
+        return own
+    listing = seat.store.records_listing(conversation)
+    with_pane = [record for record in listing if (endpoint := record.endpoint(conversation)) and endpoint.target]
+    return next(iter(with_pane or listing), None)
 
 
 def actor(caller: Caller | None) -> str:

@@ -76,7 +76,8 @@ class Family:
             return record.parent
         if away := self.away.get(ref.key):
             return away.parent
-        return next(iter(callers.caller_of(self._seat, ref).records), None)
+        holder = callers.holder_of(self._seat, ref)
+        return holder.ref if holder else None
 
     @cached_property
     def _children(self) -> list[tuple[Ref, Ref | None]]:

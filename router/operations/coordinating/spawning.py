@@ -15,6 +15,7 @@ from registry.files import locked
 from router.errors import RouterError, UsageError
 from router.events import Item
 from router.operations import callers
+from router.operations.agents import conversation
 from router.operations.coordinating import errands, lookout, peers, wording
 from router.operations.coordinating.births import Child, Wish
 from router.operations.coordinating.family import Away, Family
@@ -38,17 +39,11 @@ class SpawnPlan(Plan, frozen=True):
         child = self.child
         titled = f' "{child.title}"' if child.title and not child.ref.is_local else ""
         start = f"Start {wording.located(child.ref, self.seat)}{titled} with {child.harness}, from {child.cwd}"
-        lines = [
-            f"{start}. Tell it this:\n{wording.excerpt(child.message)}"
-            if child.message
-            else f"{start}. It is left idle."
-        ]
+        task = f"Tell it this:\n{wording.excerpt(child.message)}" if child.message else "It is left idle."
+        lines = [f"{start}. {task}"]
         if (item := child.item) and (item.title or item.body):
-            text = wording.excerpt(f"{item.title or ''}\n\n{item.body or ''}".strip())
-            lines += [
-                f"Its brief has the allowed comments, and this text by {one_line(item.author or 'someone')}:",
-                text,
-            ]
+            lines.append(f"Its brief has the allowed comments, and this text by {one_line(item.author or 'someone')}:")
+            lines.append(wording.excerpt(f"{item.title or ''}\n\n{item.body or ''}".strip()))
         return "\n".join(lines)
 
     def run(self, call: Call) -> Answer:
@@ -97,12 +92,13 @@ def parent_for(call: Call, named: str) -> Ref | None:
 
 def prepare(call: Call, parent: Ref | None, entry: Entry) -> SpawnPlan:
     seat = call.seat
-    message, ref, family = wording.message(entry.message, may_be_empty=True), _name(seat, entry), Family(seat)
+    message = wording.message(entry.message, may_be_empty=True)
+    ref, family = _name(seat, entry), Family(seat)
     line = [parent, *family.ancestors(parent)] if parent else []
     if ref in line or family.seat_of(ref):
         raise RouterError(f"{ref} is taken; choose another")
-    where = "" if entry.seat.strip().lower() in ("", peers.own_name(seat).lower()) else entry.seat.strip()
-    elder = callers.record_of(seat, callers.caller_of(seat, parent)) if parent else None
+    where = _other_seat(seat, entry.seat.strip())
+    elder = conversation(seat, parent)[0] if parent else None
     wish = Wish(
         ref=ref,
         harness=entry.harness.strip(),
@@ -114,7 +110,7 @@ def prepare(call: Call, parent: Ref | None, entry: Entry) -> SpawnPlan:
     child = Child(
         ref=ref,
         parent=parent,
-        depth=_depth(seat, parent) + 1 if parent else 0,
+        depth=_depth(elder) + 1 if elder else 0,
         title=one_line(entry.name),
         harness=place["harness"],
         cwd=place["cwd"],
@@ -125,6 +121,11 @@ def prepare(call: Call, parent: Ref | None, entry: Entry) -> SpawnPlan:
     return SpawnPlan(_without_issue_text(child) if unvouched else child, where)
 
 
+def _other_seat(seat: Seat, name: str) -> str:
+    """Empty for this one."""
+    return "" if name.lower() == peers.own_name(seat).lower() else name
+
+
 def _without_issue_text(child: Child) -> Child:
     message = child.message and wording.message(f"{child.message}\n\n{UNVOUCHED}")
     return replace(child, message=message, item=child.item and replace(child.item, title=None, body=None))
@@ -132,7 +133,9 @@ def _without_issue_text(child: Child) -> Child:
 
 def _folder(elder: Record | None) -> str:
     """Not its parent's worktree, which may go before it does."""
-    return elder.text("checkout") or elder.text("cwd") if elder else str(Path.cwd())
+    if not elder:
+        return str(Path.cwd())
+    return elder.text("checkout") or elder.text("cwd")
 
 
 def _name(seat: Seat, entry: Entry) -> Ref:
@@ -147,9 +150,9 @@ def _name(seat: Seat, entry: Entry) -> Ref:
     return Ref.parse(f"local:{slug}")
 
 
-def _depth(seat: Seat, ref: Ref) -> int:
+def _depth(record: Record) -> int:
     """Stored, since a record's elders may be on another seat."""
-    depth = callers.record_of(seat, callers.caller_of(seat, ref)).data.get("depth")
+    depth = record.data.get("depth")
     return depth if isinstance(depth, int) else 0
 
 
@@ -174,9 +177,10 @@ def require_room(seat: Seat, parent: Ref | None, wanted: int) -> None:
     if not parent:
         return
     caps, family = seat.config.coordinator, Family(seat)
-    if not callers.record_of(seat, callers.caller_of(seat, parent)).live:
+    elder, _ = conversation(seat, parent)
+    if not elder.live:
         raise RouterError(f"{parent} is closed, and can have no more children")
-    if _depth(seat, parent) >= caps.max_depth:
+    if _depth(elder) >= caps.max_depth:
         raise RouterError(f"{parent} may have no children: coordinator.max_depth is {caps.max_depth}")
     root = [parent, *family.ancestors(parent)][-1]
     live = sum(session["state"] not in lookout.ENDED for session in lookout.look(seat, family.descendants(root)))

@@ -6,14 +6,13 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from registry import Record, Ref, Session
+from registry import Ref, Session
 from router.errors import RouterError, UsageError
-from router.operations import callers
+from router.operations.agents import conversation
 from router.operations.coordinating.family import Family
 from router.operations.coordinating.verbs import Answer, Call, Plan, RefText, Verb
 from router.operations.naming import ref_of
 from router.text import one_line
-from router.wiring import Seat
 
 MOST = 200
 
@@ -56,7 +55,8 @@ class Edit(Plan, frozen=True):
 
     def run(self, call: Call) -> Answer:
         Family(call.seat).subject(call.caller, str(self.ref), "ref")
-        with call.seat.store.edit(_record(call.seat, self.ref).ref) as record:
+        holder, _ = conversation(call.seat, self.ref)
+        with call.seat.store.edit(holder.ref) as record:
             session = record.session(self.ref) or record
             session.put("tasks", tasks := self.applied_to(of(session)))
         return {"tasks": tasks} | ({"id": self.id} if self.id else {})
@@ -105,16 +105,16 @@ class Tasks(Verb, frozen=True):
     def answer(self, call: Call) -> Answer | Plan:
         self._check_arguments()
         ref = Family(call.seat).subject(call.caller, self.ref, "ref")
-        record = _record(call.seat, ref)
-        tasks = of(record.session(ref) or record)
+        _, session = conversation(call.seat, ref)
+        tasks = of(session)
         if self.action == "list":
             return {"tasks": tasks}
         key = f"t{secrets.token_hex(3)}" if self.action == "add" else (self.id or "").strip().lower()
         order = [each.strip().lower() for each in self.order or ()]
         titles = {task["id"]: one_line(task["title"]) for task in tasks}
-        named = {each: titles.get(each, "") for each in order or [key] if self.action != "add"}
-        edit = Edit(ref, self.action, key, self._fields(call), order, named)
-        edit.applied_to(tasks)
+        named = [] if self.action == "add" else order or [key]
+        edit = Edit(ref, self.action, key, self._fields(call), order, {each: titles.get(each, "") for each in named})
+        edit.applied_to(tasks)  # one that cannot be made is refused before anyone is asked
         return edit
 
     def _check_arguments(self) -> None:
@@ -135,8 +135,3 @@ class Tasks(Verb, frozen=True):
             Family(call.seat).require_descendant(call.caller, child)
             fields["child"] = str(child)
         return fields
-
-
-def _record(seat: Seat, ref: Ref) -> Record:
-    owners = callers.caller_of(seat, ref).records
-    return seat.store.require(owners[0] if owners else ref)
