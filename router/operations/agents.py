@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from registry import NoRecord, Record, Ref, Session
 from router.dispatch.lifecycle.agents import Agent
-from router.errors import RouterError, Wait
+from router.errors import RouterError, UsageError, Wait
 from router.events import Event
-from router.harnesses import State
+from router.harnesses import Harness, State
 from router.harnesses.ledger import Count
 from router.operations import callers
 from router.operations.dispatching import dispatch
@@ -95,6 +95,12 @@ def conversation(seat: Seat, ref: Ref) -> tuple[Record, Session]:
     if not (record and (session := record.session(ref))):
         raise NoRecord(ref)
     return record, session
+
+
+def harness_named(seat: Seat, name: str) -> Harness:
+    if not (harness := seat.harnesses.get(name)):
+        raise UsageError(f"no harness is known as {name[:100]!r}; there are: {', '.join(seat.harnesses.names())}")
+    return harness
 
 
 def _agent(seat: Seat, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:

@@ -49,6 +49,11 @@ def actor(caller: Caller | None) -> str:
     return f"the agent of {caller.ref}" if caller else "the user"
 
 
+def require_person(caller: Caller | None, deed: str) -> None:
+    if caller:
+        raise RouterError(f"only a person may {deed}, and this is {actor(caller)}; ask for it, and say why")
+
+
 def refuse_tester(caller: Caller | None) -> None:
     if caller and any(map(is_testers, (caller.ref, *caller.records))):
         raise RouterError("tester-refused: the agent of a tester's thread may only `reply` and `notify`")

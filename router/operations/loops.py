@@ -14,7 +14,8 @@ from router.errors import RouterError, UsageError
 from router.loops import assignments, drawing, gates
 from router.loops.graphs import END
 from router.loops.loop import Loop
-from router.operations.callers import Caller, actor
+from router.operations.agents import conversation
+from router.operations.callers import Caller, actor, require_person
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
 from router.text import one_line
@@ -68,9 +69,8 @@ def skip(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None, reason: st
     with _moving(seat, ref, pr) as (loops, record, loop):
         if loop.state.ended or loop.complete:
             raise RouterError(f"the loop of {loop.ref} is over")
-        loop.skip(
-            [choose(name, loop.graph.nodes, "--node") for name in nodes] or [loop.state.node], actor(caller), reason
-        )
+        names = [choose(name, loop.graph.nodes, "--node") for name in nodes]
+        loop.skip(names or [loop.state.node], actor(caller), reason)
     return _status(loops, record, loop)
 
 
@@ -80,12 +80,18 @@ def force(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None, reason: s
     with _moving(seat, ref, pr) as (loops, record, loop):
         if loop.state.merged or (loop.complete and not to):
             raise RouterError(f"the loop of {loop.ref} is complete")
-        onward = END if loop.state.ended else loop.node.on_pass if loop.node else ""
-        goal = choose(onward if to is None else to, [*loop.graph.nodes, END], "--to")
+        goal = choose(_onward(loop) if to is None else to, [*loop.graph.nodes, END], "--to")
         if to and goal in loop.state.skips:  # to name it is to want it after all
             loop.state.skips.remove(goal)
         loop.force(goal, actor(caller), reason)
     return _status(loops, record, loop)
+
+
+def _onward(loop: Loop) -> str:
+    """Empty if its node has left the graph."""
+    if loop.state.ended:
+        return END
+    return loop.node.on_pass if loop.node else ""
 
 
 @contextmanager
@@ -100,8 +106,7 @@ def _moving(seat: Seat, ref: Ref, pr: str | None) -> Iterator[tuple[Loops, Recor
 
 
 def _find(seat: Seat, ref: Ref, pr: str | None) -> tuple[Loops, Record, Session]:
-    listing = [] if pr is not None or seat.store.get(ref) else seat.store.records_listing(ref)
-    record = min(listing, key=lambda each: not each.live) if listing else seat.store.require(ref)
+    record = _work_item(seat, ref) if pr is None else seat.store.require(ref)
     if not (loops := seat.loops) or record.ref.repo not in loops.graphs:
         raise RouterError(f'{record.ref} has no loop; `loop = "standard"` in its [[repos]] entry gives it one')
     record = loops.with_folders(record)
@@ -113,6 +118,11 @@ def _find(seat: Seat, ref: Ref, pr: str | None) -> tuple[Loops, Record, Session]
             if loops.has_loop(record, endpoint):
                 loops.catch_up(record, endpoint)
     return loops, record, session
+
+
+def _work_item(seat: Seat, ref: Ref) -> Record:
+    """Its own record, or else one that lists it: a live one first."""
+    return seat.store.get(ref) or seat.store.record_owning(ref) or conversation(seat, ref)[0]
 
 
 def _pull(seat: Seat, record: Record, pr: str) -> Session:
@@ -137,8 +147,7 @@ def _status(loops: Loops, record: Record, loop: Loop, passed: bool | None = None
 
 
 def _persons_reason(caller: Caller | None, text: str) -> str:
-    if caller:
-        raise RouterError(f"only a person may skip or force, and this is {actor(caller)}; ask for it, and say why")
+    require_person(caller, "skip or force")
     reason = one_line(text, REASON_LIMIT + 1)
     if not 0 < len(reason) <= REASON_LIMIT:
         raise UsageError(f"a reason is needed for the audit trail, of at most {REASON_LIMIT} characters")

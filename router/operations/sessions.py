@@ -8,7 +8,7 @@ from registry import Record, Ref, Session
 from router.dispatch.delivery import adoption
 from router.dispatch.planning import outbox
 from router.errors import RouterError, UsageError
-from router.operations import callers
+from router.operations import agents, callers
 from router.operations.dispatching import dispatch
 from router.operations.naming import url_of
 from router.routing.owners import link_for
@@ -18,9 +18,7 @@ from router.wiring import Seat
 
 def register(seat: Seat, ref: Ref, target: str | None = None, harness: str = "", cwd: Path | None = None) -> Record:
     """Adopt a running pane for `ref`. A record that exists keeps its pull requests."""
-    known = seat.harnesses.get(harness) if harness else None
-    if harness and not known:
-        raise UsageError(f"no harness is known as {harness!r}; there are: {', '.join(seat.harnesses.names())}")
+    known = agents.harness_named(seat, harness) if harness else None
     pane = _pane_to_adopt(seat, target)
     if seat.cluster:
         seat.cluster.holdings.adopt(ref)

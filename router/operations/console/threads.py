@@ -33,8 +33,7 @@ def create(
         require_human(principal)
     if not (checkout := checkouts(seat).get(repo.strip().lower())) and repo:
         raise UsageError(f"{repo[:80]!r} has no checkout; there are: {', '.join(checkouts(seat)) or 'none'}")
-    if not (known := seat.harnesses.get(harness or seat.config.routing.harness)):
-        raise UsageError(f"no harness is known as {harness[:80]!r}; there are: {', '.join(seat.harnesses.names())}")
+    known = agents.harness_named(seat, harness or seat.config.routing.harness)
     text = text.strip() and _checked(text)
     ref = Ref.parse(("local:chat-" if principal == "human" else testers.PREFIX) + secrets.token_hex(4))
     with _opening:
@@ -60,7 +59,8 @@ def listed(seat: Seat, principal: Principal) -> list[Record]:
 
 def opened(seat: Seat, principal: Principal, thread_id: str) -> Record:
     """Every verb finds its thread here. To the tester, one that is not its own does not exist."""
-    with suppress(RefError, *([Unreadable] if principal == "tester" else [])):
+    hidden = (RefError, Unreadable) if principal == "tester" else (RefError,)
+    with suppress(*hidden):
         record = seat.store.get(Ref.parse(f"local:{thread_id.removeprefix('local:')}"))
         if record and _may_see(principal, record):
             return record

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from router.errors import RouterError
 from router.inbox import codec
 from router.operations import callers
 from router.operations.coordinating import calls, toolbox
@@ -45,5 +44,4 @@ def deny(call: Call, key: str, reason: str = "") -> Outcome:
 
 def _require_person(call: Call) -> None:
     callers.refuse_tester(call.caller)
-    if call.caller:
-        raise RouterError(f"only a person can decide on a call, and this is the agent of {call.caller.ref}")
+    callers.require_person(call.caller, "decide on a call")

@@ -8,9 +8,10 @@ from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from registry import Record, Ref, Repo
-from router.errors import RouterError, UsageError
+from router.errors import RouterError
 from router.events import Event, Item
-from router.operations import sessions
+from router.harnesses import Harness
+from router.operations import agents, sessions
 from router.operations.coordinating.verbs import Answer
 from router.operations.dispatching import dispatch
 from router.operations.naming import url_of
@@ -42,10 +43,7 @@ class Child(Struct, frozen=True, kw_only=True):
 def place(seat: Seat, wish: Wish) -> Answer:
     """The harness, the folder and the issue that the child would have here."""
     _require_free(seat, wish.ref)
-    names = [wish.harness] if wish.harness else [wish.usual_harness, seat.config.routing.harness]
-    if not (harness := next(filter(None, map(seat.harnesses.get, filter(None, names))), None)):
-        raise UsageError(f"no harness is known as {wish.harness!r}; there are: {', '.join(seat.harnesses.names())}")
-    found = {"harness": harness.name, "cwd": str(_folder(seat, wish))}
+    found = {"harness": _harness(seat, wish).name, "cwd": str(_folder(seat, wish))}
     if wish.ref.is_local:
         return found
     item = _item(seat, wish.ref)
@@ -59,8 +57,9 @@ def bear(seat: Seat, child: Child, actor: str) -> Answer:
     if seat.cluster:
         seat.cluster.holdings.adopt(ref)
     new = Record.new(ref, harness=child.harness, cwd=child.cwd, url=url_of(seat, ref))
-    for key, value in (("parent", child.parent and str(child.parent)), ("depth", child.depth), ("title", child.title)):
-        new.put(key, value)
+    new.put("parent", child.parent and str(child.parent))
+    new.put("depth", child.depth)
+    new.put("title", child.title)
     with seat.store.edit(ref, create=new) as record:
         if record is not new:
             raise RouterError(f"{ref} has just been taken")
@@ -70,6 +69,13 @@ def bear(seat: Seat, child: Child, actor: str) -> Answer:
     if failure := _failure_to_start(seat, ref, key):
         return {"error": f"{ref} could not be started, and is closed: {failure}"}
     return {"child_ref": str(ref)}
+
+
+def _harness(seat: Seat, wish: Wish) -> Harness:
+    """Its parent's may be unknown on this seat."""
+    if not wish.harness and (usual := seat.agents.harness(wish.usual_harness)):
+        return usual
+    return agents.harness_named(seat, wish.harness or seat.config.routing.harness)
 
 
 def _item(seat: Seat, ref: Ref) -> Item:
