@@ -68,7 +68,8 @@ class Index:
         with self._lock:
             stamp, raw = _stamp(path), b""
             try:
-                record = codec.decode(raw := codec.read(path))
+                raw = codec.read(path)
+                record = codec.decode(raw)
             except FileNotFoundError:
                 self._note(name, None)
                 return None
@@ -101,13 +102,21 @@ class Index:
 
     def _note(self, name: str, entry: _Entry | None) -> None:
         old = self._entries.pop(name, None)
-        self.version += (old and old.stamp) != (entry and entry.stamp)
-        for place, key in enumerate(old.refs if old else ()):
-            (self._listed if place else self._own)[key].discard(name)
+        if (old and old.stamp) != (entry and entry.stamp):
+            self.version += 1
+        for names in self._mentions(old):
+            names.discard(name)
+        for names in self._mentions(entry):
+            names.add(name)
         if entry:
             self._entries[name] = entry
-            for place, key in enumerate(entry.refs):
-                (self._listed if place else self._own)[key].add(name)
+
+    def _mentions(self, entry: _Entry | None) -> list[set[str]]:
+        """The sets of names that this entry's file belongs in."""
+        if not (entry and entry.refs):
+            return []
+        own, *pulls = entry.refs
+        return [self._own[own], *(self._listed[pull] for pull in pulls)]
 
 
 def record_names(folder: Path) -> list[str]:

@@ -42,13 +42,15 @@ class Session:
 
     @classmethod
     def new(cls, ref: Ref, *, harness: str = "", cwd: str = "", url: str = "") -> Self:
-        conversation = {"harness": harness, "harnessSessionId": "", "cwd": cwd, "status": "active"}
-        history: dict[str, Any] = {"createdAt": timestamp(), "lastEventAt": None}
         return cls(
             {
                 "workItem": _describe(ref),
-                **conversation,
-                **history,
+                "harness": harness,
+                "harnessSessionId": "",
+                "cwd": cwd,
+                "status": "active",
+                "createdAt": timestamp(),
+                "lastEventAt": None,
                 "tmuxTarget": "",
                 "recentDeliveries": [],
                 "url": url,
@@ -115,7 +117,8 @@ class Session:
 
     def bind(self, target: str, binding: Binding | None) -> None:
         self.data["tmuxTarget"] = target
-        self.put("tmuxPane", binding and {"target": target, **{k: v for k, v in binding._asdict().items() if v}})
+        fields = {name: value for name, value in binding._asdict().items() if value} if binding else {}
+        self.put("tmuxPane", binding and {"target": target, **fields})
 
     def set_status(self, status: Status, reason: str = "") -> None:
         if status != self.status:
@@ -148,7 +151,7 @@ class Record(Session):
         """Resuming a record resumes its endpoints."""
         super().set_status(status, reason)
         for endpoint in self.endpoints:
-            if (status, endpoint.status) == ("active", "paused"):
+            if status == "active" and endpoint.status == "paused":
                 endpoint.set_status("active")
 
     @property

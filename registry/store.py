@@ -18,6 +18,11 @@ class Listing(NamedTuple):
     faults: list[Unreadable]
 
 
+class _File(NamedTuple):
+    name: str
+    record: Record
+
+
 class Store:
     def __init__(self, folder: str | Path, lock_timeout: float = files.LOCK_TIMEOUT) -> None:
         self.folder = Path(folder)
@@ -50,7 +55,7 @@ class Store:
     def get(self, ref: Ref) -> Record | None:
         """The record that `ref` names, closed or not. Raises Unreadable if its file is broken."""
         found = self._find(ref)
-        return found[1] if found else None
+        return found.record if found else None
 
     def require(self, ref: Ref) -> Record:
         if record := self.get(ref):
@@ -61,14 +66,15 @@ class Store:
         """The records that list `pull`, closed ones too, earliest link first. Raises Unreadable if one is broken."""
         self._index.refresh()
         owners = {self._index.own_key(name) for name in self._index.files_listing(pull)}
-        records = [self.get(Ref.parse(owner)) for owner in owners if owner]
-        links = [(link.created_at, r.ref.key, r) for r in records if r and (link := r.endpoint(pull))]
-        return [record for _, _, record in sorted(links)]
+        records = [self.get(Ref.parse(owner)) for owner in sorted(filter(None, owners))]
+        linked_at = {record: link.created_at for record in records if record and (link := record.endpoint(pull))}
+        return sorted(linked_at, key=lambda record: linked_at[record])
 
     def record_owning(self, ref: Ref) -> Record | None:
         """The item's own live record or else the first live one to list it."""
-        own = self.get(ref)
-        return own if own and own.live else next((record for record in self.records_listing(ref) if record.live), None)
+        if (own := self.get(ref)) and own.live:
+            return own
+        return next((record for record in self.records_listing(ref) if record.live), None)
 
     def session_for(self, ref: Ref, session_per_pr: bool = True) -> Session | None:
         """Who hears of `ref`: its own record, its live endpoint, or the record that lists it."""
@@ -81,12 +87,12 @@ class Store:
         """Lend the record, or `create` if there is none, and write it if it is new or was changed."""
         with self._locked(ref):
             found = self._find(ref)
-            if not (record := found[1] if found else create):
+            if not (record := found.record if found else create):
                 raise self._no_record(ref)
             before = json.dumps(record.data) if found else None
             yield record
             if json.dumps(record.data) != before:
-                self._write(found[0] if found else self._free_name(ref), record)
+                self._write(found.name if found else self._free_name(ref), record)
 
     def link_pull_request(self, ref: Ref, pull: Ref, url: str = "") -> Session:
         with self.edit(ref) as record:
@@ -112,8 +118,8 @@ class Store:
         with self._locked(ref):
             if not (found := self._find(ref)):
                 raise self._no_record(ref)
-            with self._index.replacing(found[0], None):
-                (self.folder / found[0]).unlink()
+            with self._index.replacing(found.name, None):
+                (self.folder / found.name).unlink()
             files.sync_folder(self.folder)
 
     def follow_move(self, old: Repo, new: Repo) -> None:
@@ -133,12 +139,12 @@ class Store:
         if record.ref.repo == old and (old == new or not self.get(record.ref.within(new))):
             record.rename(record.ref.within(new))
 
-    def _find(self, ref: Ref) -> tuple[str, Record] | None:
+    def _find(self, ref: Ref) -> _File | None:
         fault = None
         for name in self._candidates(ref):
             try:
                 if (record := self._index.load(name)) and record.ref == ref:
-                    return name, record
+                    return _File(name, record)
             except Unreadable as error:
                 if self._index.own_key(name) in (ref.key, None):
                     fault, error.ref = error, ref
