@@ -81,6 +81,5 @@ def _merge(known: Item, told: Item) -> Item:
     said = {name: value for name, value in asdict(newer).items() if value is not None}
     if newer.closes is None and (newer.title, newer.body) != (older.title, older.body):
         said["closes"] = None  # the forge's list was drawn from the text as it was
-    return replace(
-        older, **said | {"pull": known.pull or told.pull, "updated_at": max(known.updated_at, told.updated_at)}
-    )
+    said |= {"pull": known.pull or told.pull, "updated_at": max(known.updated_at, told.updated_at)}
+    return replace(older, **said)

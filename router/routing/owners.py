@@ -42,8 +42,14 @@ def owners(case: Situation) -> list[Record]:
 
 
 def tells(case: Situation, records: Sequence[Record]) -> list[Tell]:
-    holder = records[0] if records and _speaks_apart(records[0], case) else None
-    return [Tell(r.ref, case.ref if r is holder else r.ref) for r in records if r is holder or r.live]
+    """The first owner may hear in the pull request's conversation. Any other does in its own, if it is live."""
+    if records and _speaks_apart(records[0], case):
+        return [Tell(records[0].ref, case.ref), *tells_to_work_items(records[1:])]
+    return tells_to_work_items(records)
+
+
+def tells_to_work_items(records: Sequence[Record]) -> list[Tell]:
+    return [Tell(record.ref, record.ref) for record in records if record.live]
 
 
 def why_unowned(case: Situation) -> str:
@@ -56,9 +62,8 @@ def why_unowned(case: Situation) -> str:
         return f"no record lists {ref}, and it names no work item; `router sessions link REF {ref}` links it"
     by_hand = f"`router sessions link {linkage[0]} {ref}` links it"
     if not case.policy.may_link(author):
-        return (
-            f"{ref} names {linkage[0]}, but its author ({author or 'unknown'}) is not in `allow` or `agents`; {by_hand}"
-        )
+        stranger = f"its author ({author or 'unknown'}) is not in `allow` or `agents`"
+        return f"{ref} names {linkage[0]}, but {stranger}; {by_hand}"
     if case.seen.unlinked:
         return f"{ref} was unlinked from {case.seen.unlinked[0]} by hand; {by_hand}"
     if case.named:
@@ -73,6 +78,7 @@ def _still_listens(closed: Record, case: Situation) -> bool:
 
 
 def _seniority(record: Record, case: Situation) -> tuple[bool, int]:
+    """The one with the pull request's pane, then in the order of linking. One that we did not link goes first."""
     endpoint, order = record.endpoint(case.ref), case.seen.owners
     return (not (endpoint and endpoint.target), order.index(record.ref) if record.ref in order else -1)
 

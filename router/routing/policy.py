@@ -25,10 +25,16 @@ class Policy:
     def of(cls, config: Config, repo: Repo, can_spawn: Callable[[str], bool], forge_name: str = "") -> Self:
         forge = config.forges.get(forge_name or config.forge_name(repo) or "")
         routing, entry = config.routing, config.repository(repo)
-        allow = forge.allow if forge and forge.allow is not None else routing.allow
-        agents = forge.agents if forge and forge.agents is not None else routing.agents
-        spawning = (routing.spawn, routing.label, routing.harness, entry.checkout if entry else None)
-        return cls(allow, agents, routing.session_per_pr, *spawning, can_spawn)
+        return cls(
+            allow=forge.allow if forge and forge.allow is not None else routing.allow,
+            agents=forge.agents if forge and forge.agents is not None else routing.agents,
+            session_per_pr=routing.session_per_pr,
+            spawn=routing.spawn,
+            label=routing.label,
+            harness=routing.harness,
+            checkout=entry.checkout if entry else None,
+            can_spawn=can_spawn,
+        )
 
     def may_link(self, author: str | None) -> bool:
         return (author or "").lower() in (*self.allow, *self.agents)

@@ -13,7 +13,7 @@ from router.routing.plans import Plan, SetStatus, Situation, Tell
 from router.seen import Seen
 
 Rule = Callable[[Situation, Sequence[Record], Plan], None]
-_COMMANDED_STATUS: dict[str, Status] = {"stop": "closed", "pause": "paused", "resume": "active"}
+_COMMANDED_STATUS: dict[str, Status] = {"pause": "paused", "resume": "active"}
 
 
 def plan(case: Situation) -> Plan:
@@ -65,9 +65,11 @@ def _obey(command: str, case: Situation, records: Sequence[Record], plan: Plan) 
         _start(case, records, plan)
     elif not records:
         plan.reason = owners.why_unowned(case)
+    elif command == "stop":  # a closed record too, whose pull requests may still be listening
+        reason = f"stopped by {case.event.actor}"
+        plan.changes += [SetStatus(record.ref, record.ref, "closed", reason) for record in records]
     elif status := _COMMANDED_STATUS.get(command):
-        reason = f"stopped by {case.event.actor}" if command == "stop" else ""
-        plan.changes += [SetStatus(r.ref, r.ref, status, reason) for r in records if r.live or command == "stop"]
+        plan.changes += [SetStatus(record.ref, record.ref, status) for record in records if record.live]
 
 
 def _is_allowed_news(case: Situation, records: Sequence[Record], plan: Plan) -> bool:
@@ -112,7 +114,7 @@ def _ended(case: Situation, records: Sequence[Record], plan: Plan) -> None:
     if is_repeated(case.before, case.event) and not plan.changes:  # another event's snapshot may have shown it
         plan.reason = "we had heard of it already"
     elif applies and case.own not in records:
-        plan.tells += [Tell(record.ref, record.ref) for record in records if record.live]
+        plan.tells += owners.tells_to_work_items(records)
 
 
 def _reopened(case: Situation, _records: Sequence[Record], plan: Plan) -> None:
@@ -124,8 +126,9 @@ def _set_everywhere(case: Situation, status: Status, plan: Plan) -> bool:
     if is_outdated(case.before, case.event):
         plan.reason = "a later close, merge or reopening came first"
         return False
+    to_live = status != "closed"
     for record in (case.own, *case.listing):
-        if record and (session := record.session(case.ref)) and session.live == (status == "closed"):
+        if record and (session := record.session(case.ref)) and session.live != to_live:
             plan.changes.append(SetStatus(record.ref, case.ref, status))
             plan.reason = "there is nothing to tell"
     return True
@@ -140,7 +143,8 @@ def _ci_failed(case: Situation, records: Sequence[Record], plan: Plan) -> None:
         return
     plan.version, is_new = versions.ci_version(case.version, case.event, check)
     plan.reason = "another report of the same failure was told already"
-    plan.tells += owners.tells(case, records) if is_new else []
+    if is_new:
+        plan.tells += owners.tells(case, records)
 
 
 def _tell(case: Situation, records: Sequence[Record], plan: Plan) -> None:
