@@ -10,6 +10,7 @@ from typing import Any, Literal
 from registry import Record, Ref, RefError, Unreadable
 from registry.records import timestamp
 from router import testers
+from router.dispatch.delivery.prompts import TEXT_LIMIT
 from router.errors import RouterError, UsageError
 from router.events import Event
 from router.operations import agents, events, sessions
@@ -18,7 +19,6 @@ from router.operations.dispatching import dispatch
 from router.text import clean, one_line
 from router.wiring import Seat
 
-TEXT_LIMIT = 16 << 10  # bytes: what a prompt carries uncut
 TITLE_LIMIT = 80
 TESTER_THREADS = 10  # open at once, so that a tester cannot take all of the seat's agents
 SHOWN = 500
@@ -70,7 +70,11 @@ def opened(seat: Seat, principal: Principal, thread_id: str) -> Record:
 def send(seat: Seat, principal: Principal, thread_id: str, text: str) -> str:
     """Returns the message's key."""
     thread = opened(seat, principal, thread_id)
-    return _say(seat, thread, "message", principal, text)
+    if not thread.live:
+        raise RouterError("this thread was stopped; open a new one")
+    key = _say(seat, thread, "message", principal, text)
+    dispatch(seat)
+    return key
 
 
 def reply(seat: Seat, conversation: Ref, text: str) -> None:
@@ -116,15 +120,11 @@ def _may_see(principal: Principal, record: Record) -> bool:
 
 
 def _say(seat: Seat, thread: Record, kind: Literal["message", "reply"], actor: str, text: str) -> str:
-    if kind == "message" and not thread.live:
-        raise RouterError("this thread was stopped; open a new one")
     key, text = f"{thread.ref}/{kind}/{secrets.token_hex(6)}", _checked(text)
     event = Event(
         key=key, kind=kind, ref=thread.ref, actor=actor, at=time.time(), text=text, wants_reply=kind == "message"
     )
     seat.inbox.accept([event])
-    if kind == "message":
-        dispatch(seat)
     return key
 
 

@@ -24,6 +24,9 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
         return {"result": self.result, "reason": self.reason or None, "answer": self.answer or None}
 
 
+CUT_SHORT = Outcome("failed", "it was cut short, and may be partly done")
+
+
 def write(seat: Seat, verb: str, caller: Ref | None, preview: str, outcome: Outcome, approval: str = "") -> None:
     """The caller holds a transaction of the inbox, so no two processes set the file aside at once."""
     who = {"at": timestamp(), "caller": str(caller) if caller else None, "verb": verb, "approval": approval or None}

@@ -32,7 +32,8 @@ class BatchPlan(Plan, frozen=True):
         batch = f"batch/{secrets.token_hex(6)}"
         self._note(call, f"{batch}/start", f"a batch of {len(self.entries)} children began")
         outcomes = [{"index": index} | _start(call, entry) for index, entry in enumerate(self.entries)]
-        results, denied = ([each for each in outcomes if key in each] for key in ("child_ref", "reason"))
+        results = [each for each in outcomes if "child_ref" in each]
+        denied = [each for each in outcomes if "child_ref" not in each]
         told = "; ".join(f"[{each['index']}] {each.get('child_ref') or each['reason']}" for each in outcomes)
         self._note(call, f"{batch}/end", f"a batch ended with {len(results)} of {len(outcomes)} started: {told}")
         dispatch(call.seat)
@@ -40,9 +41,8 @@ class BatchPlan(Plan, frozen=True):
 
     def _note(self, call: Call, key: str, what: str) -> None:
         actor = callers.actor(call.caller)
-        call.seat.inbox.accept(
-            [Event(key=key, kind="batch", ref=self.parent, actor=actor, at=time.time(), reason=what)]
-        )
+        event = Event(key=key, kind="batch", ref=self.parent, actor=actor, at=time.time(), reason=what)
+        call.seat.inbox.accept([event])
 
 
 class SpawnBatch(Verb, frozen=True):
@@ -60,7 +60,8 @@ class SpawnBatch(Verb, frozen=True):
         parent = spawning.parent_for(call, self.parent)
         entries: list[SpawnPlan | str] = []
         for given in self.children:
-            entries.append(_entry(call, parent, given, [e.child.ref for e in entries if isinstance(e, SpawnPlan)]))
+            earlier = [entry.child.ref for entry in entries if isinstance(entry, SpawnPlan)]
+            entries.append(_entry(call, parent, given, earlier))
         if all(isinstance(entry, str) for entry in entries):  # there is nothing to approve
             return {"results": [], "denied": [{"index": i, "reason": reason} for i, reason in enumerate(entries)]}
         return BatchPlan(parent, entries)

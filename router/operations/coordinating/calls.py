@@ -8,7 +8,7 @@ from router.errors import RouterError
 from router.events import digest
 from router.inbox import codec
 from router.operations import callers
-from router.operations.coordinating.audit import Outcome
+from router.operations.coordinating.audit import CUT_SHORT, Outcome
 from router.operations.coordinating.notifying import send_notices
 from router.operations.coordinating.requests import Request, Requests
 from router.operations.coordinating.verbs import FAULTS, Answer, Call, Plan, Verb
@@ -25,10 +25,8 @@ def perform(call: Call, kind: type[Verb], arguments: object) -> Answer:
     verb = kind.parse(arguments)
     if not isinstance(plan := verb.answer(call), Plan):
         return plan
-    if call.needs_approval:
-        outcome = _await(call, _request(call, verb, plan))
-    else:
-        outcome = _run_now(call, _request(call, verb, plan), plan)
+    request = _request(call, verb, plan)
+    outcome = _await(call, request) if call.needs_approval else _run_now(call, request, plan)
     if outcome.result == "done":
         return outcome.answer
     raise RouterError(outcome.reason if outcome.result == "failed" else _not_run(verb, outcome))
@@ -36,7 +34,7 @@ def perform(call: Call, kind: type[Verb], arguments: object) -> Answer:
 
 def attempt(call: Call, request: Request, plan: Plan) -> Outcome:
     """Run a request that this process has taken, and settle it."""
-    outcome = Outcome("failed", "it was cut short, and may be partly done")
+    outcome = CUT_SHORT
     try:
         outcome = Outcome("cancelled") if call.cancelled() else Outcome("done", answer=plan.run(call))
     except FAULTS as error:

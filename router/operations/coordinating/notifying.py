@@ -26,7 +26,8 @@ class Notify(Verb, frozen=True):
     message: Annotated[str, Meta(max_length=1000)]
 
     def answer(self, call: Call) -> Answer:
-        seat, ref, text = call.seat, call.caller.ref if call.caller else None, wording.message(self.message)
+        seat, text = call.seat, wording.message(self.message)
+        ref = call.caller.ref if call.caller else None
         with seat.inbox.db.transaction():
             _count(seat, ref.key if ref else "")
             seat.notices.tell(f"notify/{secrets.token_hex(6)}", ref, f"{ref} says: {text}" if ref else text)

@@ -36,7 +36,8 @@ def facts(seat: Seat) -> list[Answer]:
     """Of every seat, this one too. In a cluster, each has `heartbeat` and `online`."""
     if not seat.cluster:
         return [own_facts(seat)]
-    known = {b.name: b.facts | {"heartbeat": timestamp(b.at), "online": b.online} for b in seat.cluster.seats()}
+    beats = seat.cluster.seats()
+    known = {beat.name: beat.facts | {"heartbeat": timestamp(beat.at), "online": beat.online} for beat in beats}
     own = known.pop(own_name(seat), {"heartbeat": None, "online": False})
     return [own | own_facts(seat), *known.values()]
 

@@ -14,7 +14,7 @@ from router.errors import RouterError
 from router.events import Event
 from router.inbox import Shelf
 from router.operations.coordinating import audit
-from router.operations.coordinating.audit import Outcome
+from router.operations.coordinating.audit import CUT_SHORT, Outcome
 from router.operations.coordinating.verbs import Answer
 from router.wiring import Seat
 
@@ -47,9 +47,15 @@ class Request(Struct, frozen=True, kw_only=True):
         return self.agent
 
     def as_json(self) -> Answer:
-        what = {"id": self.id, "verb": self.verb, "caller": str(self.caller), "preview": self.preview}
-        times = {"askedAt": timestamp(self.asked_at), "expiresAt": timestamp(self.expires_at)}
-        return what | times | {"plan": json.loads(self.plan)}
+        return {
+            "id": self.id,
+            "verb": self.verb,
+            "caller": str(self.caller),
+            "preview": self.preview,
+            "askedAt": timestamp(self.asked_at),
+            "expiresAt": timestamp(self.expires_at),
+            "plan": json.loads(self.plan),
+        }
 
 
 class Requests:
@@ -77,7 +83,8 @@ class Requests:
         with self._db.transaction():
             mine = [request for request in self._unsettled() if request.agent == new.agent]
             for old in mine:
-                if (old.verb, old.arguments) == (new.verb, new.arguments) and not (old.withdrawn or _runs(old.waiter)):
+                is_same = old.verb == new.verb and old.arguments == new.arguments
+                if is_same and not old.withdrawn and not _runs(old.waiter):
                     return self._put(replace(old, waiter=new.waiter))
             if len(mine) >= MOST:
                 raise RouterError(f"{MOST} of your calls wait for approval already")
@@ -135,7 +142,7 @@ class Requests:
                 elif request.pending and time.time() >= request.expires_at:
                     self.settle(request.id, Outcome("expired", "nobody decided in time"))
                 elif request.runner and not _runs(request.runner):
-                    self.settle(request.id, Outcome("failed", "it was cut short, and may be partly done"))
+                    self.settle(request.id, CUT_SHORT)
 
     def _hand_over(self, request: Request) -> None:
         """A waiter collects its own outcome. Without one, that of a call that ran is queued as a message."""

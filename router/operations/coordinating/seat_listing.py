@@ -19,10 +19,14 @@ class Filters(Arguments, frozen=True):
     labels: Annotated[list[str], Meta(description="It has all of these")] | None = None
 
     def admit(self, seat: Answer) -> bool:
-        facts = {key: [seat[key]] for key in ("name", "os", "arch")} | {"harness": seat["harnesses"]}
-        wishes = [(wish, facts[key]) for key in facts if (wish := getattr(self, key))]
-        wishes += [(label, seat["labels"]) for label in self.labels or ()]
-        return all(_plain(wish) in map(_plain, has) for wish, has in wishes)
+        facts = [
+            (self.name, [seat["name"]]),
+            (self.os, [seat["os"]]),
+            (self.arch, [seat["arch"]]),
+            (self.harness, seat["harnesses"]),
+        ]
+        has_labels = all(_is_among(label, seat["labels"]) for label in self.labels or ())
+        return has_labels and all(_is_among(wish, has) for wish, has in facts if wish)
 
 
 class ListSeats(Verb, Filters, frozen=True):
@@ -43,6 +47,10 @@ class ListSeats(Verb, Filters, frozen=True):
         hidden = () if self.include_addresses else ("addresses",)
         seats = [{key: fact for key, fact in seat.items() if key not in hidden} for seat in found[: self.limit]]
         return {"seats": seats, "truncated": len(found) > self.limit}
+
+
+def _is_among(wish: str, words: list[str]) -> bool:
+    return _plain(wish) in map(_plain, words)
 
 
 def _plain(word: str) -> str:

@@ -14,11 +14,12 @@ from router.operations.coordinating.verbs import FAULTS, Answer, Call, Plan, Ref
 from router.operations.naming import ref_of
 from router.text import one_line
 
+_Deed = Say | Interrupt | End | Remove
 _Reason = Annotated[str, Meta(max_length=500, description="Stored on the record")]
 
 
 class Step(Plan, frozen=True):
-    errand: Say | Interrupt | End | Remove
+    errand: _Deed
     seat: str
     created_at: str  # tells the record from a later one of the same name
 
@@ -133,9 +134,8 @@ class CloseAllChildren(Verb, frozen=True):
             elif seen["state"] == "unreachable":
                 plan.failed.append({"ref": str(child), "reason": seen["reason"]})
             else:
-                plan.steps.append(
-                    Step(End(child, _reason(call, self.reason)), seen.get("seat", ""), seen["created_at"])
-                )
+                errand = End(child, _reason(call, self.reason))
+                plan.steps.append(Step(errand, seen.get("seat", ""), seen["created_at"]))
         return plan if plan.steps else plan.run(call)
 
 
@@ -158,7 +158,7 @@ def _reason(call: Call, given: str) -> str:
     return one_line(given) or (f"closed by {call.caller.ref}" if call.caller else "closed by hand")
 
 
-def _step(call: Call, errand: Say | Interrupt | End | Remove) -> Step:
+def _step(call: Call, errand: _Deed) -> Step:
     """Checked when it is prepared, and again when it runs."""
     seat, ref, family = call.seat, errand.ref, Family(call.seat)
     family.require_descendant(call.caller, ref)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from registry import Ref
 from router.operations.coordinating import errands, lookout
 from router.operations.coordinating.family import Family
 from router.operations.coordinating.verbs import Answer, Call, RefText, Verb
@@ -47,9 +48,8 @@ class List(Verb, frozen=True):
     def answer(self, call: Call) -> Answer:
         family = Family(call.seat)
         parent = family.subject(call.caller, self.parent, "parent") if call.caller or self.parent else None
-        found = [
-            each for each in lookout.look(call.seat, family.children(parent)) if self.state in (None, each["state"])
-        ]
+        children = lookout.look(call.seat, family.children(parent))
+        found = [child for child in children if self.state in (None, child["state"])]
         return {"sessions": found[: self.limit], "truncated": len(found) > self.limit}
 
 
@@ -65,11 +65,7 @@ class WaitFor(Verb, frozen=True):
     timeout: Annotated[float, Meta(ge=0, le=3600, description="Seconds; 0 looks once")] = 60
 
     def answer(self, call: Call) -> Answer:
-        refs, family = list(dict.fromkeys(ref_of(call.seat, text) for text in self.refs)), Family(call.seat)
-        for ref in refs:
-            family.require_descendant(call.caller, ref)
-            if not family.seat_of(ref):
-                call.seat.store.require(ref)
+        refs = self._checked_refs(call)
         deadline, reported, reported_at = time.monotonic() + self.timeout, "", 0.0
         while True:
             if call.seat.inbox.has_work():
@@ -84,6 +80,14 @@ class WaitFor(Verb, frozen=True):
                 call.progress(news)
                 reported, reported_at = news, time.monotonic()
             time.sleep(LOOK_EVERY)
+
+    def _checked_refs(self, call: Call) -> list[Ref]:
+        refs, family = list(dict.fromkeys(ref_of(call.seat, text) for text in self.refs)), Family(call.seat)
+        for ref in refs:
+            family.require_descendant(call.caller, ref)
+            if not family.seat_of(ref):
+                call.seat.store.require(ref)
+        return refs
 
 
 def _is_done(session: Answer) -> bool:

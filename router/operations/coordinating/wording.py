@@ -1,16 +1,18 @@
 """A caller's words: checked on the way in, and shown in a preview."""
 
+from router.dispatch.delivery.prompts import TEXT_LIMIT
 from router.errors import UsageError
 from router.text import clean, quote
 
-MESSAGE_BYTES = 16 << 10  # what a prompt carries uncut
 PREVIEWED = 2000
 
 
 def message(text: str, *, may_be_empty: bool = False) -> str:
-    """Cleaned here, so that the agent gets just what the preview shows."""
-    if len(text) > MESSAGE_BYTES or len((text := clean(text).strip()).encode()) > MESSAGE_BYTES:
-        raise UsageError(f"`message` is over {MESSAGE_BYTES:,} bytes; put the rest in a file, and name that")
+    """Cleaned here, so that the agent gets just what the preview shows, and no longer than a prompt carries uncut."""
+    if len(text) <= TEXT_LIMIT:  # what is longer is refused without the work of cleaning it
+        text = clean(text).strip()
+    if len(text.encode(errors="replace")) > TEXT_LIMIT:
+        raise UsageError(f"`message` is over {TEXT_LIMIT:,} bytes; put the rest in a file, and name that")
     if not (text or may_be_empty):
         raise UsageError("`message` is empty")
     return text
