@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from registry import Record, Ref, RefError
 from router.errors import RouterError, UsageError
+from router.operations.overview import standings
 from router.terminal import Pane, agent_program
 from router.testers import is_testers
 from router.wiring import Seat
@@ -17,14 +18,19 @@ class Caller(NamedTuple):
     records: tuple[Ref, ...] = ()  # the records that it speaks for, that of `ref` first
 
 
+class _InPane(NamedTuple):
+    conversation: Ref
+    record: Ref
+
+
 def who(seat: Seat) -> Caller | None:
     """None is a person."""
     named = _named_in_environment()
     pane = seat.terminal.own_pane() if os.environ.get("TMUX_PANE") else None
     in_pane = _conversations_in_pane(seat, pane, named) if pane else []
     if in_pane:  # the pane knows better than the environment, which keeps a repository's former name
-        in_pane.sort(key=lambda found: found[0] != named)
-        return Caller(in_pane[0][0], tuple(record.ref for _, record in in_pane))
+        in_pane.sort(key=lambda found: found.conversation != named)
+        return Caller(in_pane[0].conversation, tuple(found.record for found in in_pane))
     if pane and not pane.stamp and (os.isatty(0) or os.isatty(2)):
         return None  # typed in a window that was opened beside an agent's, and inherited its environment
     return caller_of(seat, named) if named else None
@@ -66,16 +72,14 @@ def _named_in_environment() -> Ref | None:
         raise UsageError(f"{VARIABLE}: {error}") from None
 
 
-def _conversations_in_pane(seat: Seat, pane: Pane, named: Ref | None) -> list[tuple[Ref, Record]]:
+def _conversations_in_pane(seat: Seat, pane: Pane, named: Ref | None) -> list[_InPane]:
     """Live ones first. An adopted pane whose agent has left is a person's again, until a known harness runs in it."""
-    from router.operations.overview import standings
-
     records, faults = seat.store.scan()
     here = [s for s in standings(seat, records) if s.pane and s.pane.id == pane.id]
     if faults and pane.stamp and not (here or named) and agent_program(pane):
         raise RouterError(f"the router cannot tell whose pane this is: {faults[0]}")
     here.sort(key=lambda standing: (not standing.session.live, standing.session.created_at))
-    return [(s.session.ref, s.record) for s in here if s.presence == "alive" or _runs_a_harness(seat, pane)]
+    return [_InPane(s.session.ref, s.record.ref) for s in here if s.presence == "alive" or _runs_a_harness(seat, pane)]
 
 
 def _runs_a_harness(seat: Seat, pane: Pane) -> bool:

@@ -56,7 +56,9 @@ def board(seat: Seat, search: str = "") -> Board:
 
 
 def cards_of(seat: Seat, records: list[Record]) -> list[Card]:
-    asks = [Concern(ask.caller, f"Asks for your approval: {ask.verb}", True) for ask in approvals.pending(seat)]
+    asks = [
+        Concern(ask.caller, f"Asks for your approval: {ask.verb}", in_inbox=True) for ask in approvals.pending(seat)
+    ]
     families = groupby(monitoring.watch(seat, records), lambda each: each.record)
     return [_card(record, list(conversations), asks) for record, conversations in families]
 

@@ -45,11 +45,12 @@ class Watched:
     def _condition(self) -> tuple[str, str]:
         standing = self.standing
         if standing.presence == "none":
-            return "starting" if self.backlog.pending and self.record.status == "active" else "not started", ""
+            will_start = self.backlog.pending and self.record.status == "active"
+            return ("starting" if will_start else "not started"), ""
         if standing.presence != "alive":
             return standing.presence, ""
         state, trouble = agents.condition(self._seat, self.record, self.session, standing.pane)
-        return "running" if state == "unknown" else state, trouble
+        return ("running" if state == "unknown" else state), trouble
 
     def _is_orphaned(self) -> bool:
         """An agent that we started comes back by itself, and an adopted one does not."""

@@ -23,22 +23,6 @@ class _Pass(Struct, frozen=True):
     expires: float
 
 
-def _require_entitled(seat: Seat, principal: Principal) -> None:
-    """With the owner's pass, an agent could approve its own calls."""
-    if principal == "human" and (caller := callers.who(seat)):
-        raise RouterError(f"this is the agent of {caller.ref}, and the owner's passes are for a person; use --tester")
-
-
-def _issue(seat: Seat, principal: Principal, kind: Kind) -> str:
-    secret, shelf, now = secrets.token_hex(32), _shelf(seat), time.time()
-    with seat.inbox.db.transaction():
-        for key, old in shelf.items():
-            if old.expires < now:
-                shelf.delete(key)
-        shelf.put(_key(principal, kind, secret), _Pass(now + LIFETIMES[kind]))
-    return secret
-
-
 def link(seat: Seat, principal: Principal) -> str:
     """A URL that signs one browser in, once."""
     _require_entitled(seat, principal)
@@ -52,15 +36,6 @@ def token(seat: Seat, principal: Principal) -> str:
     _require_entitled(seat, principal)
     _listener(seat, principal)
     return _issue(seat, principal, "token")
-
-
-def _listener(seat: Seat, principal: Principal) -> Address:
-    key, port = ("listen", 8788) if principal == "human" else ("tester_listen", 8789)
-    address: Address | None = getattr(seat.config.console, key)
-    if not address:
-        setting = f'{key} = "127.0.0.1:{port}"'
-        raise ConfigError(f"nothing listens: put {setting} under [console] in {seat.home.config_file}")
-    return address
 
 
 def is_valid(seat: Seat, principal: Principal, kind: Kind, secret: str) -> bool:
@@ -90,6 +65,31 @@ def revoke(seat: Seat, principal: Principal) -> int:
         for key, _ in passes:
             shelf.delete(key)
     return len(passes)
+
+
+def _require_entitled(seat: Seat, principal: Principal) -> None:
+    """With the owner's pass, an agent could approve its own calls."""
+    if principal == "human" and (caller := callers.who(seat)):
+        raise RouterError(f"this is the agent of {caller.ref}, and the owner's passes are for a person; use --tester")
+
+
+def _issue(seat: Seat, principal: Principal, kind: Kind) -> str:
+    secret, shelf, now = secrets.token_hex(32), _shelf(seat), time.time()
+    with seat.inbox.db.transaction():
+        for key, old in shelf.items():
+            if old.expires < now:
+                shelf.delete(key)
+        shelf.put(_key(principal, kind, secret), _Pass(now + LIFETIMES[kind]))
+    return secret
+
+
+def _listener(seat: Seat, principal: Principal) -> Address:
+    key, port = ("listen", 8788) if principal == "human" else ("tester_listen", 8789)
+    address: Address | None = getattr(seat.config.console, key)
+    if not address:
+        setting = f'{key} = "127.0.0.1:{port}"'
+        raise ConfigError(f"nothing listens: put {setting} under [console] in {seat.home.config_file}")
+    return address
 
 
 def _key(principal: Principal, kind: Kind, secret: str) -> str:
