@@ -66,8 +66,10 @@ class Agent:
 
     @property
     def starting(self) -> bool:
-        if not self.ready or not self.run.starts:
-            return not self.ready
+        if not self.ready:
+            return True
+        if not self.run.starts:  # it was adopted, or has heard a prompt
+            return False
         reads_screen = bool(self.harness and self.harness.reads_screen)
         if reads_screen and not self.sight.state:
             return True
@@ -105,7 +107,8 @@ class Agents:
     def screen_reader(self, named: Harness | None, program: str) -> Harness | None:
         """The harness that knows this program's screen. What runs in an adopted pane outranks what its record names."""
         running = self._harnesses.running(program or (named.program if named else ""))
-        return next((one for one in (running if program else None, named, running) if one and one.reads_screen), None)
+        best_first = (running, named) if program else (named, running)
+        return next((harness for harness in best_first if harness and harness.reads_screen), None)
 
     def look(self, record: Record, session: Session, pane: Pane) -> Agent:
         run = self._runs.get(pane.stamp) or Run(owner=record.ref, ref=session.ref)

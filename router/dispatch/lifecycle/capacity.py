@@ -11,6 +11,7 @@ from router.inbox.deliveries import Deliveries
 from router.terminal import Terminal
 
 _NO_ROOM = "it waits its turn: routing.max_agents are running"
+_IN_LINE = (None, _NO_ROOM, SETTING_UP)  # what waits for any other reason keeps nobody waiting
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,7 @@ class Capacity:
         live = {pane.stamp for pane in self.terminal.panes() if not pane.dead}
         running = {run.ref for stamp, run in self.runs.items() if run.spawned and stamp in live}
         earlier = set(itertools.takewhile(lambda other: other != ref, self.queue.waiting()))
-        in_line = {
-            one for one, backlog in self.queue.backlogs().items() if backlog.reason in (None, _NO_ROOM, SETTING_UP)
-        }
+        in_line = {other for other, backlog in self.queue.backlogs().items() if backlog.reason in _IN_LINE}
         return len(running | (earlier & in_line)) < self.limit
 
     def require_room(self, ref: Ref) -> None:

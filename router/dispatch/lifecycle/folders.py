@@ -84,7 +84,9 @@ class Folders:
         """What to make a worktree of. A folder that the user chose, or that is no git checkout, is used as it is."""
         given = session.cwd or record.cwd
         if session.ref.is_local:
-            return Path(record.text("checkout")) if record.text("checkout") else given and Worktree(given).checkout()
+            if named := record.text("checkout"):
+                return Path(named)
+            return Worktree(given).checkout() if given else None
         repository = self._config.repository(session.ref.repo)
         if not (repository and (checkout := repository.checkout) and (checkout / ".git").exists()):
             return None
@@ -92,14 +94,10 @@ class Folders:
         return checkout if ours else None
 
     def _setup_of(self, checkout: str) -> tuple[str, ...] | None:
-        return next(
-            (
-                entry.setup
-                for entry in self._config.repos
-                if entry.checkout and entry.checkout.resolve() == Path(checkout)
-            ),
-            None,
-        )
+        for entry in self._config.repos:
+            if entry.checkout and entry.checkout.resolve() == Path(checkout):
+                return entry.setup
+        return None
 
 
 def setup_stamp(stamp: str) -> str:

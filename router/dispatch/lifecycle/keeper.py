@@ -74,16 +74,18 @@ class Keeper:
 
     def _check(self, stamp: str, run: Run, last: _Signs, signs: _Signs) -> _Signs | None:
         """None if its work is over."""
-        stirred = signs._replace(records=last.records) != last or time.monotonic() >= last.rests_until
+        has_news = (signs.reported_at, signs.sent_at) != (last.reported_at, last.sent_at)
+        stirred = has_news or time.monotonic() >= last.rests_until
         if not stirred and signs.records == last.records:
             return signs
         if not (found := self._conversation(stamp, run)) or _is_over(*found):
             return None
         if signs.reported_at != last.reported_at:
             self._take_up_reports(stamp, *found)
-        if stirred:
-            return signs._replace(rests_until=time.monotonic() + LOOK_EVERY if self._is_at_rest(stamp, *found) else 0)
-        return signs
+        if not stirred:
+            return signs
+        at_rest = self._is_at_rest(stamp, *found)
+        return signs._replace(rests_until=time.monotonic() + LOOK_EVERY if at_rest else 0)
 
     def _conversation(self, stamp: str, run: Run) -> tuple[Record, Session] | None:
         """None once it has been reset, unlinked or given another pane."""
@@ -111,10 +113,10 @@ class Keeper:
 
     def _is_at_rest(self, stamp: str, record: Record, session: Session) -> bool:
         """If it needs input instead, the human is told."""
-        pane_id, _, program, _ = session.binding or Binding("", stamp)
-        reads_screen = self._agents.screen_reader(self._agents.harness_of(record, session), program)
+        binding = session.binding or Binding("", stamp)
+        reads_screen = self._agents.screen_reader(self._agents.harness_of(record, session), binding.program)
         watchable = reads_screen or self._runs.activity(stamp).heard_at
-        if not watchable or not (pane := self._terminal.find(stamp, pane_id)) or pane.dead:
+        if not watchable or not (pane := self._terminal.find(stamp, binding.id)) or pane.dead:
             return True
         agent = self._agents.look(record, session, pane)
         self._listening.note(agent)
@@ -141,15 +143,18 @@ class Keeper:
         found = self._conversation(stamp, run)
         if found and (not _is_over(*found) or self._inbox.deliveries.pending(run.ref, 1)):
             return
-        if (now := self._look(stamp)) and not (before and _is_still(before, now) and self._is_left_alone(now)):
+        now = self._look(stamp)
+        if now and not (before and _is_still(before, now) and self._is_left_alone(now)):
             return
-        if run.spawned and all(
-            session.binding and session.binding.spawned for _, session in holders(self._store, stamp)
-        ):
+        if run.spawned and not self._is_adopted(stamp):
             self._remove(stamp, run, found)
         self._runs.forget(stamp)
         if not found:
             shutil.rmtree(self._runs.folder(stamp), ignore_errors=True)
+
+    def _is_adopted(self, stamp: str) -> bool:
+        """A pane that we started may have been registered for another item since."""
+        return any(not (session.binding and session.binding.spawned) for _, session in holders(self._store, stamp))
 
     def _is_left_alone(self, agent: Agent) -> bool:
         """A draft that was left behind would keep the pane, and its place among `max_agents`, for ever."""

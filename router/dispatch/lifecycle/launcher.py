@@ -73,10 +73,9 @@ class Launcher:
 
     def _require_earlier_ended(self, session: Session) -> None:
         """After a reset, the earlier agent may be finishing its turn in the worktree that the next would get."""
+        own_stamp = session.binding.stamp if session.binding else None
         for stamp, run in self.runs.items():
-            earlier = (
-                run.spawned and run.ref == session.ref and not (session.binding and session.binding.stamp == stamp)
-            )
+            earlier = run.spawned and run.ref == session.ref and stamp != own_stamp
             if not earlier or not (pane := self.terminal.find(stamp)) or pane.dead:
                 continue
             if not any(holder.live for _, holder in holders(self.store, stamp)):
@@ -101,16 +100,19 @@ class Launcher:
             return
         pane = self.terminal.find(stamp)
         output = (pane and last_output(self.terminal, pane)) or run.last_output  # tmux may miss a quick exit's
+        given_up = run.starts >= STARTS
         with self.runs.changing(stamp, record.ref, session.ref) as stored:
-            stored.starts, stored.last_output = (0, "") if run.starts >= STARTS else (run.starts, output)
-        if run.starts >= STARTS:
+            stored.starts = 0 if given_up else run.starts  # `events retry` begins the count again
+            stored.last_output = "" if given_up else output
+        if given_up:
             raise DiesAtStart(f"its agent exited {STARTS} times before it heard anything: {output or '(no output)'}")
         if 0 <= time.time() - run.launched_at < RESTART_PAUSE * run.starts:
             raise Wait("its agent exited as it started, and is tried again", soon=True)
 
     def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
         """A record or a tmux server that fails us, or our own death, does not use up the program's tries."""
-        prompt_id, before = secrets.token_hex(5), self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
+        prompt_id = secrets.token_hex(5)
+        before = self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
         start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
         self._count_so_far(session, stamp, harness, start)
         fields = {"harnessSessionId": session.session_id or session_id, "cwd": before.cwd}

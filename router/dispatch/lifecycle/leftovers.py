@@ -45,13 +45,14 @@ class Leftovers:
         if not (left := self._left.get(path)):
             return
         why = self._folders.release(path)
-        if not self._is_listed(left, path, why) and why:
-            self._notices.tell(f"kept/{path}", None, f"The worktree of {left.ref} is kept, as {why}: {path}")
+        noted = self._note_on_record(left, path, why)
         if not why:
             self._left.delete(path)
+        elif not noted:
+            self._notices.tell(f"kept/{path}", None, f"The worktree of {left.ref} is kept, as {why}: {path}")
 
-    def _is_listed(self, left: _Left, path: str, why: str) -> bool:
-        """Note it on the record, if there still is one."""
+    def _note_on_record(self, left: _Left, path: str, why: str) -> bool:
+        """Says whether there still is one."""
         with suppress(NoRecord), self._store.edit(left.owner) as record:
             if (session := record.session(left.ref)) and session.text("worktree") == path:
                 session.put("worktreeKept", why)

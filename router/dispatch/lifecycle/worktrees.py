@@ -127,7 +127,7 @@ def _pull_head(checkout: Path, ref: Ref, pull: Item) -> str:
 
 def _start_from(checkout: Path, ref: Ref, remote: list[str], local: list[str]) -> str:
     """The first of these that can be had. It is kept under refs/router, as proof that it is not the agent's work."""
-    kept = f"refs/router/{ref.repo.path if ref.is_local else ('mr-' if ref.merge_request else '') + str(ref.number)}"
+    kept = f"refs/router/{_short_name(ref)}"
     for source in remote:
         if _ask(checkout, "fetch", "--no-tags", "--no-write-fetch-head", "origin", f"+{source}:{kept}") is not None:
             return _git(checkout, "rev-parse", kept)
@@ -137,6 +137,12 @@ def _start_from(checkout: Path, ref: Ref, remote: list[str], local: list[str]) -
                 _git(checkout, "update-ref", kept, commit)
             return commit
     raise GitError(f"there is no commit to start {ref} from, in {checkout} or its remote `origin`")
+
+
+def _short_name(ref: Ref) -> str:
+    if ref.is_local:
+        return ref.repo.path
+    return f"mr-{ref.number}" if ref.merge_request else str(ref.number)
 
 
 def _commit(checkout: Path, name: str) -> str | None:
