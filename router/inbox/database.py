@@ -2,16 +2,19 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from registry.files import locked
 from router.errors import StorageError
 from router.inbox.schema import MIGRATIONS
 
+T = TypeVar("T")
 BUSY_TIMEOUT = 5.0
+QUICK = 0.02
 _OUR_OWN_MISTAKES = (sqlite3.ProgrammingError, sqlite3.IntegrityError, sqlite3.InterfaceError, sqlite3.DataError)
 
 
@@ -19,7 +22,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.RLock()
-        self._durable = True
+        self._durable, self._last_took = True, 0.0
         self.damaged = False  # in some part, though others may still work
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -31,14 +34,11 @@ class Database:
         self._prepare()
 
     def execute(self, sql: str, *values: object) -> list[Any]:
-        with self._lock:
-            try:
-                return self._connection.execute(sql, values).fetchall()
-            except _OUR_OWN_MISTAKES:
-                raise
-            except sqlite3.Error as error:
-                self.damaged |= type(error) is sqlite3.DatabaseError  # its subclasses leave the file whole
-                raise self._fault(error) from error
+        return self._guarded(lambda: self._connection.execute(sql, values).fetchall())
+
+    def execute_for_each(self, sql: str, rows: Iterable[Sequence[object]]) -> int:
+        """Says how many rows were changed."""
+        return self._guarded(lambda: self._connection.executemany(sql, rows).rowcount)
 
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[None]:
@@ -48,6 +48,7 @@ class Database:
                 yield
                 return
             self._set_durable(durable)
+            began = time.monotonic()
             try:
                 self.execute("BEGIN IMMEDIATE")
                 yield
@@ -56,6 +57,14 @@ class Database:
                 if self._connection.in_transaction:
                     self.execute("ROLLBACK")
                 self._set_durable(True)
+                if durable:
+                    self._last_took = time.monotonic() - began
+
+    def is_quick(self) -> bool:
+        """Whether a commit should be over at once: the last one was, and no other thread has the connection."""
+        if free := self._lock.acquire(blocking=False):
+            self._lock.release()
+        return free and self._last_took < QUICK
 
     def outside_version(self) -> int:
         """Moves whenever another process commits."""
@@ -64,6 +73,16 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    def _guarded(self, work: Callable[[], T]) -> T:
+        with self._lock:
+            try:
+                return work()
+            except _OUR_OWN_MISTAKES:
+                raise
+            except sqlite3.Error as error:
+                self.damaged |= type(error) is sqlite3.DatabaseError  # its subclasses leave the file whole
+                raise self._fault(error) from error
 
     def _set_durable(self, durable: bool) -> None:
         if durable != self._durable:

@@ -13,7 +13,10 @@ from router.inbox.tally import Tally
 # new: not planned yet. held: to be planned again. dead: planning it raised.
 # outbound: to be published to the cluster. relayed: it was.
 EventState = Literal["new", "held", "done", "dead", "outbound", "relayed"]
-_ADD_AT_ONCE = 200
+_ADD = (
+    "INSERT OR IGNORE INTO events (key, ref, received_at, body)"
+    " SELECT ?1, ?2, ?3, ?4 WHERE NOT EXISTS (SELECT 1 FROM pruned WHERE key = ?1)"
+)
 _PRUNE_AT_ONCE = 1000
 
 
@@ -40,12 +43,12 @@ class Journal:
         return self.add_all([event])[0]
 
     def add_all(self, events: Sequence[Event]) -> list[int | None]:
+        rows = [(event.key, event.ref and str(event.ref), time.time(), codec.encode(event)) for event in events]
         with self._db.transaction():
-            places: dict[str, int] = {}
-            for start in range(0, len(events), _ADD_AT_ONCE):
-                places |= self._insert(events[start : start + _ADD_AT_ONCE])
-        self._tally.event("accepted", len(places))
-        self._tally.event("duplicate", len(events) - len(places))
+            added = self._db.execute_for_each(_ADD, rows)
+            places = dict(self._db.execute("SELECT key, seq FROM events ORDER BY seq DESC LIMIT ?", added))
+        self._tally.event("accepted", added)
+        self._tally.event("duplicate", len(events) - added)
         return [places.pop(event.key, None) for event in events]
 
     def get(self, key: str) -> Entry | None:
@@ -146,17 +149,6 @@ class Journal:
                 for (seq,) in seqs:
                     self._db.execute("INSERT OR IGNORE INTO pruned SELECT key FROM events WHERE seq = ?", seq)
                     self._db.execute("DELETE FROM events WHERE seq = ?", seq)
-
-    def _insert(self, events: Sequence[Event]) -> dict[str, int]:
-        """One statement, and one row back: for each that SQLite steps through, this thread queues for the GIL."""
-        rows = ", ".join(["(?, ?, ?, ?)"] * len(events))
-        self._db.execute(
-            f"INSERT OR IGNORE INTO events (key, ref, received_at, body) SELECT * FROM (VALUES {rows})"
-            " WHERE NOT EXISTS (SELECT 1 FROM pruned WHERE key = column1)",
-            *(value for e in events for value in (e.key, e.ref and str(e.ref), time.time(), codec.encode(e))),
-        )
-        added = "SELECT key, seq FROM events ORDER BY seq DESC LIMIT changes()"
-        return codec.decode(self._db.execute(f"SELECT json_group_object(key, seq) FROM ({added})")[0][0], dict)
 
     def _select(self, clause: str, *values: object) -> list[Entry]:
         query = f"SELECT seq, key, received_at, state, reason, effects, body FROM events {clause}"

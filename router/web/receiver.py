@@ -92,8 +92,9 @@ class Receiver:
 async def _accept(seat: Seat, events: Sequence[Event]) -> list[bool]:
     if seat.cluster:
         return await asyncio.to_thread(seat.cluster.relay.accept, events)
-    # Not on a thread: that would cost more than the commit, and the next webhook has to wait for the same disk.
-    return seat.inbox.accept(events)
+    if seat.inbox.db.is_quick():  # then a thread would cost more than the commit
+        return seat.inbox.accept(events)
+    return await asyncio.to_thread(seat.inbox.accept, events)
 
 
 async def _body(request: Request) -> list[bytes]:
