@@ -114,8 +114,9 @@ class Poller:
     def _keep(self, listed: Repo, cycle: Cycle, moves: list[Event]) -> str:
         api = cycle.reader.api
         outcome = Outcome(succeeded_at=time.time(), fault=cycle.fault, requests_left=api.transport.requests_left)
+        skew = api.transport.forge_clock.lead
         with self._inbox.db.transaction():
-            self._inbox.accept(replace(event, polled=True) for event in (*moves, *cycle.news))
+            self._inbox.accept(replace(event, polled=True, skew=skew) for event in (*moves, *cycle.news))
             self._state.cursors.put(listed.key, cycle.cursor)
             self._state.outcomes.put(listed.key, outcome)
             self._state.replace_replies(cycle.cursor.scope, api.kept, api.replies)

@@ -43,6 +43,7 @@ def test_a_wrong_clock_on_the_seat_loses_and_replays_nothing(desk, stand_in, sea
         repo.comment(number, text)
         desk.poll()
     assert desk.told(ref) == ["one", "two"]
+    assert [event.skew for event in desk.events(ref)] == pytest.approx([seat_ahead] * 2, abs=60)
 
 
 def test_a_seat_clock_that_is_set_right_loses_nothing(desk, github):
