@@ -2,11 +2,10 @@
 
 import threading
 import time
-from contextlib import suppress
-from datetime import datetime
 
 from registry import Record, Repo, Store
 from router.config import Config
+from router.forges.decoding import seconds
 from router.inbox import Inbox, Shelf
 from router.seats.holdings import Holdings
 
@@ -55,7 +54,7 @@ def _recorded(records: list[Record]) -> dict[Repo, float]:
     found: dict[Repo, float] = {}
     for session in (each for record in records for each in (record, *record.endpoints) if not each.ref.is_local):
         since = found.get(session.ref.repo, time.time())
-        with suppress(ValueError, OverflowError):
-            since = min(since, max(0, datetime.fromisoformat(session.created_at).timestamp() - SKEW))
+        if created := seconds(session.created_at):
+            since = min(since, max(0, created - SKEW))
         found[session.ref.repo] = since
     return found
