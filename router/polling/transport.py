@@ -102,8 +102,9 @@ def _credentials(name: str, forge: Forge) -> dict[str, str]:
     except ConfigError as error:
         raise ForgeError(str(error)) from None
     if not token:
-        unset = f"${forge.token_env} is not set here, and " if forge.token_env else ""
-        raise ForgeError(f"there is no token: {unset}forges.{name}.token_file names no file that holds one")
+        unset = f"${forge.token_env} is not set here; " if forge.token_env else ""
+        advice = f"put one in {forge.token_file}" if forge.token_file else f"set forges.{name}.token_file"
+        raise ForgeError(f"there is no token: {unset}{advice}")
     if not re.fullmatch(r"[!-~]+", token):  # httpx would quote it in its own error
         raise ForgeError("the token must be one word of ASCII characters")
     if forge.kind == "gitlab":

@@ -17,6 +17,10 @@ from router.seats.layout import TIMEOUT
 
 FAULTS = (NatsError, OSError)  # time-outs and TLS errors are among the latter
 PING_EVERY = 10
+_ADVICE = {
+    "Authorization Violation": "check the user and the secret under [cluster]",
+    "no suitable peers": "all three nodes must be up for the first start",
+}
 
 
 async def dial(settings: Cluster, on_close: Callable[[], Awaitable[None]]) -> Client:
@@ -34,7 +38,8 @@ async def dial(settings: Cluster, on_close: Callable[[], Awaitable[None]]) -> Cl
 
 
 def in_words(error: BaseException) -> str:
-    return str(error).removeprefix("nats: ") or "it did not answer in time"
+    words = str(error).removeprefix("nats: ") or "it did not answer in time"
+    return next((f"{words}; {advice}" for sign, advice in _ADVICE.items() if sign in words), words)
 
 
 async def _connect(url: str, options: dict[str, Any]) -> Client:

@@ -198,7 +198,9 @@ def test_an_answer_without_end_is_given_up(desk, github, monkeypatch, fault, sai
     assert said in desk.poll(failing=True)[0]
 
 
-@pytest.mark.parametrize(("saved", "said"), [("", "no token"), ("secret\nwords", "one word"), ("sécret", "one word")])
+@pytest.mark.parametrize(
+    ("saved", "said"), [("", "no token: put one in /"), ("secret\nwords", "one word"), ("sécret", "one word")]
+)
 def test_a_token_that_cannot_be_sent_is_named_but_not_shown(desk, github, saved, said):
     desk.connect(github.new_repo(), github.new_repo())
     (desk.files.home / "token").write_text(saved)

@@ -32,6 +32,7 @@ def test_a_wrong_password_is_named_and_loses_nothing(team):
     seat = team.receiver("front")
     (seat.home / "nats-secret").write_text("wrong\n")
     assert "Authorization Violation" in diagnosis(seat)
+    assert "check the user and the secret" in seat.run("seats", "list", status=1).stderr
     (key,) = seat.serve().post(comment("kept"))["events"]
     assert "events wait here for NATS" in diagnosis(seat)
     (seat.home / "nats-secret").write_text(f"\ufeff{PASSWORD} \r\n")

@@ -4,9 +4,10 @@ import struct
 from unittest.mock import AsyncMock
 
 import pytest
+from nats.js.errors import BadRequestError
 
 from router.config.settings import Cluster
-from router.seats.dialing import FAULTS, dial
+from router.seats.dialing import FAULTS, dial, in_words
 
 
 async def refuse_and_reset(reader, writer):
@@ -26,3 +27,8 @@ def test_a_reset_after_a_refusal_does_not_hide_its_cause():
 
     with pytest.raises(FAULTS, match="Authorization Violation"):
         asyncio.run(run())
+
+
+def test_a_first_start_with_a_node_missing_says_what_to_do():
+    refusal = BadRequestError(code=400, err_code=10005, description="no suitable peers for placement")
+    assert "all three nodes must be up" in in_words(refusal)
