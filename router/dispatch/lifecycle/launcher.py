@@ -167,6 +167,7 @@ class Launcher:
         if briefs := [prompts.section(delivery) for delivery in batch if delivery.brief]:
             files.replace(kept, briefs[-1].encode())
             return briefs[-1] if prompts.says_nothing(batch) else ""
-        if not kept.exists() and not session.text("lastEventAt") and session.ref != run.owner:
+        starts_unbriefed = session.ref != run.owner or session.ref.is_local  # a pull request's, or a thread's
+        if starts_unbriefed and not kept.exists() and not session.text("lastEventAt"):
             return ""
         return prompts.reminder(session.ref, session.url, kept.read_text("utf-8") if kept.exists() else "")
