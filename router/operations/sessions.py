@@ -93,10 +93,6 @@ def require_loops_complete(seat: Seat, record: Record) -> None:
             raise _for_a_person(session, f"remove the record of {record.ref}")
 
 
-def own_record(seat: Seat, ref: Ref) -> Record:
-    return seat.store.require(ref)
-
-
 def _for_a_person(session: Session, deed: str) -> RouterError:
     return RouterError(f"the loop of {session.ref} is not complete, so only a person may {deed}; ask, and say why")
 
