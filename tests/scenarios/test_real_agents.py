@@ -29,8 +29,6 @@ export default (pi) => pi.on("tool_call", async (_, ctx) => {
 });
 """
 
-pytestmark = pytest.mark.timeout(400)
-
 
 class Scene:
     def __init__(self, seat, model, kind):

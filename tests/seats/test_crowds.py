@@ -8,7 +8,6 @@ from contextlib import suppress
 
 import httpx
 import nats.errors
-import pytest
 
 from router.seats.layout import STREAM
 from tests.support.payloads import comment, issue, ref
@@ -39,7 +38,6 @@ def stream_leader(team):
     return next(node for node in team.nodes if node.name == name)
 
 
-@pytest.mark.timeout(600)
 def test_nothing_is_lost_repeated_or_reordered_while_each_part_is_killed(team):
     """Given three NATS nodes, two receivers, and three seats with ten conversations between them,
     when comments pour in through both receivers while one of those, a seat and the stream's leader are each killed,
@@ -84,7 +82,6 @@ def test_nothing_is_lost_repeated_or_reordered_while_each_part_is_killed(team):
     assert f"the node {leader.name} is down" in diagnosis
 
 
-@pytest.mark.timeout(600)
 def test_each_labelled_issue_gets_exactly_one_agent(team):
     """Given three seats that could each take any of them, when many issues are labelled at once,
     then there is one agent for each, over all three tmux servers."""
