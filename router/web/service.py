@@ -1,8 +1,10 @@
 """`router serve`: the listeners and the dispatcher, from start to SIGTERM."""
 
 import asyncio
+import ctypes
 import gc
 import logging
+import platform
 import signal
 import socket
 from collections.abc import Iterator
@@ -23,6 +25,7 @@ from router.wiring import Seat
 log = logging.getLogger(__name__)
 
 GRACE = 10
+M_ARENA_MAX = -8
 
 
 def serve(seat: Seat) -> None:
@@ -31,7 +34,14 @@ def serve(seat: Seat) -> None:
     with try_lock(seat.home.serve_lock, timeout=1) as taken:
         if not taken:
             raise RouterError(f"another `router serve` is running on {seat.home.state}")
+        _share_one_heap()
         uvloop.run(Service(seat).run())
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and each comes to keep the largest table that Python ever made in it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 class Service:
