@@ -159,7 +159,7 @@ def test_claims_take_no_argument_and_no_other_method(human):
         ("/api/threads", b" " * 140_000, 413, "128 KiB"),
         ("/api/threads/nope/messages", b'{"text": "a"}', 404, "no such thread"),
         ("/api/records/pause", b'{"ref": "nonsense"}', 400, "not a ref"),
-        ("/api/records/pause", b'{"ref": "github:octo/repo#1"}', 409, "no record"),
+        ("/api/records/pause", b'{"ref": "github:octo/repo#1"}', 404, "no record"),
     ],
     ids=lambda value: str(value)[:20],
 )
