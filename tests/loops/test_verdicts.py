@@ -66,3 +66,26 @@ def test_an_approval_waits_for_the_nodes_artifacts(loop_at):
     write_artifacts(loop.specs, node)
     gates.advance(loop, (), "agent")
     assert (loop.state.node, loop.state.trail[-1].by) == ("complete", "rev")
+
+
+def test_a_push_takes_back_an_approval_that_waits_for_artifacts(loop_at):
+    node = replace(INNER.nodes["pr-approval"], artifacts=(Artifact("notes.md"),))
+    (loop := loop_at("pr-approval", replace(INNER, nodes={"pr-approval": node}))).follow_head("a")
+    hear(loop, verdict())
+    loop.follow_head("b")
+    write_artifacts(loop.specs, node)
+    assert "it needs" in gates.advance(loop, (), "agent").missing[0]
+
+
+def test_a_push_leaves_an_approval_that_further_work_follows(loop_at):
+    nodes = INNER.nodes | {"pr-approval": replace(INNER.nodes["pr-approval"], on_pass="briefing")}
+    (loop := loop_at("pr-approval", replace(INNER, nodes=nodes))).follow_head("a")
+    hear(loop, verdict())
+    loop.follow_head("b")
+    assert loop.state.node == "briefing"
+
+
+def test_learning_the_head_is_no_push(loop_at):
+    hear(loop := loop_at("pr-approval"), verdict())
+    loop.follow_head("a")
+    assert loop.complete

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.forges import connect
 from tests.support.loops import Walk
 from tests.support.waiting import until
@@ -32,3 +34,18 @@ def test_an_approval_stands_for_the_commits_that_were_reviewed(seat, gitea):
     polled_to(seat, loop, "complete")
     repo.commit("yet-more.txt", "more", branch="work")
     polled_to(seat, loop, "pr-approval")
+
+
+@pytest.mark.parametrize("seat_ahead", [600, -600])
+def test_a_poll_tells_an_early_approval_from_a_timely_one_on_a_wrong_clock(seat, github, seat_ahead):
+    """Given a seat whose clock is ten minutes off, when a poll brings an approval from before the gate was reached,
+    then it does not count; and when it brings one from after, then it does."""
+    github.offset = -seat_ahead
+    change, loop = polled_pull(seat, repo := github.new_repo())
+    repo.review(change, "APPROVED", "Early.")
+    github.offset += 30
+    loop.put_at("pr-approval")
+    until(lambda: seat.run("poll") and loop.status()["trail"][-1]["action"] != "forced", "the approval", 90)
+    assert loop.status()["node"] == "pr-approval"
+    repo.review(change, "APPROVED", "In time.")
+    polled_to(seat, loop, "complete")
