@@ -25,6 +25,7 @@ from router.wiring import Seat
 log = logging.getLogger(__name__)
 
 GRACE = 10
+IDLE = 86400  # our hanging up could cross with a webhook, which no forge sends again; `Crowd` bounds the connections
 M_ARENA_MAX = -8
 
 
@@ -127,6 +128,7 @@ class _Listener(uvicorn.Server):
                 access_log=False,
                 server_header=False,
                 proxy_headers=False,
+                timeout_keep_alive=IDLE,
                 timeout_graceful_shutdown=GRACE,
             )
         )
