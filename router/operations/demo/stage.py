@@ -2,9 +2,9 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -48,16 +48,12 @@ class Stage:
 
     def serve(self) -> GitHub:
         """Start the router. Returns the forge that calls it."""
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-        self._configure(address)
+        self._configure()
         with (self.home.state / "serve.log").open("wb") as log:
             server = subprocess.Popen([*_ROUTER, "serve"], env=self._env, stdout=log, stderr=log, process_group=0)
         self._cleanup.callback(_stop, server)
-        http = self._cleanup.enter_context(
-            httpx.Client(base_url=f"http://{address}", timeout=PATIENCE, trust_env=False)
-        )
-        self.until("`router serve` to answer", lambda: self._answers(server, http))
+        url = self.until("`router serve` to listen", lambda: self._url_of(server))
+        http = self._cleanup.enter_context(httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False))
         return GitHub(http, self._env["ROUTER_DEMO_SECRET"])
 
     def router(self, *arguments: str) -> str:
@@ -78,9 +74,9 @@ class Stage:
             time.sleep(0.03)
         return seen
 
-    def _configure(self, address: str) -> None:
+    def _configure(self) -> None:
         config = {
-            "server": {"listen": address},
+            "server": {"listen": "127.0.0.1:0"},
             "tmux": {"socket": str(self._socket)},
             "routing": {"allow": [USER]},
             "forges": {"github": {"kind": "github", "secret_env": "ROUTER_DEMO_SECRET"}},
@@ -88,12 +84,15 @@ class Stage:
         }
         self.home.config_file.write_text(tomli_w.dumps(config), encoding="utf-8")
 
-    def _answers(self, server: subprocess.Popen[bytes], http: httpx.Client) -> bool:
+    def _url_of(self, server: subprocess.Popen[bytes]) -> str | None:
         if server.poll() is not None:
             raise self._failure("`router serve` ended")
-        with suppress(httpx.TransportError):
-            return http.get("/healthz").is_success
-        return False
+        said = re.search(r"listening for webhooks on (\S+)\n", self._log())
+        return said[1] if said else None
+
+    def _log(self) -> str:
+        log = self.home.state / "serve.log"
+        return log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
 
     def _run(self, argv: list[str]) -> str:
         done = subprocess.run(
@@ -104,9 +103,7 @@ class Stage:
         return done.stdout
 
     def _failure(self, what: str) -> RouterError:
-        log = self.home.state / "serve.log"
-        last = log.read_text(encoding="utf-8", errors="replace").splitlines()[-10:] if log.exists() else []
-        return RouterError("\n".join([what, *last]))
+        return RouterError("\n".join([what, *self._log().splitlines()[-10:]]))
 
 
 @contextmanager
