@@ -135,6 +135,7 @@ def test_events_tell_their_way_and_are_retried(seat, human, visit):
     expect(page.locator("summary .pill")).to_have_text(["dead"])
 
     put_record(seat, ISSUE, harness="mine")
+    page.wait_for_load_state()
     page.get_by_role("button", name="Retry the dead").click()
     seat.hears(ISSUE, "> for the agent")
     expect(page.get_by_text("Nothing waits")).to_be_visible()
@@ -152,6 +153,7 @@ def test_approvals_are_previewed_approved_and_denied(seat, human, visit):
         page.get_by_role("link", name="Asks for your approval: tasks").click()
         expect(page.locator(".preview")).to_contain_text("title: Keep <this>")
         expect(page.locator("#notices")).to_contain_text(f"{ISSUE} asks for approval")
+        page.wait_for_load_state()
         page.get_by_role("button", name="Approve").click()
         assert [task["title"] for task in wanted.result(60)["tasks"]] == ["Keep <this>"]
 

@@ -48,7 +48,6 @@ def test_failed_claims_are_dropped_for_good_and_alone(agents):
     }
     for reason, answer in failures.items():
         agents.route("**/api/claims", lambda route, _request, answer=answer: route.fulfill(**answer))
-        agents.evaluate("refreshClaims()")
         expect(claims).to_contain_text(reason)
         assert ref(15) not in claims.inner_html()
         assert agents.locator("#agents").inner_html() == before
