@@ -17,8 +17,10 @@ _PARSERS = {"github": github.parse, "gitea": gitea.parse, "gitlab": gitlab.parse
 
 
 def receive(name: str, forge: Forge, secrets: list[str], headers: Mapping[str, str], body: bytes) -> list[Event]:
-    """The events of one delivery, at least one, or else a `Refusal`. Header names are in lower case."""
-    precheck(forge, secrets, headers)
+    """The events of one delivery, at least one, or else a `Refusal`. Header names are in lower case.
+
+    It is safe without `precheck`, which refuses sooner and names the cause more closely.
+    """
     payload = payload_of(body)
     verify(forge, secrets, headers, payload if forge.kind == "gitea" else body)
     return [

@@ -91,5 +91,5 @@ def seconds(time: Time) -> int:
         moment = datetime.fromisoformat((time or "").replace(" UTC", "Z").replace(" +", "+").replace(" -", "-"))
     except ValueError:
         return 0
-    stamp = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    stamp = int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
     return stamp if 0 < stamp < _YEAR_2200 else 0

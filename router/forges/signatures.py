@@ -37,7 +37,10 @@ def verify(forge: Forge, secrets: list[str], headers: Mapping[str, str], signed:
 
 
 def _offered(forge: Forge, headers: Mapping[str, str]) -> str:
-    return next(filter(None, (headers.get(name.lower()) for name in _HEADERS[forge.kind])), "")
+    for name in _HEADERS[forge.kind]:
+        if signature := headers.get(name.lower()):
+            return signature
+    return ""
 
 
 def _has_token(secrets: list[str], headers: Mapping[str, str]) -> bool:

@@ -25,6 +25,7 @@ class GroupCommit:
 
     async def _write(self) -> None:
         while self._waiting:
+            await asyncio.sleep(0)  # one turn of the loop lets in those just behind, which nearly doubles a group
             group, self._waiting = self._waiting, []
             try:
                 new = iter(await self._accept([event for events, _ in group for event in events]))

@@ -9,6 +9,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
 from router import forges
 from router.config import Forge
@@ -34,10 +35,15 @@ class Receiver:
         self._seat = seat  # a new one after each reload
         self._commit = GroupCommit(lambda events: _accept(seat(), events))
         self._storage_fault: str | None = None
+        self._secrets: dict[str, list[str]] = {}
         self._one_large = asyncio.Lock()
         self.refusals = Counter(dict.fromkeys(["bad_signature", "no_secret", "storage"], 0))
-        routes = [Route("/webhooks/{name}", self._webhook, methods=["POST"]), Route("/healthz", self._health)]
+        routes = [Route("/webhooks/{name}", self, methods=["POST"]), Route("/healthz", self._health)]
         self.app = Router(routes)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._webhook(Request(scope, receive))
+        await response(scope, receive, send)
 
     async def _webhook(self, request: Request) -> Response:
         name = request.path_params["name"]
@@ -57,7 +63,7 @@ class Receiver:
     async def _read(self, name: str, request: Request) -> list[Event]:
         if not (forge := self._seat().config.forges.get(name)):
             raise Rejection(404, "unknown_forge", "no forge has this name in the config")
-        secrets, headers = _secrets(forge), dict(request.headers.items())
+        secrets, headers = self._secrets_of(name, forge), dict(request.headers.items())
         length = headers.get("content-length", "")
         if length.isdecimal() and int(length) > MAX_BODY:
             raise _too_large()
@@ -71,6 +77,13 @@ class Receiver:
             return parse()
         async with self._one_large:  # it takes up to a second, and a few times its size in memory
             return await asyncio.to_thread(parse)
+
+    def _secrets_of(self, name: str, forge: Forge) -> list[str]:
+        """Read once for the requests of one turn of the loop, all of which had arrived by then."""
+        if name not in self._secrets:
+            self._secrets[name] = _secrets(forge)
+            asyncio.get_running_loop().call_soon(self._secrets.pop, name)
+        return self._secrets[name]
 
     async def _store(self, events: list[Event]) -> list[bool]:
         try:

@@ -15,6 +15,7 @@ every_forge = pytest.mark.parametrize("forge", FORGES)
 
 def answer(forge, secrets, headers, body=BODY):
     try:
+        precheck(FORGES[forge], secrets, headers)
         return receive("hub", FORGES[forge], secrets, headers, body)[0].kind
     except Refusal as refusal:
         return refusal.status, refusal.cause
@@ -101,3 +102,13 @@ def test_a_form_gives_the_same_event_as_json(forge):
     events = receive("hub", FORGES[forge], [SECRET], headers_for(forge, "issue_comment", signed), form)
     assert events == receive("hub", FORGES[forge], [SECRET], headers_for(forge, "issue_comment", plain), plain)
     assert events[0].text == payload["comment"]["body"]
+
+
+@every_forge
+@pytest.mark.parametrize("secrets", [[], [""], [SECRET]])
+def test_what_is_unsigned_or_signed_with_nothing_is_refused_without_the_precheck_too(forge, secrets):
+    nothing = hmac.digest(b"", BODY, "sha256").hex()
+    forged = {"x-hub-signature-256": f"sha256={nothing}", "x-gitea-signature": nothing, "x-gitlab-token": ""}
+    for headers in ({}, forged):
+        with pytest.raises(Refusal, match="bad signature"):
+            receive("hub", FORGES[forge], secrets, headers, BODY)
