@@ -13,6 +13,7 @@ class Seen(Struct, frozen=True, kw_only=True, omit_defaults=True):
     item: Item = field(default_factory=Item)  # the newest that any event said of each field
     state_at: float = 0  # of the last close, merge or reopening
     head_at: float = 0  # of the last event that named its head, which a comment does not
+    pushed: bool = False  # we have heard of a push to it
     started_at: float = 0  # of the last event that started an agent for it
     labels: tuple[str, ...] = ()  # as of the last event about labels
     former_heads: tuple[str, ...] = ()

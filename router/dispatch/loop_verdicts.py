@@ -7,6 +7,7 @@ from router.routing.commands import commands_in
 from router.routing.plans import Situation
 
 CLOCK_SAMPLES = 200
+MAX_SKEW = 900  # a webhook that took longer was late, and says nothing of our clock
 
 
 def verdict_in(case: Situation, received_at: float, journal: Journal) -> Verdict | None:
@@ -21,7 +22,7 @@ def verdict_in(case: Situation, received_at: float, journal: Journal) -> Verdict
         at=0 if undated else event.at,
         received_at=received_at,
         skew=_skew(event, journal),
-        head=event.commit or (event.item and event.item.head) or "",
+        head=event.commit or (event.item and event.item.head) or case.seen.item.head or "",
     )
 
 
@@ -44,4 +45,4 @@ def _skew(event: Event, journal: Journal) -> float:
         other = entry.event
         if other.forge == event.forge and other.at and other.key != event.key:
             delays.append(other.skew if other.polled else entry.received_at - other.at)
-    return max(0, min(delays, default=0))
+    return max(0, min((delay for delay in delays if delay <= MAX_SKEW), default=0))

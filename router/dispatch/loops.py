@@ -117,9 +117,9 @@ class Loops:
                 self._say(outer, occasion, assignments.release(outer, any_pulls=bool(inner)))
 
     def _follow(self, loop: Loop, session: Session, by: str, event: str) -> None:
-        item = self._inbox.memory.seen(session.ref).item
-        loop.follow_head(item.head or "")
-        loop.follow_item(session.live, item.state == "merged", by, event)
+        seen = self._inbox.memory.seen(session.ref)
+        loop.follow_head(seen.item.head or "", seen.pushed)
+        loop.follow_item(session.live, seen.item.state == "merged", by, event)
 
     def _without_folder(self, record: Record) -> list[Session]:
         """One that was merged before we heard of it gets a loop too, so that what it skipped is on record."""

@@ -76,13 +76,16 @@ class Loop:
         skipped = tuple(ahead[: ahead.index(to)]) if to in ahead else ()
         self.move("forced", to, f"{by} put it here: {reason}", by=by, reason=reason, skipped=skipped, event=event)
 
-    def follow_head(self, head: str) -> None:
-        """A push takes back an approval, unless the graph has further work after it. Doing so twice changes nothing."""
+    def follow_head(self, head: str, pushed: bool = False) -> None:
+        """A push takes back an approval, unless the graph has further work after it. Doing so twice changes nothing.
+
+        The first head that we hear of is no push, unless `pushed` says so.
+        """
         former = self.state.head
         if not head or head == former or self.state.merged:
             return
         self.state.head = head
-        if former and (approval := self._final_approval()):
+        if (former or pushed) and (approval := self._final_approval()):
             cause = f"{head[:12]} was pushed after {approval.by} approved"
             self.move("sent-back", approval.node, cause, reason=cause)
 

@@ -29,6 +29,7 @@ def observe(before: Seen, event: Event) -> Seen:
         state_at=state_at,
         head_at=head_at,
         labels=before.labels if labels is None else labels,
+        pushed=before.pushed or event.kind == "pushed",
         former_heads=_former_heads(before, item),
         linkage=linkage,
         unlinked=tuple(ref for ref in before.unlinked if ref in linkage),

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from registry import Ref
+from registry.files import locked
 from router.events import Event, Item
 from router.operations import loops
 from tests.support.desk import CONFIG
@@ -101,3 +102,29 @@ def test_a_poll_knows_the_forges_clock(gate, skew, age, then):
     gate.accept(dated("slow", skew + 900, polled=True, skew=skew))
     gate.accept(dated("approval", skew + age, verdict="approved", polled=True, skew=skew))
     assert node(gate) == then
+
+
+def test_webhooks_that_came_very_late_do_not_pass_for_a_fast_clock(gate):
+    gate.accept(dated("after an outage", 3600))
+    gate.accept(dated("approval", 3000, verdict="approved"))
+    assert node(gate) == "pr-approval"
+
+
+@pytest.mark.parametrize(("action", "then"), [("synchronize", "pr-approval"), ("edited", "complete")])
+def test_the_first_head_that_we_hear_of_takes_back_an_approval_only_if_it_was_pushed(gate, action, then):
+    gate.send(given(pull_comment("/router approve")))
+    assert node(gate) == "complete"
+    gate.send(pull(action, head=NEW))
+    assert node(gate) == then
+
+
+def test_a_command_that_waited_for_its_loop_does_not_approve_a_later_push(gate, monkeypatch):
+    monkeypatch.setattr("router.dispatch.loops.LOCK_TIMEOUT", 0)
+    monkeypatch.setattr("router.dispatch.loop_follower.RETRY_EVERY", 0)
+    gate.send(pull("opened", head=OLD))
+    (lock,) = gate.seat.home.state.glob("loops/*/pr-loops/*/.lock")
+    with locked(lock):
+        gate.send(given(pull_comment("/router approve")), pull("synchronize", head=NEW))
+    gate.route()
+    assert "it is of aaaaaaaaaaaa" in loop_of(gate).state.trail[-1].reason
+    assert node(gate) == "pr-approval"
