@@ -14,6 +14,7 @@ MAX_SECONDS = 30  # for a request to arrive
 MAX_HEAD, MAX_HEADERS = 64 << 10, 200  # trailers count too
 MAX_HELD = 64 << 20  # of all bodies together
 SMALL = 128 << 10  # a body is never dropped for its size while it is under this
+_HEAD_TOO_LARGE = f"the headers are larger than the limit of {MAX_HEAD >> 10} KiB or {MAX_HEADERS} lines"
 
 
 class Crowd:
@@ -60,7 +61,7 @@ class Connection(HttpToolsProtocol):
         self.crowd.heard_from(self)
         super().data_received(data)
         if self._head > MAX_HEAD or len(self.headers or ()) > MAX_HEADERS:
-            self.drop(431, f"the headers are larger than the limit of {MAX_HEAD >> 10} KiB or {MAX_HEADERS} lines")
+            self.drop(431, _HEAD_TOO_LARGE)
         elif self._arriving and not self._timer:  # most requests arrive in one piece, and need none
             self._timer = self.loop.call_later(MAX_SECONDS, self.drop, 408, f"it took over {MAX_SECONDS} s to arrive")
         self.crowd.make_room()
@@ -69,7 +70,7 @@ class Connection(HttpToolsProtocol):
         if self.complete:  # the mistake follows a good request, which gets its answer before we hang up
             self.cycle.keep_alive = False
             self.flow.pause_reading()
-        else:
+        elif not self.transport.is_closing():
             super().send_400_response(msg)
 
     def on_message_begin(self) -> None:
@@ -80,6 +81,10 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head = 0
+        size = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+        if size > MAX_HEAD or len(self.headers) > MAX_HEADERS:
+            self.drop(431, _HEAD_TOO_LARGE)
+            raise ValueError(_HEAD_TOO_LARGE)  # or the parser would go on to the body
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

@@ -57,3 +57,14 @@ def test_a_body_in_many_small_chunks_is_accepted(seat):
     chunks = b"".join(b"1\r\n%c\r\n" % byte for byte in body)
     said = exchange(seat.serve(), head(body, CHUNKED | {"connection": "close"}) + chunks + b"0\r\n\r\n")
     assert said.split()[1] == b"202"
+
+
+@pytest.mark.parametrize("more", [{f"x-{n}": "y" for n in range(250)}, {"x": "y" * 70_000}], ids=["many", "long"])
+def test_a_whole_request_with_too_much_head_is_refused_and_not_stored(seat, more):
+    """Given a signed delivery whose headers are over a limit, when it comes in one piece,
+    then it gets 431, and is new when it is sent again without them."""
+    name, payload = comment("top-heavy")
+    body = json.dumps(payload).encode()
+    assert exchange(seat.serve(), head(body, more | {"content-length": len(body)}) + body).split()[1] == b"431"
+    assert not seat.post((name, payload))["duplicate"]
+    assert "Traceback" not in seat.log
