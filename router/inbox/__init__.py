@@ -50,4 +50,4 @@ class Inbox:
             Shelf(self.db, "probe", float).put("", time.time())
         except StorageError:
             return False
-        return not self.db.damaged
+        return True

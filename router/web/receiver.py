@@ -97,6 +97,8 @@ class Receiver:
     async def _health(self, _request: Request) -> Response:
         if self._seat().dispatcher.is_stuck():
             return JSONResponse({"error": "the dispatcher is stuck"}, 503)
+        if self._seat().inbox.db.damaged:
+            return JSONResponse({"error": "the inbox is damaged; `router doctor` says what to do"}, 503)
         if self._storage_fault and not await asyncio.to_thread(self._seat().inbox.is_writable):
             return JSONResponse({"error": self._storage_fault}, 503)
         return JSONResponse({"status": "ok"})

@@ -162,6 +162,6 @@ class Seat:
     def _is_up(self):
         assert self.process.poll() is None, self.log
         try:
-            return self.http.get(f"{self.url}/healthz").status_code == 200
+            return self.http.get(f"{self.url}/healthz").status_code in (200, 503)
         except httpx.TransportError:
             return False
