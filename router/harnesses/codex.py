@@ -20,6 +20,7 @@ NESTING = (
 _EVENTS = (*named_hooks.EVENTS, "Interrupt")
 # Codex gives an MCP server few of its own variables. These tell the server whose it is.
 _MCP_VARIABLES = ("TMUX", "TMUX_PANE", "TMUX_TMPDIR", "ROUTER_REF")
+_MCP_PATIENCE = "startup_timeout_sec=120,tool_timeout_sec=86400"  # the machine may be busy; a call may await approval
 _TRANSCRIPTS = Transcripts(
     "CODEX_HOME",
     "~/.codex",
@@ -47,7 +48,7 @@ def _options(launch: Launch) -> list[str]:
     settings = _hooks(launch.hook) if launch.hook else []
     if launch.mcp:
         server = f"command={_toml(launch.mcp[0])},args={_toml(launch.mcp[1:])},env_vars={_toml(_MCP_VARIABLES)}"
-        settings.append(f"mcp_servers.router={{{server},tool_timeout_sec=86400}}")  # a call may await an approval
+        settings.append(f"mcp_servers.router={{{server},{_MCP_PATIENCE}}}")
     return ["--no-daemon", *(word for setting in settings for word in ("-c", setting))]
 
 
