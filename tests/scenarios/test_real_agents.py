@@ -80,6 +80,17 @@ class Scene:
         self.shows(command)
         self.seat.tmux.run("set-buffer", " ", ";", "paste-buffer", "-p", ";", "send-keys", "Enter")
 
+    def is_offered(self, name):
+        """A turn does not wait for an MCP server to start, so it may take a later one."""
+
+        def in_this_turn_or_ask_again():
+            if not (offered := name in str(self.model.requests[-1])):
+                self.seat.run("sessions", "send", ISSUE, "Again")
+                self.seat.run("sessions", "wait", ISSUE)
+            return offered
+
+        until(in_this_turn_or_ask_again, f"{name} to be offered", 180)
+
     def is_told(self, text):
         return until(lambda: [n for n in self.seat.json("inbox") if text in n["text"]], f"a notice of {text!r}", 60)
 
@@ -124,7 +135,7 @@ def test_a_label_starts_it_and_it_is_back_after_its_tmux_server_died(scene):
     scene.comment("after the compaction")
     assert "router:self" in scene.hears("after the compaction")[0]
     assert seat.json("inbox") == []
-    assert "mcp__router" in str(model.requests[-1])
+    scene.is_offered("mcp__router")
 
 
 def test_a_comment_stays_text_and_neither_an_interrupt_nor_a_draft_is_trampled(scene):

@@ -1,7 +1,6 @@
 """The real pi, Claude Code and Codex as children and as coordinators, against a mock model."""
 
 from tests.scenarios.test_real_agents import ISSUE, scene  # noqa: F401 (a fixture)
-from tests.support.waiting import until
 
 
 def test_it_is_offered_the_tools_and_can_be_waited_for_and_inspected(scene):  # noqa: F811
@@ -20,10 +19,4 @@ def test_it_is_offered_the_tools_and_can_be_waited_for_and_inspected(scene):  # 
     asked, answered = seat.json("sessions", "inspect", ISSUE, "--limit", "2")["messages"]
     assert "> And the latch" in asked["text"]
     assert answered == {"role": "assistant", "text": "Done."}
-
-    def is_offered():  # a turn does not wait for an MCP server to start
-        seat.run("sessions", "send", ISSUE, "Again")
-        seat.run("sessions", "wait", ISSUE)
-        return model.ever_saw("close_all_children")
-
-    until(is_offered, "the tools to be offered", 90)
+    scene.is_offered("close_all_children")

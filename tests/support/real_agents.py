@@ -25,6 +25,7 @@ def agent_environment(home, model, trusted=None):
         "ANTHROPIC_BASE_URL": model.url,
         "ANTHROPIC_AUTH_TOKEN": "mock",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "MCP_TIMEOUT": "120000",  # on a busy machine our server may need over half of Claude Code's usual 30 s
         "DISABLE_AUTOUPDATER": "1",
         "MOCK_KEY": "mock",
     }
