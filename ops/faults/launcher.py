@@ -60,8 +60,10 @@ def check_names():
 
 def start(args, env, orders, log, file_limit=resource.RLIM_INFINITY):
     """`orders` is a folder. A file `COMMAND before|after STEP` there is taken once; `clock` links to an offset."""
-    process = _forks.Process(target=_run, args=([*map(str, args)], env, orders, log, file_limit), daemon=True)
+    process = _forks.Process(target=_run, args=([*map(str, args)], env, orders, log, file_limit))
     process.start()
+    # Each start polls the listed children. Two threads that poll one at once make its exit status read as 255.
+    multiprocessing.process._children.discard(process)
     return process
 
 
