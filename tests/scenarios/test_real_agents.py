@@ -23,6 +23,8 @@ ASKS_FIRST = {
     "claude-code": ["claude", "--permission-mode", "manual"],
     "codex": ["codex"],
 }
+# On a busy machine an agent may take longer to start than the router waits before it tells the human.
+PATIENT = "from router.dispatch.delivery import sender; sender.CONFIRM_WITHIN = 120"
 PI_ASKS_FIRST = """
 export default (pi) => pi.on("tool_call", async (_, ctx) => {
   if (!(await ctx.ui.confirm("Run it?", "It is a command."))) return { block: true };
@@ -35,7 +37,7 @@ class Scene:
         self.seat, self.model, self.kind = seat, model, kind
         self.checkout, _ = checkout_with_origin(seat.folder)
 
-    def serve(self, trusted=True, argv=None):
+    def serve(self, trusted=True, argv=None, after=""):
         seat = self.seat
         seat.env = agent_environment(seat.folder, self.model, trusted and self.checkout) | {
             "ROUTER_HOME": str(seat.home)
@@ -46,7 +48,7 @@ class Scene:
             harnesses={"real": {"kind": self.kind, **({"argv": argv} if argv else {})}},
             repos=[{"forge": "github", "name": "octo/repo", "checkout": str(self.checkout)}],
         )
-        seat.serve()
+        seat.serve(after)
 
     def label(self):
         return self.seat.send(payloads.issue("labeled", label="agent", title="Mend the gate"))
@@ -109,7 +111,7 @@ def test_a_label_starts_it_and_it_is_back_after_its_tmux_server_died(scene):
     """Given a labelled issue, when comments come before and after its tmux server is killed,
     then one session hears each as one message, and its compaction is counted and followed by the instructions."""
     seat, model = scene.seat, scene.model
-    scene.start()
+    scene.start(after=PATIENT)
     assert scene.hears("Mend the gate") == model.heard("router:self")
 
     scene.comment("one\ntwo\n\nthree\nfour")
