@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from registry import RefError, Repo, Store, StoreError
 from registry.files import try_lock
 from router.config import Config
-from router.errors import StorageError
+from router.errors import RouterError, StorageError
 from router.events import Event
 from router.forges import keys
 from router.forges.building import Origin
@@ -62,13 +62,21 @@ class Poller:
                         transport = Transport(name, self._config.forges[name], self._state.limits)
                         transports[name] = stack.enter_context(closing(transport))
                     fault = self._poll(transports[name], repo)
-                except ForgeError as error:
-                    fault = str(error)
-                    last = self._state.outcomes.get(repo.key) or Outcome()
-                    self._state.outcomes.put(repo.key, replace(last, fault=fault))
+                except (RouterError, StoreError) as error:
+                    fault = self._record_fault(repo, str(error))
+                except Exception as error:
+                    log.exception("the poll of %s failed", repo)
+                    fault = self._record_fault(repo, repr(error))
                 if fault:
                     struck[fault].append(str(repo))
         return [f"{', '.join(repos)}: {fault}" for fault, repos in struck.items()]
+
+    def _record_fault(self, repo: Repo, fault: str) -> str:
+        """Keep the fault for `doctor`, unless the inbox is what fails, and return it."""
+        with suppress(StorageError):
+            last = self._state.outcomes.get(repo.key) or Outcome()
+            self._state.outcomes.put(repo.key, replace(last, fault=fault))
+        return fault
 
     def _poll(self, transport: Transport, listed: Repo) -> str:
         """While its name holds, the repository itself is not asked for: on GitHub its ETag moves with every star."""

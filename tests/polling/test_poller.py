@@ -3,11 +3,13 @@
 import re
 import time
 from email.utils import formatdate
+from unittest.mock import DEFAULT, Mock
 
 import pytest
 
 from registry import Record, Ref
 from registry.codec import encode
+from router.errors import StorageError
 from tests.support.standin import TOKEN, StandIn, answer
 
 
@@ -42,6 +44,23 @@ def test_a_fault_on_page_two_of_three_skips_nothing(desk, stand_in, fault):
     assert re.search("comments|notes", line) and "\n" not in line
     desk.poll()
     assert desk.told(ref) == texts
+
+
+@pytest.mark.parametrize("error", [StorageError("no room"), OSError("no room"), KeyError("no room")], ids=repr)
+def test_any_error_in_one_repository_leaves_the_next_one_polled(desk, github, monkeypatch, error):
+    repos = [github.new_repo(), github.new_repo()]
+    desk.connect(*repos)
+    first, second = (desk.register(repo.ref(repo.open_issue())) for repo in repos)
+    desk.poll()
+    for repo in repos:
+        repo.comment(1, "hello")
+    with monkeypatch.context() as patch:
+        patch.setattr(desk.seat.inbox, "accept", Mock(wraps=desk.seat.inbox.accept, side_effect=[error, DEFAULT]))
+        (line,) = desk.poll(failing=True)
+    assert repos[0].name in line and "no room" in line
+    assert (desk.told(first), desk.told(second)) == ([], ["hello"])
+    desk.poll()
+    assert desk.told(first) == ["hello"]
 
 
 def test_a_comment_made_between_two_pages_hides_none(desk, github):
