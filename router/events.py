@@ -81,6 +81,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     item: Item | None = None
     subject: str = ""  # the comment, review or CI run that this is one version of; starts with the ref or repo's key
     edit: bool = False  # a later version of its subject
+    deleted: bool = False  # on an `ignored` event: its subject was deleted on the forge
     verdict: Verdict | None = None
     commit: str = ""  # that a review is of, if the forge says
     path: str = ""

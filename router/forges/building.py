@@ -80,6 +80,10 @@ class Topic(Struct, frozen=True):
         space: keys.Space = "inline" if self.ref.repo.provider == "github" else "comment"
         return replace(self._written("review_comment", space, words), path=path, line=line)
 
+    def comment_deleted(self, subject: str, actor: str) -> Event:
+        """Return an event that is told to nobody, and withdraws the waiting versions of that comment."""
+        return replace(self.ignored("the comment was deleted", actor), subject=subject, deleted=True)
+
     def review(self, words: Words, verdict: Verdict) -> Event:
         return replace(self._written("review", "review", words), verdict=verdict)
 

@@ -72,7 +72,7 @@ class ItemHook(Envelope):
             case "edited":
                 return comment.event(topic, edit=True, editor=self.actor)
             case "deleted":
-                return topic.ignored("the comment was deleted", self.actor)
+                return topic.comment_deleted(comment.event(topic).subject, self.actor)
         return topic.ignored(unused(kind, self.action), self.actor)
 
 

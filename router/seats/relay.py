@@ -38,7 +38,8 @@ class Relay:
         with self._inbox.db.transaction():
             for event in events:
                 new.append((seq := journal.add(event)) is not None)
-                if event.repo and event.kind != "ignored" and (seq := seq or self._once_more(event)):
+                concerns_others = event.repo and (event.kind != "ignored" or event.deleted)
+                if concerns_others and (seq := seq or self._once_more(event)):
                     journal.send_out(seq)
                     last = max(last, seq)
         self._inbox.bell.set()
@@ -127,7 +128,7 @@ class Relay:
 
 
 def _unwrapped(event: Event) -> Event:
-    return event.history[0] if event.kind == "ignored" else event
+    return event.history[0] if event.kind == "ignored" and event.history else event
 
 
 def _identity(event: Event) -> str:

@@ -67,6 +67,8 @@ def test_a_poll_gives_a_comment_the_key_of_its_webhook(one, origin, action, upda
 def test_a_deleted_comment_is_ignored(one):
     event = one("issue_comment", "deleted", issue=issue(), comment=comment())
     assert (event.kind, event.reason, event.ref.number) == ("ignored", "the comment was deleted", 15)
+    posted = one("issue_comment", "created", issue=issue(), comment=comment())
+    assert (event.deleted, event.subject, event.text) == (True, posted.subject, "")
 
 
 def test_a_comment_on_a_pull_request_says_so(one):
