@@ -32,7 +32,7 @@ def _run_command(config: Config, ref: Ref | None, text: str) -> str | None:
             timeout=TIMEOUT,
             check=True,
         )
-    except (OSError, subprocess.SubprocessError) as error:
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
         return str(error)
     return None
 
@@ -43,6 +43,8 @@ def _post(config: Config, text: str) -> str | None:
     body = {"text": html.escape(text, quote=False)}  # Slack reads `<!channel>` and `<url|text>`
     try:
         answer = httpx.post(config.notify.url or "", json=body, timeout=TIMEOUT)
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, ImportError) as error:  # the last two: a bad proxy setting
         return type(error).__name__  # its text may hold the URL, which is a secret
+    except OSError as error:
+        return f"the certificates cannot be loaded (see SSL_CERT_FILE): {error}"
     return None if answer.is_success else f"it answered {answer.status_code}"

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 TOO_LONG = 30 * 60
 ATTEMPTS = 5
+_RESOLVED = "resolved/"
 
 
 class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -39,13 +41,20 @@ class Notices:
         self._unsent = Shelf(inbox.db, "unsent notices", _Unsent)
 
     def tell(self, key: str, ref: Ref | None, text: str) -> None:
-        """Once for each `key`, however often it is called. What concerns a tester's thread goes to the tester alone."""
+        """Keep and send a notice, once for each `key` until that is resolved. A tester's goes to the tester alone."""
         audience = "tester" if testers.is_testers(ref) else "human"
         notice = Notice(key=key, at=time.time(), ref=ref, text=one_line(text, 2000), audience=audience)
         with self._inbox.db.transaction():
             if not self._notices.get(key):
                 self._notices.put(key, notice)
                 self._unsent.put(key, _Unsent(channels.configured(self._config) if audience == "human" else ()))
+
+    def resolve(self, key: str) -> None:
+        """Record that this notice's cause has gone, so that it is told again if it comes back. It stays listed."""
+        if notice := self._notices.get(key):
+            with self._inbox.db.transaction():
+                self._notices.put(f"{_RESOLVED}{key}/{notice.at}", notice)
+                self._notices.delete(key)
 
     def retract(self, key: str) -> None:
         self._notices.delete(key)
@@ -54,41 +63,50 @@ class Notices:
         return sorted((n for n in self._notices.values() if n.audience == audience), key=lambda notice: -notice.at)
 
     def watch_queues(self) -> None:
-        self._watch_events()
-        self._watch_deliveries()
+        """Tell of what is dead or late, and resolve the notices of what no longer is."""
+        troubles = {key: (ref, text) for key, ref, text in (*self._event_troubles(), *self._delivery_troubles())}
+        told = {key for prefix in ("dead/", "held/") for key, _ in self._notices.items(prefix)}
+        for key in told - troubles.keys():
+            self.resolve(key)
+        for key, (ref, text) in troubles.items():
+            if key not in told:
+                self.tell(key, ref, text)
 
     def send(self) -> None:
+        """Try each unsent notice. The attempt is counted first, so an inbox that cannot be written causes no flood."""
         for key, unsent in self._unsent.items():
             notice = self._notices.get(key)
-            failed = tuple(channel for channel in unsent.channels if notice and not self._sent(channel, notice))
-            if failed and unsent.attempts + 1 < ATTEMPTS:
-                self._unsent.put(key, replace(unsent, channels=failed, attempts=unsent.attempts + 1))
-            else:
-                self._unsent.delete(key)
+            if notice and unsent.attempts < ATTEMPTS:
+                attempt = replace(unsent, attempts=unsent.attempts + 1)
+                self._unsent.put(key, attempt)
+                if failed := tuple(channel for channel in unsent.channels if not self._sent(channel, notice)):
+                    self._unsent.put(key, replace(attempt, channels=failed))
+                    continue
+            self._unsent.delete(key)
 
     def prune(self, before: float) -> None:
-        """A notice about a queue stays while its cause does, or it would be sent again."""
+        """Forget old notices. One about a queue stays while its cause does, or it would be sent again."""
         troubled = self._inbox.deliveries.backlogs()
         for key, notice in self._notices.items():
-            if notice.at < before and notice.ref and notice.ref not in troubled:
+            if notice.at < before and (key.startswith(_RESOLVED) or (notice.ref and notice.ref not in troubled)):
                 self._notices.delete(key)
 
-    def _watch_events(self) -> None:
+    def _event_troubles(self) -> Iterator[tuple[str, Ref | None, str]]:
         for entry in self._inbox.journal.dead():
             thread = testers.thread_of(entry.key)
-            self.tell(f"dead/{entry.key}", thread, f"The event {entry.key} is dead: {entry.reason}")
+            yield f"dead/{entry.key}", thread, f"The event {entry.key} is dead: {entry.reason}"
         for entry in self._inbox.journal.held():
             if time.time() - entry.received_at > TOO_LONG:
                 thread = testers.thread_of(entry.key)
-                self.tell(f"held/{thread or ''}{entry.reason}", thread, f"Events have waited for long: {entry.reason}")
+                yield f"held/{thread or ''}{entry.reason}", thread, f"Events have waited for long: {entry.reason}"
 
-    def _watch_deliveries(self) -> None:
+    def _delivery_troubles(self) -> Iterator[tuple[str, Ref | None, str]]:
         for ref, died_at, reason in self._inbox.deliveries.deaths():
-            self.tell(f"dead/{ref.key}/{died_at}", ref, f"A delivery to {ref} is dead: {reason}")
+            yield f"dead/{ref.key}/{died_at}", ref, f"A delivery to {ref} is dead: {reason}"
         for ref, backlog in self._inbox.deliveries.backlogs().items():
             if backlog.pending and time.time() - backlog.since > TOO_LONG and not self._is_paused(ref):
                 text = f"{ref} has not heard an event for over {TOO_LONG // 60} minutes: {backlog.reason}"
-                self.tell(f"late/{ref.key}/{backlog.since}", ref, text)
+                yield f"late/{ref.key}/{backlog.since}", ref, text
 
     def _is_paused(self, ref: Ref) -> bool:
         try:

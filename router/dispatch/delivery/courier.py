@@ -85,6 +85,7 @@ class Courier:
             self._queue.finish(batch)
             self._wakes.count(session, batch)
             self._sender.note(record, session, heard)
+            self._notices.resolve(f"dies/{session.ref.key}")
         _log(batch, "delivered")
         try:
             self._store.touch(record.ref, [delivery.event.key for delivery in batch], session.ref)

@@ -48,6 +48,7 @@ class Leftovers:
         noted = self._note_on_record(left, path, why)
         if not why:
             self._left.delete(path)
+            self._notices.resolve(f"kept/{path}")
         elif not noted:
             self._notices.tell(f"kept/{path}", None, f"The worktree of {left.ref} is kept, as {why}: {path}")
 
