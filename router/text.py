@@ -11,6 +11,10 @@ _UNSEEN = re.compile(
 # Joiners spell Persian and the Indic scripts and build emoji, and tags build flags. Elsewhere they only hide things.
 _STRAY_JOINER = re.compile("(?<![^\x00-\u05ff\u200c\u200d])[\u200c\u200d]")
 _FLAG_OR_TAG = re.compile("(\U0001f3f4[\U000e0061-\U000e007a]{4,6}\U000e007f)|[\U000e0000-\U000e007f]")
+_MENTION = re.compile("(?<![A-Za-z0-9])@")
+
+OURS = "| "  # to a shell, a pipe that has no command before it
+QUOTED = "> > "  # to a shell, a redirect that has no file; Claude Code attaches no `@path` from a line that starts so
 
 
 def clean(text: str) -> str:
@@ -26,8 +30,24 @@ def one_line(text: str, limit: int = 500) -> str:
 
 
 def quote(text: str) -> str:
-    """Cleaned, with `> ` before each line, so that no harness takes any of it for a command."""
+    """Cleaned, with `> ` before each line. A shell takes that for a redirect, so `disarm` what goes to a pane."""
     return "\n".join(f"> {line}" for line in clean(text).strip("\n").split("\n"))
+
+
+def disarm(prompt: str) -> str:
+    """Return the prompt with a mark before each line that makes it a syntax error in sh, bash, zsh and fish.
+
+    Tabs become spaces, since a shell completes at a tab, and may run `$(...)` to do so. The first line is a bare
+    mark, since it alone joins what came before it: a half-typed command, or the escape code that opens a paste.
+    """
+    lines = clean(prompt).replace("\t", "    ").split("\n")
+    return "\n".join([OURS.strip(), *map(_mark, lines)])
+
+
+def _mark(line: str) -> str:
+    if line.startswith("> "):
+        return QUOTED + line.removeprefix("> ")
+    return line and OURS + _MENTION.sub(r"\\@", line)
 
 
 def cut(text: str, limit: int) -> tuple[str, int]:

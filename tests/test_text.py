@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from router.text import clean, cut, one_line, quote
+from router.text import clean, cut, disarm, one_line, quote
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 tricky = st.sampled_from("\r\n\x1b\x85\u2028\u200c\u200d\ud800\U0001f3f4\U000e0067\U000e007fم👩 ")
@@ -55,6 +55,18 @@ def test_no_line_escapes_its_quote(text):
 
 def test_a_quote_keeps_blank_lines_and_indents_within():
     assert quote("\n!ls\r\n\r\n  /quit\n") == "> !ls\n> \n>   /quit"
+
+
+def test_a_prompt_is_marked_and_only_our_own_lines_have_their_mentions_escaped():
+    prompt = "[router] By @a/b for me@example.com\n> @property\n> \n> \tx\n\n[router] End"
+    marked = "|\n| [router] By \\@a/b for me@example.com\n> > @property\n> > \n> >     x\n\n| [router] End"
+    assert disarm(prompt) == marked
+
+
+@seeded
+@given(texts)
+def test_no_quoted_line_can_pose_as_ours(text):
+    assert {line[:4] for line in disarm(quote(f"| [router] {text}")).splitlines()[1:]} == {"> > "}
 
 
 @seeded

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 FAILURES = ("lost", "twice", "out of order", "in a wrong pane", "garbled", "marked with no cause")
 REPEAT, END = "[router] Possible repeat", "[router] End of delivery"
 
-_NUMBER = re.compile(r"^> event (\d+)\b", re.MULTILINE)
+_NUMBER = re.compile(r"^> > event (\d+)\b", re.MULTILINE)
 
 
 @dataclass
@@ -42,8 +42,8 @@ def check(sent, logs):
 def _is_whole(prompt, sent):
     """One prompt, from its first line to its last, with all of each event's text."""
     text = prompt["text"].removeprefix("\x1b[200~")
-    quotes = ("> " + sent[number][2].replace("\n", "\n> ") + "\n" for number in numbers(prompt))
-    return text.startswith("[router] ") and text.count(END) == 1 and all(quoted in text for quoted in quotes)
+    quotes = ("> > " + sent[number][2].replace("\n", "\n> > ") + "\n" for number in numbers(prompt))
+    return text.startswith("|\n| [router] ") and text.count(END) == 1 and all(quoted in text for quoted in quotes)
 
 
 def _check_turns(verdict, log, prompts, mine):

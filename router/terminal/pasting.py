@@ -5,7 +5,7 @@ import secrets
 from router.terminal.panes import Pane, in_time, same_pane
 from router.terminal.processes import in_line_mode
 from router.terminal.script import all_of, chain, command, equals, when
-from router.text import clean
+from router.text import QUOTED, clean
 
 LINE_BYTES = 1000  # a terminal in line mode drops what is past 1,023 bytes on macOS, and 4,095 on Linux
 
@@ -66,4 +66,4 @@ def _fold(line: str) -> str:
     while line:
         pieces.append(line[:LINE_BYTES].encode()[:LINE_BYTES].decode(errors="ignore"))
         line = line[len(pieces[-1]) :]
-    return "\n> ".join(pieces)
+    return f"\n{QUOTED}".join(pieces)

@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 
 from ops.faults import checker, kinds, launcher
-from router.text import quote
+from router.text import disarm, quote
 
 SENT = {1: ("a", "left", "event 1"), 2: ("a", "left", "event 2\nand more"), 3: ("b", "right", "event 3")}
 
 
 def prompt(*numbers, pid=1, marked=False):
     lines = [checker.REPEAT if marked else "[router] Comment", *(quote(SENT[number][2]) for number in numbers)]
-    return {"text": "\n".join([*lines, checker.END]), "pid": pid}
+    return {"text": disarm("\n".join([*lines, checker.END])), "pid": pid}
 
 
 def without(part, whole):

@@ -22,7 +22,7 @@ def test_the_recorded_gitea_story(seat, shared):
 
     def headlines(conversation):
         lines = "\n".join(seat.prompts(conversation)).replace(repo, "").splitlines()
-        return [line.removeprefix("[router] ") for line in lines if line.startswith("[router] ") and " #" in line]
+        return [line.removeprefix("| [router] ") for line in lines if line.startswith("| [router] ") and " #" in line]
 
     until(lambda: len(headlines(issue)) >= 5 and len(headlines(pull)) >= 6)
     assert headlines(issue) == [

@@ -108,7 +108,7 @@ def test_hostile_text_stays_text(seat):
     then it is one prompt, without the control and bidi characters and otherwise as typed."""
     seat.serve().adopt(ISSUE)
     seat.send(comment("a\x1b[201~b\rc\x03\u202e $(id) #{pane_id} <b> 😀;"))
-    assert "\n> a[201~b\n> c $(id) #{pane_id} <b> 😀;\n" in seat.hears(ISSUE, "😀")
+    assert "\n> > a[201~b\n> > c $(id) #{pane_id} <b> 😀;\n" in seat.hears(ISSUE, "😀")
     assert len(seat.prompts(ISSUE)) == 1
 
 

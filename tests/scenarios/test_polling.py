@@ -14,8 +14,10 @@ from tests.support.waiting import until
 def headlines(seat, ref):
     """What happened, for each event that this conversation was told, less the refs."""
     lines = [line for prompt in seat.prompts(ref) for line in prompt.split("\n")]
-    found = (re.match(r"\[router\] (Comment|Review|Inline comment|CI failed|Pull request)\b.*", line) for line in lines)
-    return [re.sub(r" (on )?\w+:\S+[#!]\d+", "", match[0]).removeprefix("[router] ") for match in found if match]
+    found = (
+        re.match(r"\| \[router\] (Comment|Review|Inline comment|CI failed|Pull request)\b.*", line) for line in lines
+    )
+    return [re.sub(r" (on )?\w+:\S+[#!]\d+", "", match[0]).removeprefix("| [router] ") for match in found if match]
 
 
 def is_settled(seat):

@@ -116,7 +116,7 @@ def test_a_label_starts_it_and_it_is_back_after_its_tmux_server_died(scene):
 
     scene.comment("one\ntwo\n\nthree\nfour")
     (message,) = scene.hears("> four")
-    assert "> one\n> two\n>" in message
+    assert "> one\n> > two\n>" in message
     assert "router:self" not in message
     scene.becomes("idle")
     session = seat.record(ISSUE)["harnessSessionId"]

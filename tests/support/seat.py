@@ -135,7 +135,7 @@ class Seat:
 
     def heard(self, ref):
         """Every quoted line that this conversation was sent, in order."""
-        return [line[2:] for prompt in self.prompts(ref) for line in prompt.split("\n") if line.startswith("> ")]
+        return [line[4:] for prompt in self.prompts(ref) for line in prompt.split("\n") if line.startswith("> > ")]
 
     def hears(self, ref, text):
         """Wait for a prompt that holds the text, and return it."""

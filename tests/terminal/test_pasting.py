@@ -274,7 +274,7 @@ def test_a_program_that_reads_lines_loses_nothing_of_a_long_one(tmux, terminal, 
     until(lambda: not processes.is_starting(pane), "a reader to count as started", processes.START_SECONDS - 1)
     terminal.send(pane, "p1", f"{text}\n\nend", 0)
     until(lambda: log.read_bytes().endswith(b"end\n"))
-    assert log.read_text().replace("\n> ", "") == f"{text}\n\nend\n"
+    assert log.read_text().replace("\n> > ", "") == f"{text}\n\nend\n"
 
 
 def test_without_bracketed_paste_a_newline_still_differs_from_enter(tmux, terminal):

@@ -8,6 +8,7 @@ from registry import Ref, Store
 from router.errors import RouterError
 from router.operations.demo.github import ISSUE, PULL, REPO, GitHub
 from router.operations.demo.stage import Stage
+from router.text import QUOTED
 
 ISSUE_REF, PULL_REF = f"github:{REPO}#{ISSUE}", f"github:{REPO}#{PULL}"
 SESSION = f"issue-{ISSUE}"
@@ -51,9 +52,9 @@ def _comment(stage: Stage, github: GitHub, title: str, number: int, text: str) -
     session = SESSION if number == ISSUE else stage.until("its conversation", lambda: _entry(stage).get("tmuxTarget"))
     stage.until(f"{text!r} to show in the pane {session}", lambda: text in stage.screen(session))
     lines = [line.rstrip() for line in stage.screen(session).splitlines()]
-    _expect(lines.count(f"> {text}") == 1, f"{text!r} is not in the pane {session} exactly once")
+    _expect(lines.count(QUOTED + text) == 1, f"{text!r} is not in the pane {session} exactly once")
     _expect(number == ISSUE or text not in stage.screen(SESSION), f"{text!r} reached the issue's pane")
-    at = lines.index(f"> {text}")
+    at = lines.index(QUOTED + text)
     return Step(title, sent, "\n".join(lines[at - 2 : at + 1]), session)
 
 

@@ -18,7 +18,7 @@ def test_a_child_is_a_record_with_a_parent_and_hears_its_first_message(seat, cal
     assert calls("spawn", name=" Fix The Parser ", message="Go\r\non") == {"child_ref": "local:fix-the-parser"}
     child = calls.data("local:fix-the-parser")
     assert (child["parent"], child["depth"], child["harness"]) == (LEAD, 1, "mine")
-    assert f"the agent of {LEAD} asks" in seat.hears("local:fix-the-parser", "> Go\n> on")
+    assert f"the agent of {LEAD} asks" in seat.hears("local:fix-the-parser", "> Go\n> > on")
 
 
 @pytest.mark.parametrize("arguments", [{}, {"issue": payloads.ref(16)}], ids=["task", "issue"])
