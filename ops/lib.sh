@@ -133,7 +133,7 @@ need_test_tools() {
     # First, since it is the one step that needs a program which we cannot install.
     once "$TOOLS/.conda" "${CONDA_PACKAGES[*]}" install_conda_packages
     need_venv dev
-    need tmux chromium openssl
+    need tmux chromium openssl zsh fish
     need_server nats-server
     once "$TOOLS/.npm" "${NPM_PACKAGES[*]}" install_npm_packages
     export ROUTER_TOOLS=$TOOLS PATH=$VENV/bin:$PATH
