@@ -13,7 +13,7 @@ from router.terminal.script import NOW, all_of, before, chain, command, equals
 class Pane:
     id: str
     session: str
-    pid: int
+    pid: int  # 0 for a dead pane, on versions of tmux that forget it
     command: str
     path: str  # the current directory
     title: str
@@ -27,6 +27,7 @@ class Pane:
     active: bool = True  # the pane that its session's name stands for
     input_off: bool = False
     tty: str = ""
+    full_screen: bool = False  # its program has switched to the alternate screen, as editors and pagers do
     cursor: tuple[int, int] = (0, 0)  # column and row, from 0
     clock_lead: float = field(default=0, compare=False)  # of its server's clock over `time.monotonic`
 
@@ -34,15 +35,15 @@ class Pane:
 def _marked(name: str) -> str:
     """A mark's value. Options survive `respawn-pane`, so one that was left for another process reads as empty."""
     owner = f"#{{@router-{name}-pid}}"
-    return f"#{{?#{{&&:{owner},#{{!=:{owner},#{{pane_pid}}}}}},,#{{@router-{name}}}}}"
+    replaced = all_of(owner, "#{pane_pid}", f"#{{!=:{owner},#{{pane_pid}}}}")
+    return f"#{{?{replaced},,#{{@router-{name}}}}}"
 
 
 STAMP, RECEIPT, READY = _marked("stamp"), _marked("receipt"), _marked("ready")
 ALIVE = equals("#{pane_dead}", 0)
 
 # A title or a folder's name may hold any fixed separator, and newlines too.
-_SEPARATOR = f"|{secrets.token_hex(4)}|"
-_END = f"|{secrets.token_hex(4)}|"
+_START, _SEPARATOR, _END = (f"|{secrets.token_hex(4)}|" for _ in range(3))
 _FIELDS = {
     "id": "#{pane_id}",
     "session": "#{session_name}",
@@ -60,15 +61,17 @@ _FIELDS = {
     "active": "#{&&:#{window_active},#{pane_active}}",
     "input_off": "#{pane_input_off}",
     "tty": "#{pane_tty}",
+    "full_screen": "#{alternate_on}",
     "x": "#{cursor_x}",
     "y": "#{cursor_y}",
     "now": NOW,
 }
-FORMAT = _SEPARATOR.join(_FIELDS.values()) + _END
+FORMAT = _START + _SEPARATOR.join(_FIELDS.values()) + _END
 
 
 def parse(output: str) -> list[Pane]:
-    rows = (row.split(_SEPARATOR) for row in output.split(_END + "\n")[:-1])
+    """The panes that `FORMAT` printed. What other commands printed, such as a user's hooks, is passed over."""
+    rows = (row.rpartition(_START)[2].split(_SEPARATOR) for row in output.split(_END + "\n")[:-1])
     return [_pane(dict(zip(_FIELDS, row, strict=True))) for row in rows if row[0]]
 
 
@@ -82,7 +85,7 @@ def mark(target: str, name: str, value: str, *, outlives_process: bool = False) 
 
 def same_process(pane: Pane) -> str:
     """The condition that an id still means this pane: ids start again with each server."""
-    return equals("#{pane_id} #{pane_pid}", f"{pane.id} {pane.pid}")
+    return all_of(equals("#{pane_id}", pane.id), f"#{{?#{{pane_pid}},{equals('#{pane_pid}', pane.pid)},1}}")
 
 
 def same_pane(pane: Pane) -> str:
@@ -104,7 +107,7 @@ def _pane(shown: dict[str, str]) -> Pane:
     return Pane(
         id=shown["id"],
         session=shown["session"],
-        pid=int(shown["pid"]),
+        pid=int(shown["pid"] or 0),
         command=shown["command"],
         path=shown["path"],
         title=shown["title"],
@@ -118,6 +121,7 @@ def _pane(shown: dict[str, str]) -> Pane:
         active=shown["active"] == "1",
         input_off=shown["input_off"] == "1",
         tty=shown["tty"],
+        full_screen=shown["full_screen"] == "1",
         cursor=(int(shown["x"]), int(shown["y"])),
         clock_lead=int(shown["now"]) + 1 - time.monotonic(),
     )

@@ -30,7 +30,7 @@ def guarded(pane: Pane, condition: str, *commands: str) -> str:
 
 def refusal(seen: Pane, now: Pane | None) -> str:
     """Why a guard refused, from the pane as it was just afterwards."""
-    if now is None or (now.stamp, now.pid) != (seen.stamp, seen.pid):
+    if now is None or now.stamp != seen.stamp or now.pid not in (seen.pid, 0):
         return "the pane is gone"
     if now.dead:
         return "the pane's program has exited"

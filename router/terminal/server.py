@@ -82,16 +82,17 @@ class Terminal:
         if not cwd.is_dir():  # tmux would start it in the home folder
             raise TmuxError(f"cannot start an agent in {cwd}: there is no such folder")
         remains = [spawning.remove(pane, "#{pane_dead}") for pane in panes if pane.stamp == stamp]
-        argv = spawning.without(self._hidden_on_server() - env.keys(), argv)
+        hidden = self._hidden_on_server() - env.keys()
         taken = {pane.session for pane in panes if pane.stamp != stamp}
         while True:
             free = spawning.free_name(name, taken)
-            create = spawning.create(free, stamp, argv, cwd.absolute(), env, *map(in_time, panes[:1]))
-            panes = parse(self._start_and_run(chain(*remains, create, _LIST), env))
+            create = spawning.create(free, stamp, argv, cwd.absolute(), env, hidden, *map(in_time, panes[:1]))
+            output = self._start_and_run(chain(*remains, create, _LIST), env)
+            panes = parse(output)
             if made := [pane for pane in panes if pane.stamp == stamp]:
                 return made[0]
             taken |= {pane.session for pane in panes}
-            if free not in taken:
+            if spawning.CREATED in output or free not in taken:
                 raise TmuxError(f"tmux could not start the session {free}")
 
     def send(self, pane: Pane, prompt_id: str, text: str, settle: float) -> None:
@@ -130,7 +131,7 @@ class Terminal:
                 raise Wait("the pane's program has not read its input yet", soon=bool(patience))
             time.sleep(max(0.0005, waited / 4))
         now = self._after("", pane.id)  # had it ended, its terminal's number might be a new pane's by now
-        if not now or now.pid != pane.pid or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
+        if not now or now.pid not in (pane.pid, 0) or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
             raise Wait("the pane ended, perhaps before it read the prompt", soon=True)
 
     def press(self, pane: Pane, key: str) -> None:

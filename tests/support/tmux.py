@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -71,3 +72,10 @@ class Tmux:
     def running(self):
         with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(str(self.socket)) == 0
+
+
+def forgetting_dead_pids(run):
+    """`Client.run` as if against tmux next-3.8, where a dead pane's `#{pane_pid}` is empty."""
+    return lambda self, script, deadline: run(
+        self, re.sub(r"(?<!#)#\{pane_pid}", "#{?pane_dead,,#{pane_pid}}", script), deadline
+    )

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from router.terminal import Terminal, TmuxError
+from router.terminal import Terminal, TmuxError, client
+from tests.support.tmux import forgetting_dead_pids
 from tests.support.waiting import until
 
 REPORT = "import json, os, sys; json.dump([sys.argv[2:], os.getcwd(), dict(os.environ)], open(sys.argv[1], 'w'))"
@@ -112,3 +113,40 @@ def test_a_server_starts_despite_a_mistake_in_the_users_config(tmux, terminal, t
     assert (pane.stamp, pane.in_mode) == ("s1", False)
     assert tmux.run("show-options", "-gv", "history-limit") == "77"
     assert tmux.socket.parent.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    ("hook", "action"),
+    [
+        ("after-new-session", "split-window -h"),
+        ("after-new-session", "split-window -b"),
+        ("after-new-session", "new-window"),
+        ("after-new-session", "split-window -d ; swap-pane -D -d"),
+        ("after-new-session", "rename-session theirs ; new-session -d -s one"),
+        ("after-new-session", "new-session -d -s grouped -t one ; split-window -t one:"),
+        ("after-new-session", "display-message -p hello ; run-shell 'sleep 0.1' ; new-window"),
+        ("session-created", "split-window"),
+        ("after-set-option", "split-window"),
+    ],
+)
+def test_only_the_programs_own_pane_is_stamped_whatever_a_hook_does(tmux, terminal, tmp_path, hook, action):
+    tmux.run("set-option", "-g", "default-command", "sh", ";", "set-hook", "-g", hook, action)
+    pane = terminal.spawn("one", "s1", ["cat"], tmp_path, {})
+    assert tmux.run("display-message", "-p", "-t", pane.id, "#{pane_start_command}").endswith(" cat")
+    assert tmux.run("show-options", "-pv", "-t", pane.id, "remain-on-exit") == "on"
+    assert [each.id for each in terminal.panes() if each.stamp] == [pane.id]
+    assert len(terminal.panes()) > 1
+
+
+def test_a_dead_pane_whose_pid_tmux_forgets_is_still_read_replaced_and_ended(terminal, tmp_path, monkeypatch):
+    """tmux next-3.8 answers an empty `#{pane_pid}` for a dead pane."""
+    monkeypatch.setattr(client.Client, "run", forgetting_dead_pids(client.Client.run))
+    for _ in range(2):
+        live = terminal.spawn("one", "s1", ["sh", "-c", "echo last words; read line"], tmp_path, {})
+        until(lambda live=live: "last words" in terminal.capture(live))
+        terminal.press(terminal.find("s1"), "Enter")
+        dead = until(lambda: (now := terminal.find("s1")).dead and now)
+        assert (dead.pid, len(terminal.panes())) == (0, 1)
+        assert "last words" in terminal.capture(dead, history=100)
+    terminal.kill(live)
+    assert terminal.panes() == []
