@@ -60,7 +60,10 @@ def test_a_script_that_runs_after_we_gave_up_does_nothing(tmux, terminal, start,
     assert source(tmux, tmp_path, pasting.guarded(pane, "1")).stdout
     with monkeypatch.context() as patch:
         patch.setattr(time, "monotonic", lambda now=time.monotonic: now() - client.TIMEOUT - 2)
-        late = pasting.guarded(pane, "1"), spawning.create("late", "s1", ["sleep", "99"], tmp_path, {}, in_time(pane))
+        late = (
+            pasting.guarded(pane, "1"),
+            spawning.create("late", "s1", ["sleep", "99"], tmp_path, {}, (), in_time(pane)),
+        )
     assert [source(tmux, tmp_path, script).stdout for script in late] == [b"", b""]
     assert terminal.find("s1") is None
 
