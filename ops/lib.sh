@@ -9,6 +9,7 @@ TOOLS=${ROUTER_TOOLS:-$ROOT/.tools}
 [[ $TOOLS == /* ]] || TOOLS=$PWD/$TOOLS
 
 CONDA_PACKAGES=(gitea=1.25.5 nodejs=22.22.3)
+NEWEST_TMUX=tmux=3.6a
 NPM_PACKAGES=(@earendil-works/pi-coding-agent@1.10.0 @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3)
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -104,20 +105,24 @@ need_venv() {
 
 # Pinned programs
 
-find_conda() {
-    local name
-    for name in micromamba mamba conda; do command -v "$name" && return; done
-    die "micromamba, mamba or conda is needed to install ${CONDA_PACKAGES[*]}; run: brew install micromamba," \
-        "or see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
+# conda_install PREFIX PACKAGE...: from conda-forge, with a library in the virtual environment.
+conda_install() {
+    say "Installing ${*:2} into $TOOLS"
+    rm -rf "$1"
+    "$VENV/bin/python" "$ROOT/ops/conda_install.py" "$@" ||
+        die "${*:2} could not be installed from conda-forge; ops/test --quick runs without"
 }
 
 install_conda_packages() {
-    local conda
-    conda=$(find_conda)
-    say "Installing ${CONDA_PACKAGES[*]} into $TOOLS"
-    rm -rf "$TOOLS/conda"
-    "$conda" create -q -y -p "$TOOLS/conda" --override-channels -c conda-forge "${CONDA_PACKAGES[@]}"
+    conda_install "$TOOLS/conda" "${CONDA_PACKAGES[@]}"
     ln -sf ../conda/bin/{gitea,node} "$TOOLS/bin/"
+}
+
+# Its link has a folder to itself, so that the PATH can gain this tmux and nothing else.
+install_newest_tmux() {
+    conda_install "$TOOLS/tmux" "$NEWEST_TMUX"
+    mkdir "$TOOLS/tmux/path"
+    ln -s ../bin/tmux "$TOOLS/tmux/path/"
 }
 
 install_npm_packages() {
@@ -127,16 +132,29 @@ install_npm_packages() {
     ln -sf ../npm/node_modules/.bin/{pi,claude,codex} "$TOOLS/bin/"
 }
 
-# Everything that the tests use, with the virtual environment first on the PATH.
-need_test_tools() {
-    mkdir -p "$TOOLS/bin"
-    # First, since it is the one step that needs a program which we cannot install.
-    once "$TOOLS/.conda" "${CONDA_PACKAGES[*]}" install_conda_packages
+# on_newest_tmux COMMAND...: the tests and the router both take their tmux from the PATH.
+on_newest_tmux() (
+    once "$TOOLS/.tmux" "$NEWEST_TMUX" install_newest_tmux
+    PATH=$TOOLS/tmux/path:$PATH
+    [[ $(tmux -V) == "${NEWEST_TMUX/=/ }" ]] || die "$NEWEST_TMUX does not run; remove $TOOLS/.tmux to install it again"
+    "$@"
+)
+
+# What the quick tests use, with the virtual environment first on the PATH.
+need_quick_tools() {
     need_venv dev
-    need tmux chromium openssl zsh fish
+    need git tmux
+    export ROUTER_TOOLS=$TOOLS PATH=$VENV/bin:$PATH
+    unset PYTHONDONTWRITEBYTECODE # or each test process would compile every module again
+}
+
+need_test_tools() {
+    need_quick_tools
+    mkdir -p "$TOOLS/bin"
+    once "$TOOLS/.conda" "${CONDA_PACKAGES[*]}" install_conda_packages
+    need chromium openssl zsh fish
     need_server nats-server
     once "$TOOLS/.npm" "${NPM_PACKAGES[*]}" install_npm_packages
-    export ROUTER_TOOLS=$TOOLS PATH=$VENV/bin:$PATH
 }
 
 need_bench_tools() {

@@ -53,6 +53,7 @@ def test_a_step_that_was_renamed_is_an_error(monkeypatch):
         launcher.check_names()
 
 
+@pytest.mark.faults
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "arguments",

@@ -33,18 +33,37 @@ def test_a_package_that_may_not_be_installed_is_named_with_its_command(tmp_path,
     assert hint in done.stderr
 
 
-@pytest.mark.parametrize("client", ["micromamba", "mamba", "conda"])
-def test_whichever_conda_client_is_there_installs_the_pinned_programs(tmp_path, client):
-    (tmp_path / client).write_text('#!/bin/sh\necho "$0" "$@"\n')
-    (tmp_path / client).chmod(0o700)
-    done = bash("rm() { :; }; ln() { :; }; PATH=$PWD; install_conda_packages", tmp_path)
-    assert done.stdout.startswith(f"{tmp_path / client} create "), done.stderr
-
-
-def test_without_a_conda_client_the_set_up_stops_at_once_and_says_so(tmp_path):
-    done = bash("rm() { :; }; mkdir() { :; }; need_venv() { echo slow; }; PATH=$PWD; need_test_tools", tmp_path)
+def test_a_failed_download_stops_the_set_up_and_names_the_quick_tests(tmp_path):
+    done = bash("VENV=$PWD; need_quick_tools() { :; }; need_test_tools; echo went on", tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
-    assert done.stderr.startswith("error: micromamba, mamba or conda is needed")
+    assert "could not be installed from conda-forge; ops/test --quick" in done.stderr
+    assert not (tmp_path / ".conda").exists()
+
+
+def test_the_quick_tests_install_only_python_packages_git_and_tmux(tmp_path):
+    done = bash('need_venv() { echo venv; }; need() { echo "$@"; }; once() { echo "$@"; }; need_quick_tools', tmp_path)
+    assert done.stdout.split() == ["venv", "git", "tmux"]
+
+
+@pytest.mark.parametrize(("installed", "output"), [("9.9", "tmux 9.9\n"), ("1.0", "")])
+def test_a_step_on_the_newest_tmux_runs_on_no_other(tmp_path, installed, output):
+    (tmp_path / "fake").write_text(f"#!/bin/sh\necho tmux {installed}\n")
+    install = 'conda_install() { mkdir -p "$1/bin"; install fake "$1/bin/tmux"; }'
+    done = bash(f"NEWEST_TMUX=tmux=9.9; {install}; on_newest_tmux sh -c 'tmux -V'", tmp_path)
+    assert (done.stdout, done.returncode) == (output, 0 if output else 1)
+
+
+@pytest.mark.parametrize(("program", "mark"), [("gitea", "gitea"), ("codex", "agents"), ("nats-server", "nats")])
+def test_an_unmarked_test_is_refused_a_heavy_program(program, mark):
+    with pytest.raises(pytest.fail.Exception, match=f"needs @pytest.mark.{mark}"):
+        tools.tool(program)
+
+
+def test_a_missing_program_fails_a_test_unless_the_run_is_quick():
+    with tools.limited_to(set()), pytest.raises(pytest.fail.Exception, match="not installed"):
+        tools.tool("no-such-shell")
+    with tools.limited_to(set(), quick=True), pytest.raises(pytest.skip.Exception):
+        tools.tool("no-such-shell")
 
 
 def test_an_agent_on_the_path_never_stands_in_for_the_pinned_one(tmp_path, monkeypatch):
@@ -52,5 +71,5 @@ def test_an_agent_on_the_path_never_stands_in_for_the_pinned_one(tmp_path, monke
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(tools, "TOOLS_BIN", tmp_path / "empty")
     for find in (lambda: tools.tool("claude"), tools.tool_path):
-        with pytest.raises(pytest.fail.Exception, match="ops/test"):
+        with tools.limited_to({"agents"}), pytest.raises(pytest.fail.Exception, match="ops/test"):
             find()

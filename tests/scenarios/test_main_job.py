@@ -2,12 +2,15 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.payloads import comment, pull, pull_comment, ref
 from tests.support.waiting import until
 
 ISSUE, PULL = ref(15), ref(16)
 
 
+@pytest.mark.smoke
 def test_a_pull_request_is_heard_after_its_linkage_is_gone(seat):
     """Given a registered issue, and a pull request that said "Closes #15" and has its own conversation,
     when the linkage is edited away and a broken entry is put beside the endpoint,

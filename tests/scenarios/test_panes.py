@@ -9,6 +9,8 @@ from tests.support.payloads import comment, pull, pull_comment, ref
 from tests.support.seat import ROUTER
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.terminal
+
 ISSUE, PULL = ref(15), ref(16)
 
 
