@@ -61,6 +61,7 @@ def run(folder, seed, count, kinds):
     figures |= {f"  {name}": number for name, number in traffic.counts.items()}
     figures |= {"slowest answer in a crowd, s": f"{faults.slowest_answer:.2f}"}
     figures |= {"marked as possible repeats": verdict.marked, "  and heard before": verdict.repeats}
+    figures |= {"  and never heard": verdict.needless}
     figures |= {name: len(verdict.failures[name]) for name in (*checker.FAILURES, *OTHER_FAILURES)}
     for name, figure in (figures | {"seconds": round(time.monotonic() - began)}).items():
         print(f"{name:32}{figure:>8}")

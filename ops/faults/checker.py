@@ -8,12 +8,15 @@ FAILURES = ("lost", "twice", "out of order", "in a wrong pane", "garbled", "mark
 REPEAT, END = "[router] Possible repeat", "[router] End of delivery"
 
 _NUMBER = re.compile(r"^> > event (\d+)\b", re.MULTILINE)
+_PASTE_CODE = re.compile(r"\x1b\[20[01]~")
+_LINE_BREAK = "\n> > "  # within a quote, which is also how a long line is folded
 
 
 @dataclass
 class Verdict:
     failures: dict = field(default_factory=lambda: defaultdict(list))  # by kind, a line for each
     marked: int = 0  # came under the mark of a possible repeat
+    needless: int = 0  # of those, the ones that no process had heard
     repeats: int = 0  # the last thing that one process heard, and heard again by another under the mark: allowed
 
 
@@ -21,17 +24,21 @@ def numbers(prompt):
     return [int(number) for number in _NUMBER.findall(prompt["text"])]
 
 
-def check(sent, logs):
-    """`sent` has each event's number, with its conversation, its pane's log and its text. `logs` has the prompts."""
+def check(sent, logs, never_typed=()):
+    """`sent` has each event's number, with its conversation, its pane's log and its text. `logs` has the prompts.
+
+    `never_typed` has the events that waited, out of any program's reach, while their pane died.
+    """
     verdict = Verdict()
     for log, prompts in logs.items():
         mine = {number: conversation for number, (conversation, right_log, _) in sent.items() if right_log == log}
+        prompts = [prompt | {"text": _PASTE_CODE.sub("", prompt["text"])} for prompt in prompts]
         for prompt in prompts:
             if not mine or any(number not in mine for number in numbers(prompt)):
                 verdict.failures["in a wrong pane"].append(f"events {numbers(prompt)} in {log}")
             elif not _is_whole(prompt, sent):
                 verdict.failures["garbled"].append(f"{prompt['text'][-100:]!r} in {log}")
-        _check_turns(verdict, log, prompts, mine)
+        _check_turns(verdict, log, prompts, mine, never_typed)
     heard = {(number, log) for log, prompts in logs.items() for prompt in prompts for number in numbers(prompt)}
     for number, (_, log, _) in sent.items():
         if (number, log) not in heard:
@@ -41,21 +48,28 @@ def check(sent, logs):
 
 def _is_whole(prompt, sent):
     """One prompt, from its first line to its last, with all of each event's text."""
-    text = prompt["text"].removeprefix("\x1b[200~")
-    quotes = ("> > " + sent[number][2].replace("\n", "\n> > ") + "\n" for number in numbers(prompt))
-    return text.startswith("|\n| [router] ") and text.count(END) == 1 and all(quoted in text for quoted in quotes)
+    text, joined = prompt["text"], prompt["text"].replace(_LINE_BREAK, "")
+    texts = (sent[number][2].replace("\n", "") + "\n" for number in numbers(prompt))
+    return text.startswith("|\n| [router] ") and text.count(END) == 1 and all(each in joined for each in texts)
 
 
-def _check_turns(verdict, log, prompts, mine):
+def _marked(prompt):
+    """The events whose own paragraph has the mark of a possible repeat."""
+    return [int(number) for part in prompt["text"].split("\n\n") if REPEAT in part for number in _NUMBER.findall(part)]
+
+
+def _check_turns(verdict, log, prompts, mine, never_typed):
     last_words = {prompt["pid"]: prompt for prompt in prompts}
     heard_in, latest, listener = {}, defaultdict(int), {}
     for prompt in prompts:
-        marked, told = REPEAT in prompt["text"], [number for number in numbers(prompt) if number in mine]
-        if marked and any(listener.get(mine[number]) == prompt["pid"] for number in told):
-            verdict.failures["marked with no cause"].append(f"events {told} in {log}")
+        told = [number for number in numbers(prompt) if number in mine]
+        marks = [number for number in _marked(prompt) if number in mine]
+        if causeless := [n for n in marks if n in never_typed or listener.get(mine[n]) == prompt["pid"]]:
+            verdict.failures["marked with no cause"].append(f"events {causeless} in {log}")
         for number in told:
-            conversation, before = mine[number], heard_in.get(number)
+            conversation, before, marked = mine[number], heard_in.get(number), number in marks
             verdict.marked += marked
+            verdict.needless += marked and not before
             if not before:
                 if number < latest[conversation]:
                     verdict.failures["out of order"].append(f"event {number} in {log}, after {latest[conversation]}")

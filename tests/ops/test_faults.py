@@ -11,8 +11,9 @@ SENT = {1: ("a", "left", "event 1"), 2: ("a", "left", "event 2\nand more"), 3: (
 
 
 def prompt(*numbers, pid=1, marked=False):
-    lines = [checker.REPEAT if marked else "[router] Comment", *(quote(SENT[number][2]) for number in numbers)]
-    return {"text": disarm("\n".join([*lines, checker.END])), "pid": pid}
+    """With `marked`, its first event has the mark of a possible repeat."""
+    parts = [f"[router] Comment\n{quote(SENT[number][2])}" for number in numbers]
+    return {"text": disarm(f"{checker.REPEAT}\n" * marked + "\n\n".join([*parts, checker.END])), "pid": pid}
 
 
 def without(part, whole):
@@ -24,6 +25,7 @@ def without(part, whole):
     [
         ([prompt(1, 2)], [], 0),
         ([prompt(1), prompt(1, 2, pid=2, marked=True)], [], 1),
+        ([prompt(1, 2), prompt(1, 2, pid=2, marked=True)], ["twice"], 1),
         ([prompt(1)], ["lost"], 0),
         ([prompt(2), prompt(1)], ["out of order"], 0),
         ([prompt(1, 2, 3)], ["in a wrong pane"], 0),
@@ -39,6 +41,13 @@ def without(part, whole):
 def test_the_checker_names_each_failure(left, failures, repeats):
     verdict = checker.check(SENT, {"left": left, "right": [prompt(3)]})
     assert (list(verdict.failures), verdict.repeats) == (failures, repeats)
+
+
+def test_a_mark_on_an_event_that_was_never_heard_is_counted_and_fails_if_it_was_never_typed():
+    logs = {"left": [prompt(1, 2, marked=True)], "right": [prompt(3)]}
+    verdict = checker.check(SENT, logs)
+    assert (verdict.marked, verdict.needless, list(verdict.failures)) == (1, 1, [])
+    assert list(checker.check(SENT, logs, never_typed={1}).failures) == ["marked with no cause"]
 
 
 def test_a_stranger_may_not_get_so_much_as_an_enter():
