@@ -36,6 +36,10 @@ class Home(NamedTuple):
         return self.state / "serve.lock"
 
     @property
+    def serve_info(self) -> Path:
+        return self.state / "serve.json"
+
+    @property
     def poll_lock(self) -> Path:
         return self.state / "poll.lock"
 

@@ -29,6 +29,11 @@ class Command(click.Command):
         except (RouterError, StoreError, Wait) as error:
             warn(f"router: {error}")
             ctx.exit(getattr(error, "exit_status", 1))
+        except OSError as error:
+            if not error.filename:  # such as a closed pipe, which click handles
+                raise
+            warn(f"router: {error.filename}: {error.strerror}")
+            ctx.exit(1)
 
 
 class Group(click.Group):

@@ -5,13 +5,15 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from registry import Ref, Store, StoreError
 from registry.files import try_lock
 from router.dispatch.delivery.courier import Courier
 from router.dispatch.planning.intake import Intake
-from router.errors import RouterError, Wait
+from router.errors import RouterError, StorageError, Wait
 from router.home import Home
 from router.inbox import Inbox
 
@@ -56,13 +58,20 @@ class Dispatcher:
         self._nudged = False
         self._stopping = threading.Event()
         self._stepped_at = time.monotonic()
+        self._locked_out = False
+        self._fault: str | None = None  # why the latest step failed
 
     def run(self) -> None:
         """Until `stop`. What is in flight then is finished."""
         while not self._stopping.is_set():
-            with try_lock(self._home.dispatch_lock, TICK) as taken:
-                if taken:
-                    self._work_until(lambda _busy: self._stopping.is_set())
+            try:
+                self._inbox.db.check_files()
+                with try_lock(self._home.dispatch_lock, TICK) as taken:
+                    self._locked_out = not taken
+                    if taken:
+                        self._work_until(lambda _busy: self._stopping.is_set())
+            except StorageError as error:
+                self._back_off(error)
 
     def drain(self, patience: float) -> None:
         """Do what is due, unless another process dispatches. Waits `patience` seconds for what is about to pass."""
@@ -91,7 +100,16 @@ class Dispatcher:
         self._inbox.bell.set()
 
     def is_stuck(self) -> bool:
-        return time.monotonic() - self._stepped_at > STUCK_AFTER
+        """Return True if no step has succeeded for long, or a suspended process keeps us from making one."""
+        overdue = time.monotonic() - self._stepped_at > STUCK_AFTER
+        return overdue or (self._locked_out and bool(suspended_holders(self._home.dispatch_lock)))
+
+    def _back_off(self, error: Exception) -> bool:
+        """Log the error unless it is the same as the last, and wait a second. Return True if we are to stop."""
+        if str(error) != self._fault:
+            log.error("cannot dispatch: %s", error)
+        self._fault = str(error)
+        return self._stopping.wait(1)
 
     def _work_until(self, done: Callable[[bool], bool], strict: bool = False) -> None:
         with ThreadPoolExecutor(WORKERS, "courier") as couriers, ThreadPoolExecutor(WORKERS, "chore") as helpers:
@@ -103,8 +121,7 @@ class Dispatcher:
                 except (RouterError, StoreError) as error:
                     if strict:
                         raise
-                    log.error("cannot dispatch: %s", error)
-                    more = self._stopping.wait(1)
+                    more = self._back_off(error)
                 if done(more or self._busy()):
                     return
                 self._inbox.bell.wait(0 if more else self._time_to_next())
@@ -116,6 +133,7 @@ class Dispatcher:
             time.sleep(left)
 
     def _step(self, couriers: ThreadPoolExecutor, helpers: ThreadPoolExecutor) -> bool:
+        self._inbox.db.check_files()
         versions = (self._inbox.db.outside_version(), self._store.refresh())
         changed = self._nudged or versions != self._versions
         self._nudged, self._versions = False, versions
@@ -123,7 +141,7 @@ class Dispatcher:
         self._collect(changed)
         self._send_out(couriers)
         self._start_chores(helpers)
-        self._stepped_at = time.monotonic()
+        self._stepped_at, self._fault = time.monotonic(), None
         return more
 
     def _collect(self, changed: bool) -> None:
@@ -173,6 +191,18 @@ class Dispatcher:
     def _time_to_next(self) -> float:
         now = time.monotonic()
         return max(0.005, min([TICK, *(turn.due - now for turn in self._turns.values() if not turn.attempt)]))
+
+
+def suspended_holders(lock: Path) -> list[int]:
+    """Return the ids of the stopped processes that have this lock file open, as after Ctrl-Z."""
+    import psutil  # slow to import, and rarely needed
+
+    holders, path = [], str(lock.resolve())
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.status() == psutil.STATUS_STOPPED and any(file.path == path for file in process.open_files()):
+                holders.append(process.pid)
+    return holders
 
 
 def _outcome(attempt: Future[Wait | None]) -> Wait | None:

@@ -1,11 +1,11 @@
 """The durable side of the router: events, their deliveries, and what we remember, in one SQLite file."""
 
+import os
 import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from router.errors import StorageError
 from router.events import Event
 from router.inbox.database import Database
 from router.inbox.deliveries import Deliveries, Delivery
@@ -17,6 +17,8 @@ from router.inbox.tally import Tally
 __all__ = ["Database", "Delivery", "Entry", "Inbox", "Shelf"]
 
 RUSH_SIZE, RUSH_GAP = 4, 0.08  # this many in one commit are a rush, which is over after so many seconds of calm
+PROBE_BYTES = 32 << 10  # about what a webhook adds to the file
+PROBE_EVERY = 1.0
 
 
 class Inbox:
@@ -27,7 +29,7 @@ class Inbox:
         self.deliveries = Deliveries(self.db, self.tally)
         self.memory = Memory(self.db)
         self.bell = threading.Event()  # tells this process's dispatcher that there is work
-        self._rush_ends = 0.0
+        self._rush_ends = self._probed_at = 0.0
 
     def accept(self, events: Iterable[Event]) -> list[bool]:
         """Put the events on disk, in one commit. Says of each whether it is new."""
@@ -45,9 +47,13 @@ class Inbox:
     def has_work(self) -> bool:
         return bool(self.journal.new(1) or self.journal.held() or self.deliveries.waiting())
 
-    def is_writable(self) -> bool:
-        try:
-            Shelf(self.db, "probe", float).put("", time.time())
-        except StorageError:
-            return False
-        return True
+    def check(self, timeout: float | None = None) -> None:
+        """Raise StorageError unless an event could be stored now. While all is well, it writes once a second."""
+        self.db.check_files()
+        now = time.monotonic()
+        due = now > self._probed_at + PROBE_EVERY or self.db.failed_at > self._probed_at
+        with self.db.transaction(durable=False, timeout=timeout):
+            if due:  # SQLite does not write pages that are unchanged
+                Shelf(self.db, "probe", str).put("", os.urandom(PROBE_BYTES // 2).hex())
+        if due:
+            self._probed_at = now

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 from http import HTTPStatus
 from typing import Any
 
@@ -9,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 log = logging.getLogger(__name__)
 
-MAX_CONNECTIONS = 500  # with room to spare under the usual limit of 1,024 open files
+MAX_CONNECTIONS = 500
 MAX_SECONDS = 30  # for a request to arrive
 MAX_HEAD, MAX_HEADERS = 64 << 10, 200  # trailers count too
 MAX_HELD = 64 << 20  # of all bodies together
@@ -20,7 +21,10 @@ _HEAD_TOO_LARGE = f"the headers are larger than the limit of {MAX_HEAD >> 10} Ki
 class Crowd:
     """The connections of one listener, the longest silent first."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: float = 0.5) -> None:
+        """`share` is the part of the process's limit on open files that this listener may take."""
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._limit = MAX_CONNECTIONS if files == resource.RLIM_INFINITY else min(MAX_CONNECTIONS, files * share)
         self.members: dict[Connection, None] = {}
         self.held = 0
 
@@ -32,7 +36,7 @@ class Crowd:
     def heard_from(self, connection: "Connection") -> None:
         self.members.pop(connection, None)
         self.members[connection] = None
-        if len(self.members) > MAX_CONNECTIONS:
+        if len(self.members) > self._limit:
             next(each for each in self.members if not each.complete).drop(503, "there are too many connections")
 
     def make_room(self) -> None:
@@ -60,9 +64,7 @@ class Connection(HttpToolsProtocol):
         self._head += len(data)
         self.crowd.heard_from(self)
         super().data_received(data)
-        if self._head > MAX_HEAD or len(self.headers or ()) > MAX_HEADERS:
-            self.drop(431, _HEAD_TOO_LARGE)
-        elif self._arriving and not self._timer:  # most requests arrive in one piece, and need none
+        if self._admit_head(self._head) and self._arriving and not self._timer:  # most arrive in one piece
             self._timer = self.loop.call_later(MAX_SECONDS, self.drop, 408, f"it took over {MAX_SECONDS} s to arrive")
         self.crowd.make_room()
 
@@ -82,8 +84,7 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head = 0
         size = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
-        if size > MAX_HEAD or len(self.headers) > MAX_HEADERS:
-            self.drop(431, _HEAD_TOO_LARGE)
+        if not self._admit_head(size):
             raise ValueError(_HEAD_TOO_LARGE)  # or the parser would go on to the body
         super().on_headers_complete()
 
@@ -111,6 +112,13 @@ class Connection(HttpToolsProtocol):
             self.transport.write(f"{head}\r\n\r\n{body}".encode())
         self._leave()
         self.transport.abort()
+
+    def _admit_head(self, size: int) -> bool:
+        """Return True if the headers so far are within the limits, and otherwise drop the connection."""
+        if size > MAX_HEAD or len(self.headers or ()) > MAX_HEADERS:
+            self.drop(431, _HEAD_TOO_LARGE)
+            return False
+        return True
 
     def _hold(self, size: int) -> None:
         self.crowd.held += size - self.held

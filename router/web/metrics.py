@@ -18,9 +18,6 @@ from router.inbox.tally import LATENCY_BOUNDS
 from router.polling.state import State
 from router.wiring import Seat
 
-# They start at 0, or the first refusal would be no increase, and raise no alert.
-_ALERTED = dict.fromkeys(["no_signature", "not_json", "too_deep", "wrong_shape"], 0)
-
 
 def app(seat: Callable[[], Seat], refusals: Mapping[str, int]) -> Starlette:
     registry = CollectorRegistry()
@@ -39,7 +36,7 @@ class _Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         seat = self._seat()
-        refusals = _ALERTED | dict(self._refusals)
+        refusals = dict(self._refusals)  # a copy, as the event loop goes on counting
         yield _labelled(CounterMetricFamily, "refusals", "Webhooks that were turned away.", "cause", refusals)
         yield GaugeMetricFamily("router_dispatcher_stuck", "1 if it makes no progress.", seat.dispatcher.is_stuck())
         yield from _flow(seat.inbox)

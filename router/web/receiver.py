@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import msgspec
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 
 MAX_BODY = 25 << 20
 LARGE_BODY = 256 << 10
+HEALTH_TIMEOUT = 0.5  # for another program to let go of the inbox's lock
+# These are counted from 0, or the first refusal would be no increase, and raise no alert.
+ALERTED_CAUSES = ("bad_signature", "no_signature", "no_secret", "not_json", "too_deep", "wrong_shape", "storage")
 
 
 class Rejection(Exception):
@@ -34,10 +37,10 @@ class Receiver:
     def __init__(self, seat: Callable[[], Seat]) -> None:
         self._seat = seat  # a new one after each reload
         self._commit = GroupCommit(lambda events: _accept(seat(), events))
-        self._storage_fault: str | None = None
+        self._diagnosis: asyncio.Task[str | None] | None = None
         self._secrets: dict[str, list[str]] = {}
         self._one_large = asyncio.Lock()
-        self.refusals = Counter(dict.fromkeys(["bad_signature", "no_secret", "storage"], 0))
+        self.refusals = Counter(dict.fromkeys(ALERTED_CAUSES, 0))
         routes = [Route("/webhooks/{name}", self, methods=["POST"]), Route("/healthz", self._health)]
         self.app = Router(routes)
 
@@ -87,41 +90,47 @@ class Receiver:
 
     async def _store(self, events: list[Event]) -> list[bool]:
         try:
-            new = await self._commit.accept(events)
+            return await self._commit.accept(events)
         except StorageError as error:
-            self._storage_fault = f"the event could not be stored: {error.__cause__}"
-            raise Rejection(503, "storage", self._storage_fault) from error
-        self._storage_fault = None
-        return new
+            raise Rejection(503, "storage", f"the event could not be stored: {_cause(error)}") from error
 
     async def _health(self, _request: Request) -> Response:
-        if self._seat().dispatcher.is_stuck():
-            return JSONResponse({"error": "the dispatcher is stuck"}, 503)
-        if self._seat().inbox.db.damaged:
-            return JSONResponse({"error": "the inbox is damaged; `router doctor` says what to do"}, 503)
-        if self._storage_fault and not await asyncio.to_thread(self._seat().inbox.is_writable):
-            return JSONResponse({"error": self._storage_fault}, 503)
+        if not self._diagnosis or self._diagnosis.done():  # anyone may ask, so all who ask at once share one thread
+            self._diagnosis = asyncio.create_task(asyncio.to_thread(_diagnose, self._seat()))
+        if fault := await asyncio.shield(self._diagnosis):
+            return JSONResponse({"error": fault}, 503)
         return JSONResponse({"status": "ok"})
 
 
+def _diagnose(seat: Seat) -> str | None:
+    """Return why events cannot be kept or delivered now, or None if they can."""
+    if seat.inbox.db.damaged:
+        return "the inbox is damaged; `router doctor` says what to do"
+    try:
+        seat.inbox.check(HEALTH_TIMEOUT)
+    except StorageError as error:
+        return f"events cannot be stored: {_cause(error)}"
+    return "the dispatcher is stuck" if seat.dispatcher.is_stuck() else None
+
+
+def _cause(error: StorageError) -> object:
+    """Return the error's cause without a path, which is not for strangers."""
+    return getattr(error.__cause__, "strerror", None) or error.__cause__
+
+
 async def _accept(seat: Seat, events: Sequence[Event]) -> list[bool]:
-    if seat.cluster:
-        return await asyncio.to_thread(seat.cluster.relay.accept, events)
-    if seat.inbox.db.is_quick():  # then a thread would cost more than the commit
-        return seat.inbox.accept(events)
-    return await asyncio.to_thread(seat.inbox.accept, events)
+    return await asyncio.to_thread(seat.cluster.relay.accept if seat.cluster else seat.inbox.accept, events)
 
 
 async def _body(request: Request) -> list[bytes]:
-    chunks, size, more = [], 0, True
-    while more:
-        message = await request.receive()
-        if message["type"] != "http.request":
-            raise Rejection(400, "cut_short", "the body was cut short")
-        chunks.append(chunk := message.get("body", b""))
-        size, more = size + len(chunk), message.get("more_body", False)
-        if size > MAX_BODY:
-            raise _too_large()
+    chunks, size = [], 0
+    try:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BODY:
+                raise _too_large()
+    except ClientDisconnect:
+        raise Rejection(400, "cut_short", "the body was cut short") from None
     return chunks
 
 

@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import gc
 import logging
+import os
 import platform
 import signal
 import socket
@@ -16,8 +17,9 @@ from starlette.types import ASGIApp
 
 from registry.files import try_lock
 from router.config import Address
-from router.errors import ConfigError, RouterError
-from router.operations import cluster
+from router.errors import RouterError
+from router.inbox import rescue
+from router.operations import cluster, serving
 from router.web.crowd import Crowd
 from router.web.receiver import Receiver
 from router.wiring import Seat
@@ -27,14 +29,19 @@ log = logging.getLogger(__name__)
 GRACE = 10
 IDLE = 86400  # our hanging up could cross with a webhook, which no forge sends again; `Crowd` bounds the connections
 M_ARENA_MAX = -8
+WEBHOOK_SHARE, OTHER_SHARE = 1 / 2, 1 / 16  # of the open files; all four listeners leave about a third for the rest
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def serve(seat: Seat) -> None:
     seat.check_config()
-    seat.home.folder()
+    if not os.access(seat.home.folder(), os.W_OK):
+        raise RouterError(f"the state folder {seat.home.state} is read-only; make it writable, or use --home")
     with try_lock(seat.home.serve_lock, timeout=1) as taken:
         if not taken:
             raise RouterError(f"another `router serve` is running on {seat.home.state}")
+        seat.home.serve_info.unlink(missing_ok=True)
+        rescue.restore(seat.inbox.db)
         _share_one_heap()
         uvloop.run(Service(seat).run())
 
@@ -49,11 +56,15 @@ class Service:
     def __init__(self, seat: Seat) -> None:
         self.seat = seat
         self._successor: Seat | None = None
+        self._config_digest = serving.config_digest(seat.home.config_file)
+        self._fixed_settings = serving.fixed_settings(seat.config)
         self._listeners: list[_Listener] = []
 
     async def run(self) -> None:
         _ = self.seat.dispatcher  # whatever is wrong with the seat shows before we listen
-        self._listeners = [_Listener(*each) for each in self._apps()]
+        webhooks, *others = self._apps()
+        self._listeners = [_Listener(*webhooks, WEBHOOK_SHARE), *(_Listener(*each, OTHER_SHARE) for each in others)]
+        self._write_info()
         gc.freeze()  # all that was imported and built stays, so no collection needs to go through it
         loop = asyncio.get_running_loop()
         for number, handler in (
@@ -92,18 +103,26 @@ class Service:
         while self._successor:
             self.seat.terminal.close()
             self.seat, self._successor = self._successor, None
+            self._write_info()
             log.info("reloaded the config; a changed `listen` takes a restart")
             await asyncio.to_thread(_work, self.seat)
 
     def _reload(self) -> None:
         try:
+            config_digest = serving.config_digest(self.seat.home.config_file)
             successor = self.seat.reloaded()
             _ = successor.dispatcher
-        except ConfigError as error:
+        except RouterError as error:
             log.error("keeping the old config: %s", error)
         else:
-            self._successor = successor
+            self._successor, self._config_digest = successor, config_digest
             self.seat.dispatcher.stop()
+
+    def _write_info(self) -> None:
+        host, port = self._listeners[0].address
+        url = f"http://{Address(_LOOPBACK.get(host, host), port)}/healthz"
+        info = serving.ServeInfo(os.getpid(), url, self._config_digest, self._fixed_settings)
+        serving.write_info(self.seat.home, info)
 
     def _stop(self) -> None:
         for listener in self._listeners:
@@ -117,11 +136,11 @@ def _work(seat: Seat) -> None:
 
 
 class _Listener(uvicorn.Server):
-    def __init__(self, name: str, address: Address, app: ASGIApp) -> None:
+    def __init__(self, name: str, address: Address, app: ASGIApp, share: float) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
-                http=Crowd(),  # type: ignore[arg-type]  # any factory of protocols will do
+                http=Crowd(share),  # type: ignore[arg-type]  # any factory of protocols will do
                 ws="none",
                 lifespan="off",
                 log_config=None,
@@ -133,9 +152,10 @@ class _Listener(uvicorn.Server):
             )
         )
         self._name, self._socket = name, _bind(address)
+        self.address = Address(*self._socket.getsockname()[:2])
 
     async def listen(self) -> None:
-        log.info("listening for %s on http://%s", self._name, Address(*self._socket.getsockname()[:2]))
+        log.info("listening for %s on http://%s", self._name, self.address)
         await self.serve([self._socket])
 
     @contextmanager
@@ -144,8 +164,10 @@ class _Listener(uvicorn.Server):
 
 
 def _bind(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
+        resolved = socket.getaddrinfo(*address, family, socket.SOCK_STREAM)[0][4]
+        return socket.create_server(resolved, family=family)
     except OSError as error:
-        cause = str(error.strerror).partition(" (while")[0]  # create_server adds the address again
+        cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
         raise RouterError(f"cannot listen on {address}: {cause}; change that `listen` in the config") from None

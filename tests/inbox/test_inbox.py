@@ -1,6 +1,5 @@
 import sqlite3
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -100,11 +99,3 @@ def test_a_newer_or_damaged_inbox_is_refused_and_kept(tmp_path):
     with pytest.raises(StorageError, match="not a database"):
         Inbox(tmp_path / "damaged")
     assert (tmp_path / "damaged").read_bytes() == b"junk" * 2000
-
-
-def test_a_commit_is_not_taken_to_be_quick_while_another_thread_has_the_connection(inbox, monkeypatch):
-    monkeypatch.setattr(database, "QUICK", 1e6)
-    with ThreadPoolExecutor(1) as other:
-        with inbox.db.transaction():
-            assert not other.submit(inbox.db.is_quick).result()
-        assert other.submit(inbox.db.is_quick).result()

@@ -7,7 +7,8 @@ from router import config
 from router.errors import ConfigError, RouterError, StorageError
 from router.home import Home
 from router.inbox import Inbox
-from router.operations.doctor import cluster, forge_checks, loop_checks, programs, settings, state
+from router.inbox.database import rescue_files
+from router.operations.doctor import cluster, forge_checks, loop_checks, programs, service, settings, state
 from router.operations.doctor.findings import Finding, Patient, fault, ok
 
 Check = Callable[[Patient], Iterable[Finding]]
@@ -21,11 +22,14 @@ SETUP_CHECKS: dict[str, Check] = {
     "loops": loop_checks.loops,
     "tmux": programs.tmux,
     "harnesses": programs.harnesses,
-    "serve": programs.serve,
+    "reload": service.reloaded,
     "cluster": cluster.cluster,
     "last heard": forge_checks.last_heard,
 }
 STATE_CHECKS: dict[str, Check] = {
+    "disk": state.disk,
+    "storage": state.storage,
+    "dispatch": service.dispatch_lock,
     "records": state.records,
     "modes": state.modes,
     "deliveries": state.deliveries,
@@ -36,9 +40,12 @@ def examine(home: Home) -> Iterator[tuple[str, Finding]]:
     """Each finding, after the name of its check."""
     loaded, finding = _load_config(home)
     yield "config", finding
-    inbox, finding = _open_inbox(home)
+    # Before the inbox is opened: asked for its health, `serve` lets go of one that was replaced.
+    yield from (("serve", finding) for finding in _run(service.health, Patient(home, config.Config(), None)))
+    inbox, opened = _open_inbox(home)
     try:
-        yield "inbox", finding
+        if opened:
+            yield "inbox", opened
         patient = Patient(home, loaded or config.Config(), inbox)
         for name, check in (SETUP_CHECKS | STATE_CHECKS if loaded else STATE_CHECKS).items():
             yield from ((name, finding) for finding in _run(check, patient))
@@ -64,10 +71,10 @@ def _load_config(home: Home) -> tuple[config.Config | None, Finding]:
     return loaded, ok(str(home.config_file))
 
 
-def _open_inbox(home: Home) -> tuple[Inbox | None, Finding]:
+def _open_inbox(home: Home) -> tuple[Inbox | None, Finding | None]:
     try:
         if not home.inbox.exists():
-            return None, ok("no event has come yet")
+            return None, None if rescue_files(home.inbox) else ok("no event has come yet")
         inbox = Inbox(home.inbox)
     except (StorageError, OSError) as error:
         return None, state.inbox_fault(home, error)

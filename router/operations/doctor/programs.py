@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from registry import Store
-from registry.files import try_lock
 from router.config.extras import how_to_add
 from router.errors import ConfigError
 from router.harnesses import Harnesses
@@ -55,13 +54,3 @@ def harnesses(patient: Patient) -> Iterator[Finding]:
             yield fault(f"{name}: {harness.program} is not on the PATH", fix)
     if names - {""} and not find_spec("mcp"):
         yield note("agents get no coordinator's tools without the mcp extra", how_to_add("mcp"))
-
-
-def serve(patient: Patient) -> Iterator[Finding]:
-    if patient.home.serve_lock.exists():
-        with try_lock(patient.home.serve_lock) as free:
-            running = not free
-        if running:
-            yield ok("running")
-            return
-    yield note("not running, so no webhook is received", "start `router serve`, unless `router poll` runs from cron")

@@ -1,7 +1,7 @@
 """Checks of what a seat has stored."""
 
+import os
 import shlex
-import sqlite3
 import stat
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +11,36 @@ from registry import Store
 from router.errors import StorageError
 from router.home import Home
 from router.inbox import Inbox
+from router.inbox.database import is_busy, is_damage, rescue_files
 from router.operations.doctor.findings import Finding, Patient, fault, note, ok
+
+FULL_DISK = 1 << 20  # bytes left
+
+
+def disk(patient: Patient) -> Iterator[Finding]:
+    if not (folder := patient.home.state).exists():
+        return
+    space = os.statvfs(folder)
+    free = space.f_bavail * space.f_frsize
+    if not os.access(folder, os.W_OK):
+        yield fault(f"the state folder {folder} is read-only, so no event can be kept", "make it writable")
+    elif free < FULL_DISK or (space.f_files and not space.f_favail):
+        yield fault(f"the disk of {folder} is full, so events cannot be kept", "make room; no restart is needed")
+    else:
+        yield ok(f"{free >> 20:,} MiB free")
+
+
+def storage(patient: Patient) -> Iterator[Finding]:
+    for file in rescue_files(patient.home.inbox):
+        yield fault(
+            f"the inbox was removed or replaced while the router had it open; what it held is saved in {file}",
+            "restart `router serve`, which takes that back; if its log says that it cannot, move the file elsewhere",
+        )
+    try:
+        if patient.inbox:
+            patient.inbox.check()
+    except StorageError as error:
+        yield inbox_fault(patient.home, error)
 
 
 def records(patient: Patient) -> Iterator[Finding]:
@@ -62,8 +91,10 @@ def inbox_damage(home: Home, inbox: Inbox) -> Finding | None:
 
 def inbox_fault(home: Home, error: Exception) -> Finding:
     cause = error.__cause__ or error
-    if type(cause) is sqlite3.DatabaseError:  # its subclasses are for faults that leave the file whole
+    if is_damage(cause):
         return _damaged(home, str(cause))
+    if is_busy(cause):
+        return fault(f"another program keeps {home.inbox} locked", "end that program, or its transaction")
     fix = "keep the file; see that it is yours, that its disk has room, and that no newer router wrote it"
     return fault(f"{home.inbox} cannot be used: {cause}", fix)
 
