@@ -96,6 +96,14 @@ def test_an_idle_serve_saves_a_removed_inbox_unasked(seat):
     assert seat.serve().event(key)["key"] == key
 
 
+def test_the_file_that_replaces_the_inbox_is_not_mixed_with_the_old_log(seat):
+    """Given an event, when an empty inbox is moved into place, then that one is still empty for the next command."""
+    seat.serve().send(comment("kept"))
+    LOSSES["replaced"](seat.home / "inbox.sqlite3")
+    assert "was replaced" in health(seat)
+    assert seat.json("events", "list") == []
+
+
 def test_a_smaller_copy_over_the_inbox_is_noticed_and_a_vacuum_is_not(seat):
     """Given a running router, when its inbox is vacuumed, then it goes on;
     and when a smaller one is copied over it, then webhooks get 503."""
