@@ -11,6 +11,7 @@ from router.dispatch.delivery import prompts
 from router.events import Check, Event, Item
 from router.inbox import Delivery
 from router.text import quote
+from tests.support.tools import tool
 from tests.support.waiting import until
 
 REF = Ref.parse("github:octo/repo#15")
@@ -67,7 +68,8 @@ class Shell:
         self.home.mkdir()
         self.work.mkdir()
         (self.work / "README.md").write_text("mine")
-        argv, setup = SHELLS[name]
+        (program, *options), setup = SHELLS[name]
+        argv = [tool(program), *options]
         env = [f"HOME={self.home}", f"PATH={os.environ['PATH']}", "TERM=screen", "LANG=C.UTF-8"]
         (self.home / ".local/share/fish/generated_completions").mkdir(parents=True)  # or fish reads every man page
         tmux.run("set-option", "-g", "history-limit", 50_000)
