@@ -164,16 +164,17 @@ def _tool(name, schema):
 def _routes(seat):
     thread = f"/api/threads/{seat.facts['thread']['id']}"
     pages = ["/", "/board", f"/item?ref={CHILD}", "/events", "/agents", "/inbox", "/chat", "/static/console.css"]
+    pages += [f"/chat/{seat.facts['thread']['id']}"]
     lists = [f"/api/{name}" for name in ("threads", "notices", "claims", "approvals", "records", "events")]
     asked = [("GET", path, {}) for path in (*pages, *lists, thread, f"{thread}/messages", "/signin?code=used")]
     asked += [("POST", f"/api/records/{verb}", {"ref": payloads.ref(21)}) for verb in ("pause", "resume", "close")]
     asked += [("POST", f"/api/approvals/none/{verb}", {}) for verb in ("approve", "deny")]
     asked += [("POST", f"{thread}/messages", {"text": "And now?"}), ("POST", f"{thread}/stop", {})]
-    asked += [("POST", "/api/threads", {}), ("POST", "/api/events/retry", {})]
+    asked += [("POST", "/api/threads", {}), ("POST", "/api/events/retry", {}), ("POST", "/api/signout", {})]
     for method, path, body in asked:
         answer = state.ask_console(seat, method, path, **body)
         yield (name := f"{method} {path} {answer.status_code}")
-        if path.startswith("/api/"):
+        if "json" in answer.headers.get("content-type", ""):
             yield from shape(name, answer.json())
     yield from shape("GET /healthz", seat.http.get(f"{seat.url}/healthz").json())
 
