@@ -125,6 +125,8 @@ class Session:
             self.data["status"] = status
         if reason or self.live:
             self.put("closedReason", reason)
+        if self.live:
+            self.put("closedByPerson", False)
 
     def touch(self, keys: Iterable[str]) -> None:
         known = self.recent

@@ -31,3 +31,7 @@ class Wait(Exception):
 
 class Undeliverable(Exception):
     """Not ever, for this reason, unless a person steps in."""
+
+
+class Withdrawn(Exception):
+    """No longer wanted, for this reason. The delivery is removed, and is not dead."""

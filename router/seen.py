@@ -27,4 +27,5 @@ class Version(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     at: float = 0
     digest: str = ""
+    deleted: bool = False
     reporters: tuple[str, ...] = ()

@@ -175,8 +175,10 @@ class Seat:
     def dispatcher(self) -> Dispatcher:
         from router.dispatch.delivery.courier import Courier
         from router.dispatch.engine import Dispatcher
+        from router.dispatch.lifecycle.interrupter import Interrupter
 
-        courier = Courier(self.inbox, self.store, self.outbox, self.crew.sender, self.notices)
+        interrupter = Interrupter(self.inbox, self.store, self.terminal, self.runs, self.agents)
+        courier = Courier(self.inbox, self.store, self.outbox, self.crew.sender, interrupter, self.notices)
         return Dispatcher(self.home, self.inbox, self.store, self.intake, courier, self._chores())
 
     def _has_room(self) -> bool:

@@ -75,7 +75,7 @@ def cancel(ref: str, as_json: bool) -> None:
 @ref_argument()
 @_reason_option
 def close(ref: str, reason: str) -> None:
-    """Stop routing to a record. Its file stays."""
+    """Close a record: interrupt its agents, and withdraw what waits. Its file stays."""
     item = steering.end(current_call(), steering.Close, ref=ref, reason=reason)
     say(f"{item} is closed.")
 

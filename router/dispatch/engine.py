@@ -160,7 +160,7 @@ class Dispatcher:
                 turn.pause, turn.due = 0.0, min(turn.due, now + FIRST_PAUSE)
 
     def _send_out(self, couriers: ThreadPoolExecutor) -> None:
-        waiting = self._inbox.deliveries.waiting()
+        waiting = self._inbox.due()
         self._turns = {ref: turn for ref, turn in self._turns.items() if turn.attempt or ref in waiting}
         for conversation, newest in waiting.items():
             turn = self._turns.setdefault(conversation, _Turn(newest))

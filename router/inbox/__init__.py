@@ -6,6 +6,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec import Struct
+
+from registry.refs import Ref
 from router.events import Event
 from router.inbox.database import Database
 from router.inbox.deliveries import Deliveries, Delivery
@@ -14,11 +17,20 @@ from router.inbox.memory import Memory
 from router.inbox.shelf import Shelf
 from router.inbox.tally import Tally
 
-__all__ = ["Database", "Delivery", "Entry", "Inbox", "Shelf"]
+__all__ = ["Database", "Delivery", "Entry", "Inbox", "Interrupt", "Shelf"]
 
 RUSH_SIZE, RUSH_GAP = 4, 0.08  # this many in one commit are a rush, which is over after so many seconds of calm
 PROBE_BYTES = 32 << 10  # about what a webhook adds to the file
 PROBE_EVERY = 1.0
+
+
+class Interrupt(Struct, frozen=True):
+    """A stop that the conversation's agent has yet to feel."""
+
+    owner: Ref
+    conversation: Ref
+    reason: str
+    at: float
 
 
 class Inbox:
@@ -28,6 +40,7 @@ class Inbox:
         self.journal = Journal(self.db, self.tally)
         self.deliveries = Deliveries(self.db, self.tally)
         self.memory = Memory(self.db)
+        self.interrupts = Shelf(self.db, "interrupts", Interrupt)  # by conversation
         self.bell = threading.Event()  # tells this process's dispatcher that there is work
         self._rush_ends = self._probed_at = 0.0
 
@@ -45,7 +58,11 @@ class Inbox:
         return self._rush_ends - time.monotonic()
 
     def has_work(self) -> bool:
-        return bool(self.journal.new(1) or self.journal.held() or self.deliveries.waiting())
+        return bool(self.journal.new(1) or self.journal.held() or self.due())
+
+    def due(self) -> dict[Ref, int]:
+        """Return the conversations that have work, each with its newest delivery's id, or 0 for an interrupt."""
+        return self.deliveries.waiting() | {order.conversation: 0 for order in self.interrupts.values()}
 
     def check(self, timeout: float | None = None) -> None:
         """Raise StorageError unless an event could be stored now. While all is well, it writes once a second."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from registry.refs import Ref, Repo
+from router.errors import Wait
 from router.events import Event
 from router.inbox import codec
 from router.inbox.database import Database
@@ -89,7 +90,11 @@ class Deliveries:
         return [(codec.parse_ref(conversation), at, reason) for conversation, at, reason in self._db.execute(query)]
 
     def begin(self, batch: Sequence[Delivery], prompt: str, run: str) -> None:
-        self._update(batch, "prompt = ?, run = ?", prompt, run)
+        """Store the prompt that will carry the batch. Raises Wait if some of it was withdrawn since it was read."""
+        with self._db.transaction():
+            if len(self._db.execute(f"SELECT 1 FROM deliveries WHERE {_THESE}", _ids(batch))) < len(batch):
+                raise Wait("what waits has just changed", soon=True)
+            self._update(batch, "prompt = ?, run = ?", prompt, run)
 
     def begin_again(self, batch: Sequence[Delivery]) -> None:
         """Its pane died with the prompt in flight, so we cannot know whether it was read."""
@@ -103,6 +108,20 @@ class Deliveries:
     def bury(self, batch: Sequence[Delivery], reason: str) -> None:
         self._update(batch, "state = 'dead', reason = ?, finished_at = ?", reason, time.time())
         self._tally.died(len(batch))
+
+    def withdraw(self, batch: Sequence[Delivery], reason: str) -> None:
+        self._withdraw(reason, _THESE, _ids(batch))
+
+    def withdraw_waiting(self, owner: Ref, conversation: Ref, reason: str, in_flight: bool) -> None:
+        """Withdraw what waits for a conversation. The work item's own stands for its pull requests' too."""
+        waiting = "state = 'pending' AND owner = ?1 AND ?2 IN (owner, conversation) AND (prompt = '' OR ?3)"
+        self._withdraw(reason, waiting, str(owner), str(conversation), in_flight)
+
+    def withdraw_comment(self, ref: Ref, subject: str, reason: str) -> None:
+        """Withdraw every unsent version of a comment. A brief stays: it is the item's text, not the comment's."""
+        versions = "SELECT seq FROM events WHERE ref = ? AND instr(key, ?)"  # a key keeps its repository's former name
+        unsent = "(state = 'dead' OR (state = 'pending' AND prompt = '')) AND NOT brief"
+        self._withdraw(reason, f"event IN ({versions}) AND {unsent}", str(ref), f"{subject.removeprefix(ref.key)}/")
 
     def postpone(self, conversation: Ref, reason: str) -> bool:
         """Says whether the reason is news."""
@@ -125,6 +144,18 @@ class Deliveries:
             renamed = f"{column} = ?2 || substr({column}, length(?1) + 1)"
             within = f"{column} > ?1 || '!' AND {column} < ?1 || '$'"
             self._db.execute(f"UPDATE OR IGNORE deliveries SET {renamed} WHERE {within}", str(old), str(new))
+
+    def _withdraw(self, reason: str, where: str, *values: object) -> None:
+        """Remove deliveries. The reason goes on the event: as its own if it has no other, or else as an effect."""
+        delete = f"DELETE FROM deliveries WHERE {where} RETURNING event, conversation, prompt != '' OR repeat"
+        with self._db.transaction():
+            for seq, conversation, maybe_heard in self._db.execute(delete, *values):
+                why = f"{reason}; it was on its way, and may have been read" if maybe_heard else reason
+                if self._db.execute("SELECT 1 FROM deliveries WHERE event = ?", seq):
+                    note = "UPDATE events SET effects = ltrim(effects || char(10) || ?, char(10)) WHERE seq = ?"
+                    self._db.execute(note, f"was withdrawn from {conversation}: {why}", seq)
+                else:
+                    self._db.execute("UPDATE events SET reason = ? WHERE seq = ?", f"it was withdrawn: {why}", seq)
 
     def _update(self, batch: Sequence[Delivery], assignments: str, *values: object) -> None:
         self._db.execute(f"UPDATE deliveries SET {assignments} WHERE {_THESE}", *values, _ids(batch))

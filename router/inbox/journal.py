@@ -54,6 +54,9 @@ class Journal:
     def get(self, key: str) -> Entry | None:
         return next(iter(self._select("WHERE key = ?", key)), None)
 
+    def last_seq(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(seq), 0) FROM events")[0][0])
+
     def was_pruned(self, key: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM pruned WHERE key = ?", key))
 

@@ -72,7 +72,7 @@ def interrupt(seat: Seat, ref: Ref) -> bool:
     if agent.state not in ("working", "unknown"):
         return False
     try:
-        seat.terminal.press(agent.pane, agent.harness.kind.INTERRUPT if agent.harness else "Escape")
+        seat.terminal.press(agent.pane, agent.interrupt_key)
     except Wait as cause:
         raise RouterError(f"{ref} cannot be interrupted: {cause}") from None
     return True

@@ -12,6 +12,7 @@ from router.operations import agents, callers
 from router.operations.dispatching import dispatch
 from router.operations.naming import url_of
 from router.routing.owners import link_for
+from router.routing.plans import SetStatus, Stop
 from router.terminal import Pane
 from router.wiring import Seat
 
@@ -72,9 +73,13 @@ def resume(seat: Seat, ref: Ref) -> None:
     dispatch(seat)
 
 
-def close(seat: Seat, ref: Ref, reason: str = "") -> None:
-    with seat.store.edit(ref) as record:
-        record.set_status("closed", reason or "closed by hand")
+def close(seat: Seat, ref: Ref, reason: str = "", by_person: bool = True) -> None:
+    """Close the record. A person's close also interrupts its agents, and withdraws what waits for them."""
+    ref, reason = seat.store.require(ref).ref, reason.strip() or "closed by hand"
+    try:
+        seat.outbox.submit(Stop(ref, reason) if by_person else SetStatus(ref, ref, "closed", reason))
+    except outbox.Behind as cause:
+        raise RouterError(f"{ref} will be closed once its record can be written: {cause}") from None
     dispatch(seat)
 
 

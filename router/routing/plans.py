@@ -52,6 +52,16 @@ class SetStatus(Struct, frozen=True, tag="status"):
         return f"set {where} to {self.status}"
 
 
+class Stop(Struct, frozen=True, tag="stop"):
+    """A person's close: it also withdraws what waits for the record's conversations, and interrupts their agents."""
+
+    owner: Ref
+    reason: str
+
+    def __str__(self) -> str:
+        return f"set the record of {self.owner} to closed"
+
+
 class Start(Struct, frozen=True, tag="start"):
     owner: Ref
     harness: str
@@ -70,7 +80,7 @@ class Move(Struct, frozen=True, tag="move"):
         return f"moved the records of {self.old} to {self.new}"
 
 
-Change = Link | SetStatus | Start | Move
+Change = Link | SetStatus | Stop | Start | Move
 
 
 class Tell(NamedTuple):

@@ -9,7 +9,7 @@ from registry.refs import Ref
 from router.routing import owners, starting, versions
 from router.routing.commands import commands_in
 from router.routing.observe import is_outdated, is_repeated
-from router.routing.plans import Plan, SetStatus, Situation, Tell
+from router.routing.plans import Plan, SetStatus, Situation, Stop, Tell
 from router.seen import Seen
 
 Rule = Callable[[Situation, Sequence[Record], Plan], None]
@@ -50,7 +50,9 @@ def _words(case: Situation, records: Sequence[Record], plan: Plan) -> None:
     commands = () if event.edit or case.version else commands_in(event.text)
     for command in commands:
         _obey(command, case, records, plan)
-    if event.kind != "review" and _is_only_commands(event.text):
+    if stopped := [change.owner for change in plan.changes if isinstance(change, Stop)]:
+        plan.tells, plan.reason = [], f"it stops {stopped[0]}, whose agent is told nothing more"
+    elif event.kind != "review" and _is_only_commands(event.text):
         plan.reason = plan.reason or "it holds only commands, and each runs once, when it is first posted"
     elif not plan.tells:
         plan.tells += owners.tells(case, records)
@@ -63,11 +65,11 @@ def _is_only_commands(text: str) -> bool:
 def _obey(command: str, case: Situation, records: Sequence[Record], plan: Plan) -> None:
     if command == "start":
         _start(case, records, plan)
+    elif command == "stop" and (stopped := records or ([case.own] if case.own else [])):
+        # A closed record too: its agent may still be working, and its pull requests listening.
+        plan.changes += [Stop(record.ref, f"stopped by {case.event.actor}") for record in stopped]
     elif not records:
         plan.reason = owners.why_unowned(case)
-    elif command == "stop":  # a closed record too, whose pull requests may still be listening
-        reason = f"stopped by {case.event.actor}"
-        plan.changes += [SetStatus(record.ref, record.ref, "closed", reason) for record in records]
     elif status := _COMMANDED_STATUS.get(command):
         plan.changes += [SetStatus(record.ref, record.ref, status) for record in records if record.live]
 

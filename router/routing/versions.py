@@ -17,6 +17,8 @@ def text_version(event: Event) -> Version:
 
 
 def why_not_news(last: Version | None, this: Version) -> str | None:
+    if last and last.deleted:
+        return "the comment was deleted"
     if last and last.digest == this.digest:
         return "its text is the same as we last saw"
     if last and 0 < this.at < last.at:

@@ -340,7 +340,7 @@ def test_starts_past_max_agents_wait_their_turn(seat):
     assert sessions(seat) == ["octo-repo-19"]
 
     seat.send(comment("/router stop", 17), issue("closed", 19))
-    until(lambda: seat.event(keys[2])["deliveries"][0]["state"] == "dead", "the stopped start to be given up")
+    until(lambda: seat.event(keys[2])["outcome"] == "ignored", "the stopped start to be withdrawn")
     assert not seat.prompts(ref(17))
 
 

@@ -8,10 +8,11 @@ from registry import Record, Ref, Session, Store, StoreError
 from router.dispatch.delivery import prompts
 from router.dispatch.delivery.sender import Heard, Sender
 from router.dispatch.delivery.wakes import Wakes
+from router.dispatch.lifecycle.interrupter import Interrupter
 from router.dispatch.lifecycle.launcher import DiesAtStart
 from router.dispatch.notices import Notices
-from router.dispatch.planning.outbox import Outbox
-from router.errors import StorageError, Undeliverable, Wait
+from router.dispatch.planning.outbox import Outbox, stop_reason
+from router.errors import StorageError, Undeliverable, Wait, Withdrawn
 from router.inbox import Delivery, Inbox
 from router.terminal import TmuxError
 from router.text import one_line
@@ -24,25 +25,34 @@ REVIEW_GATHERS = 1.0  # a forge sends a review and each of its inline comments a
 
 
 class Courier:
-    def __init__(self, inbox: Inbox, store: Store, outbox: Outbox, sender: Sender, notices: Notices) -> None:
+    def __init__(
+        self, inbox: Inbox, store: Store, outbox: Outbox, sender: Sender, interrupter: Interrupter, notices: Notices
+    ) -> None:
+        self._interrupter = interrupter
         self._inbox, self._queue, self._store, self._outbox = inbox, inbox.deliveries, store, outbox
         self._sender, self._notices, self._wakes = sender, notices, Wakes(inbox, store, notices)
 
     def deliver(self, conversation: Ref) -> Wait | None:
         """Send one prompt, or say why it has to wait."""
-        batch = self._next_batch(conversation)
+        batch: list[Delivery] = []
         try:
-            if batch:
+            self._interrupter.run(conversation)
+            if batch := self._next_batch(conversation):
                 self._send(batch)
         except (Wait, TmuxError, StoreError, OSError) as cause:
             if self._queue.postpone(conversation, str(cause)):
                 _log(batch, f"waits: {cause}")
             return cause if isinstance(cause, Wait) else Wait(str(cause))
+        except Withdrawn as cause:
+            self._queue.withdraw(batch, str(cause))
+            _log(batch, f"is withdrawn: {cause}")
         except Undeliverable as cause:
             self._give_up(batch, cause)
         except StorageError:
             raise
         except Exception as error:  # a bug of ours must cost one delivery, not the queue
+            if not batch:
+                raise
             log.exception("the router failed on %s", batch[0].event.key)
             self._bury(batch[:1], f"the router failed on it: {error!r}")
         return None
@@ -72,6 +82,8 @@ class Courier:
         self._outbox.check(delivery.owner)
         if not (record := self._store.get(delivery.owner)):
             raise Undeliverable(f"the record of {delivery.owner} is gone")
+        if reason := stop_reason(record):  # it was routed just as the stop came, or was dead then and is retried
+            raise Withdrawn(reason)
         if record.status == "paused":
             raise Wait(f"{record.ref} is paused")
         if not (session := record.session(delivery.conversation)):

@@ -77,6 +77,10 @@ class Agent:
             return False
         return self.within(SCREEN_START if reads_screen else BLIND_START, self.run.launched_at)
 
+    @property
+    def interrupt_key(self) -> str:
+        return self.harness.kind.INTERRUPT if self.harness else "Escape"
+
     def within(self, seconds: float, since: float) -> bool:
         """Not so once the clock has been set back, which would draw out every wait."""
         return 0 <= self.now - since < seconds

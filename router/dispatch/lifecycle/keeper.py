@@ -143,6 +143,8 @@ class Keeper:
         found = self._conversation(stamp, run)
         if found and (not _is_over(*found) or self._inbox.deliveries.pending(run.ref, 1)):
             return
+        if self._inbox.interrupts.get(run.ref.key):
+            return
         now = self._look(stamp)
         if now and not (before and _is_still(before, now) and self._is_left_alone(now)):
             return

@@ -17,7 +17,7 @@ from router.dispatch.lifecycle import bearings
 from router.dispatch.lifecycle.capacity import Capacity
 from router.dispatch.lifecycle.folders import Folders, last_output
 from router.dispatch.lifecycle.runs import Run, Runs
-from router.errors import Undeliverable, Wait
+from router.errors import Undeliverable, Wait, Withdrawn
 from router.harnesses import Harness, Launch, Start, activity, hook
 from router.inbox import Delivery
 from router.inbox.deliveries import Deliveries
@@ -45,11 +45,11 @@ class Launcher:
     counting: threading.Lock = field(default_factory=threading.Lock)
 
     def launch(self, record: Record, session: Session, harness: Harness | None, batch: Sequence[Delivery]) -> None:
+        if record.stopped:
+            raise Withdrawn(f"no agent is started for {record.ref}, which is closed: {record.text('closedReason')}")
         if not harness:
             raise Undeliverable(f"it has no pane, and no harness is known as {record.harness!r}")
         briefed = any(delivery.brief for delivery in batch)
-        if briefed and record.stopped:
-            raise Undeliverable(f"no agent was started, as {record.ref} is closed: {record.text('closedReason')}")
         self._require_room(record, session, batch[0])
         self._require_earlier_ended(session)
         stamp = self._name(record, session)

@@ -16,6 +16,7 @@ from router.events import WORDS, Event
 from router.inbox import Entry, Inbox
 from router.routing import rules, versions
 from router.routing.plans import Change, Plan, Situation, Start
+from router.seen import Version
 
 log = logging.getLogger(__name__)
 
@@ -165,6 +166,9 @@ class Intake:
                 self._keep(entry, case, plan)
             for tell in tells:
                 self._inbox.deliveries.add(entry.seq, *tell)
+            if event.deleted and event.ref:
+                self._inbox.deliveries.withdraw_comment(event.ref, event.subject, event.reason)
+                self._inbox.memory.versions.put(event.subject, Version(deleted=True))  # a version may yet come late
             self._outbox.add(entry.seq, changes)
             self._inbox.journal.amend(entry.seq, event)
             self._inbox.journal.settle(entry.seq, "done", reason, "\n".join(map(str, changes)), awaits)
@@ -189,8 +193,12 @@ class Intake:
         """Fix the item's text as it was vouched for, and the allowed comments so far."""
         said = self._lookups.comments(event) if self._lookups else None
         latest = {e.subject: e for e in said or self._inbox.journal.about(case.ref) if e.kind in WORDS}
-        history = tuple(e for e in latest.values() if not case.policy.objection(e))
+        history = tuple(e for e in latest.values() if not (case.policy.objection(e) or self._is_deleted(e)))
         return replace(event, item=event.item or case.seen.item, history=history)
+
+    def _is_deleted(self, comment: Event) -> bool:
+        version = self._inbox.memory.versions.get(comment.subject)
+        return bool(version and version.deleted)
 
 
 def _why_nowhere(event: Event) -> str:

@@ -1,11 +1,13 @@
 """Changes to records. Each is committed with its plan and applied afterwards, so a crash in between loses nothing."""
 
+import time
 from collections.abc import Iterable
 
 from registry import NoRecord, Record, Ref, Store, StoreError
+from registry.files import locked
 from router.errors import Wait
-from router.inbox import Inbox, Shelf
-from router.routing.plans import Change, Link, Move, SetStatus, Start
+from router.inbox import Inbox, Interrupt, Shelf
+from router.routing.plans import Change, Link, Move, SetStatus, Start, Stop
 
 
 class Behind(Wait):
@@ -18,7 +20,7 @@ class Behind(Wait):
 
 class Outbox:
     def __init__(self, inbox: Inbox, store: Store) -> None:
-        self._store = store
+        self._inbox, self._store = inbox, store
         self._changes = Shelf[Change](inbox.db, "changes", Change)
         self._stuck: dict[Ref | None, str] = {}  # None stands for every record
 
@@ -26,27 +28,71 @@ class Outbox:
         for number, change in enumerate(changes):
             self._changes.put(f"{seq:020}.{number:05}", change)
 
+    def submit(self, change: SetStatus | Stop) -> None:
+        """Store a change that a command asks for, and apply it. Raises Behind if that has to be left for later."""
+        self._changes.put(f"{self._inbox.journal.last_seq():020}.at{time.time_ns()}", change)
+        self.flush()
+        self.check(change.owner)
+
     def flush(self) -> None:
         """Apply the changes in order. One that fails holds back its own record alone."""
+        if not self._changes.items():
+            self._stuck = {}
+            return
+        try:
+            with locked(self._inbox.db.path.with_name("outbox.lock")):  # commands flush too
+                self._stuck = self._apply_all()
+        except (StoreError, OSError) as error:
+            self._stuck = {None: str(error)}
+
+    def check(self, ref: Ref) -> None:
+        """Wait while this record is behind on its changes."""
+        if reason := self._stuck.get(ref) or self._stuck.get(None):
+            raise Behind(ref, reason)
+
+    def _apply_all(self) -> dict[Ref | None, str]:
         stuck: dict[Ref | None, str] = {}
         for key, change in self._changes.items():
             owner = None if isinstance(change, Move) else change.owner
             if owner in stuck or None in stuck:
                 continue
             try:
-                apply(self._store, change)
+                self._apply(change)
             except NoRecord:
                 pass  # it was reset meanwhile
             except StoreError as error:
                 stuck[owner] = str(error)
                 continue
             self._changes.delete(key)
-        self._stuck = stuck
+        return stuck
 
-    def check(self, ref: Ref) -> None:
-        """Wait while this record is behind on its changes."""
-        if reason := self._stuck.get(ref) or self._stuck.get(None):
-            raise Behind(ref, reason)
+    def _apply(self, change: Change) -> None:
+        if isinstance(change, SetStatus) and change.status == "closed":
+            self._withdraw_paused(change)
+        apply(self._store, change)
+        if isinstance(change, Stop):
+            self._withdraw_and_interrupt(self._store.require(change.owner))
+
+    def _withdraw_paused(self, close: SetStatus) -> None:
+        """Withdraw what a pause holds back, which the close would otherwise release."""
+        if (session := self._store.require(close.owner).session(close.ref)) and session.status == "paused":
+            reason = f"{close.ref} was closed while it was paused"
+            self._inbox.deliveries.withdraw_waiting(close.owner, close.ref, reason, in_flight=True)
+
+    def _withdraw_and_interrupt(self, record: Record) -> None:
+        """A prompt in flight is left to the interrupt, which can see whether the agent has taken it."""
+        reason = stop_reason(record)
+        with self._inbox.db.transaction():
+            self._inbox.deliveries.withdraw_waiting(record.ref, record.ref, reason, in_flight=False)
+            for session in (record, *record.endpoints):
+                if session.target:
+                    self._inbox.interrupts.put(session.ref.key, Interrupt(record.ref, session.ref, reason, time.time()))
+
+
+def stop_reason(record: Record) -> str:
+    """Return why nothing is delivered to a record that a person has stopped. Empty for any other record."""
+    stopped = record.stopped and record.data.get("closedByPerson")
+    return f"{record.ref} is closed ({record.text('closedReason')})" if stopped else ""
 
 
 def apply(store: Store, change: Change) -> None:
@@ -58,6 +104,10 @@ def apply(store: Store, change: Change) -> None:
             with store.edit(change.owner) as record:
                 if session := record.session(change.ref):
                     session.set_status(change.status, change.reason)
+        case Stop():
+            with store.edit(change.owner) as record:
+                record.set_status("closed", change.reason)
+                record.put("closedByPerson", True)
         case Start():
             _start(store, change)
         case Move():

@@ -94,9 +94,6 @@ def messages(seat: Seat, principal: Principal, thread_id: str) -> list[dict[str,
 def stop(seat: Seat, principal: Principal, thread_id: str) -> None:
     if (thread := opened(seat, principal, thread_id)).live:
         sessions.close(seat, thread.ref, f"stopped by the {principal}")
-        with suppress(RouterError):  # uninterrupted, it still ends after its turn
-            if agents.condition(seat, thread, thread).state == "working":
-                agents.interrupt(seat, thread.ref)
 
 
 def id_of(ref: Ref) -> str:

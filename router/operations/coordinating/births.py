@@ -93,7 +93,7 @@ def _failure_to_start(seat: Seat, ref: Ref, key: str) -> str | None:
         entry = seat.inbox.journal.get(key)
         deliveries = seat.inbox.deliveries.of_event(entry.seq) if entry else []
         if dead := next((delivery for delivery in deliveries if delivery.state == "dead"), None):
-            sessions.close(seat, ref, f"it could not be started: {dead.reason}")
+            sessions.close(seat, ref, f"it could not be started: {dead.reason}", by_person=False)
             return dead.reason
         binding = seat.store.require(ref).binding
         if binding and binding.id:

@@ -67,12 +67,13 @@ class Interrupt(Struct, frozen=True, tag="interrupt"):
         return {"ref": str(self.ref), "interrupted": agents.interrupt(seat, self.ref)}
 
 
-class End(Struct, frozen=True, tag="end"):
+class End(Struct, frozen=True, tag="end", omit_defaults=True):
     ref: Ref
     reason: str
+    by_person: bool = False
 
     def do(self, seat: Seat) -> Answer:
-        sessions.close(seat, self.ref, self.reason)
+        sessions.close(seat, self.ref, self.reason, self.by_person)
         return {"ref": str(self.ref), "closed": True}
 
 

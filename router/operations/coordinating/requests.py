@@ -8,11 +8,13 @@ import time
 from msgspec import Struct
 from msgspec.structs import replace
 
-from registry import Ref
+from registry import Ref, StoreError
 from registry.records import timestamp
+from router.dispatch.planning.outbox import stop_reason
 from router.errors import RouterError
 from router.events import Event
 from router.inbox import Shelf
+from router.operations import callers
 from router.operations.coordinating import audit
 from router.operations.coordinating.audit import CUT_SHORT, Outcome
 from router.operations.coordinating.verbs import Answer
@@ -141,8 +143,17 @@ class Requests:
                     self._hand_over(request)
                 elif request.pending and time.time() >= request.expires_at:
                     self.settle(request.id, Outcome("expired", "nobody decided in time"))
+                elif request.pending and (reason := self._why_stopped(request.caller)):
+                    self.settle(request.id, Outcome("cancelled", reason))
                 elif request.runner and not _runs(request.runner):
                     self.settle(request.id, CUT_SHORT)
+
+    def _why_stopped(self, caller: Ref) -> str:
+        try:
+            record = callers.holder_of(self._seat, caller)
+        except StoreError:
+            return ""
+        return stop_reason(record) if record else ""
 
     def _hand_over(self, request: Request) -> None:
         """A waiter collects its own outcome. Without one, that of a call that ran is queued as a message."""

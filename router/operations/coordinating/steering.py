@@ -81,7 +81,7 @@ class Close(Verb, frozen=True):
     reason: _Reason = ""
 
     def answer(self, call: Call) -> Plan:
-        return _step(call, End(ref_of(call.seat, self.ref), _reason(call, self.reason)))
+        return _step(call, End(ref_of(call.seat, self.ref), _reason(call, self.reason), by_person=not call.caller))
 
 
 class Delete(Verb, frozen=True):
@@ -134,7 +134,7 @@ class CloseAllChildren(Verb, frozen=True):
             elif seen["state"] == "unreachable":
                 plan.failed.append({"ref": str(child), "reason": seen["reason"]})
             else:
-                errand = End(child, _reason(call, self.reason))
+                errand = End(child, _reason(call, self.reason), by_person=not call.caller)
                 plan.steps.append(Step(errand, seen.get("seat", ""), seen["created_at"]))
         return plan if plan.steps else plan.run(call)
 
@@ -146,7 +146,7 @@ def end(call: Call, kind: type[Close | Delete], **arguments: object) -> Ref:
     if not (call.caller and ref in call.caller.records):
         calls.perform(call, kind, arguments)
     elif isinstance(verb, Close):
-        sessions.close(call.seat, ref, _reason(call, verb.reason))
+        sessions.close(call.seat, ref, _reason(call, verb.reason), by_person=False)
     else:
         if call.seat.store.require(ref).parent:
             _require_no_open_child(call, ref)

@@ -224,8 +224,10 @@ def test_a_merge_is_final_and_one_close_is_told_once(linked):
 def test_a_pull_request_outlives_its_issue_but_not_a_stop(linked):
     with linked.seat.store.edit(Ref.parse(ISSUE)) as record:
         record.endpoints[0].bind("its-pane", None)
-    linked.send(issue("closed"), pull_comment("heard"), pull_comment("/router stop"), pull_comment("unheard"))
+    linked.send(issue("closed"), pull_comment("heard"))
     assert linked.told(PULL) == ["heard"]
+    linked.send(pull_comment("/router stop"), pull_comment("unheard"))
+    assert linked.told(PULL) == []
 
 
 def test_a_second_report_of_a_label_does_not_undo_a_stop(desk):
