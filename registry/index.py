@@ -133,7 +133,8 @@ def unreadable(path: Path, error: OSError | ValueError) -> Unreadable:
 
 
 def _keys(record: Record) -> tuple[str, ...]:
-    return (record.ref.key, *(endpoint.ref.key for endpoint in record.endpoints))
+    pulls = (*(endpoint.ref for endpoint in record.endpoints), *record.entry_faults())
+    return (record.ref.key, *(pull.key for pull in pulls))
 
 
 def _stamp(path: str | Path) -> Stamp:

@@ -181,6 +181,17 @@ class Record(Session):
     def unreadable_entries(self) -> int:
         return len(self._entries()) - len(self.endpoints)
 
+    def entry_faults(self) -> dict[Ref, str]:
+        """Return the cause for each pull request that an entry names, but that has no readable one."""
+        faults = {}
+        for entry in self._entries():
+            try:
+                Session(entry)
+            except ValueError as error:
+                with suppress(ValueError, TypeError, KeyError):
+                    faults[Session({"workItem": entry["workItem"]}).ref] = str(error)
+        return {ref: cause for ref, cause in faults.items() if not self.session(ref)}
+
     def endpoint(self, pull: Ref) -> Session | None:
         return next((endpoint for endpoint in self.endpoints if endpoint.ref == pull), None)
 

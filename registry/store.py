@@ -70,6 +70,14 @@ class Store:
         linked_at = {record: link.created_at for record in records if record and (link := record.endpoint(pull))}
         return sorted(linked_at, key=lambda record: linked_at[record])
 
+    def check_entries(self, pull: Ref) -> None:
+        """Raise Unreadable if a record that was not closed on purpose has a broken entry for `pull`."""
+        self._index.refresh()
+        for name in self._index.files_listing(pull):
+            record = self._index.load(name)
+            if record and not record.stopped and (cause := record.entry_faults().get(pull)):
+                raise Unreadable(self.folder / name, f"in its entry for {pull}, {cause}")
+
     def record_owning(self, ref: Ref) -> Record | None:
         """The item's own live record or else the first live one to list it."""
         if (own := self.get(ref)) and own.live:
@@ -149,7 +157,10 @@ class Store:
                 if self._index.own_key(name) in (ref.key, None):
                     fault, error.ref = error, ref
         if fault:
-            raise fault
+            try:
+                raise fault
+            finally:
+                del fault  # a cycle through this frame would keep the callers' data alive
         return None
 
     def _no_record(self, ref: Ref) -> NoRecord:

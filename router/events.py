@@ -4,6 +4,7 @@ import hashlib
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from registry.refs import Ref, Repo
 
@@ -32,6 +33,7 @@ Kind = Literal[
 State = Literal["open", "closed", "merged"]
 Verdict = Literal["approved", "changes_requested", "commented"]
 
+ABRIDGED_TEXT = 1 << 16
 WORDS = ("comment", "review", "review_comment")
 
 
@@ -96,7 +98,14 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     for_child: bool = False  # on a start: `spawn` has made its record already
     history: tuple["Event", ...] = ()  # on an event that starts an agent: the comments so far
     wants_reply: bool = False  # a message in a thread, whose writer does not see the pane
+    damaged: bool = False  # it stands in for a stored event that cannot be read; `reason` says why
+    delivery: str = ""  # the forge's id of the webhook, on a close or a reopening, whose keys may coincide
     reason: str = ""  # why an `ignored` event is of no use to us; what a `batch` did
+
+
+def abridged(event: Event) -> Event:
+    """Return the event with no more text than is ever shown, for keeping many in memory."""
+    return replace(event, text=event.text[:ABRIDGED_TEXT]) if len(event.text) > ABRIDGED_TEXT else event
 
 
 def digest(*parts: str) -> str:

@@ -172,8 +172,8 @@ class Dispatcher:
         for chore in self._chores:
             if chore.running and chore.running.done():
                 _report(chore.running)
-                chore.running = None
-            if not chore.running and time.monotonic() >= chore.due:
+                chore.running = None  # not started again in this step, or a slow one would keep `drain` from ending
+            elif not chore.running and time.monotonic() >= chore.due:
                 chore.due, chore.running = time.monotonic() + chore.every, helpers.submit(chore.run)
                 chore.running.add_done_callback(lambda _: self._inbox.bell.set())
 

@@ -12,6 +12,7 @@ from router import testers
 from router.config import Config
 from router.dispatch import channels
 from router.inbox import Inbox, Shelf
+from router.inbox.shelf import damaged_values
 from router.text import one_line
 
 log = logging.getLogger(__name__)
@@ -92,6 +93,8 @@ class Notices:
                 self._notices.delete(key)
 
     def _event_troubles(self) -> Iterator[tuple[str, Ref | None, str]]:
+        for name in damaged_values(self._inbox.db):
+            yield f"dead/value/{name}", None, f"The inbox's value {name} was damaged, and is set aside"
         for entry in self._inbox.journal.dead():
             thread = testers.thread_of(entry.key)
             yield f"dead/{entry.key}", thread, f"The event {entry.key} is dead: {entry.reason}"

@@ -13,6 +13,13 @@ from router.forges.signatures import precheck, verify
 
 __all__ = ["Refusal", "precheck", "receive"]
 
+_DELIVERY_IDS = (
+    "x-github-delivery",
+    "x-gitea-delivery",
+    "x-forgejo-delivery",
+    "idempotency-key",
+    "x-gitlab-event-uuid",
+)
 _PARSERS = {"github": github.parse, "gitea": gitea.parse, "gitlab": gitlab.parse}
 
 
@@ -23,7 +30,13 @@ def receive(name: str, forge: Forge, secrets: list[str], headers: Mapping[str, s
     """
     payload = payload_of(body)
     verify(forge, secrets, headers, payload if forge.kind == "gitea" else body)
-    return [
-        replace(event, key=keys.of_payload(event.key, payload)) if event.kind == "ignored" else event
-        for event in _PARSERS[forge.kind](name, forge, headers, payload)
-    ]
+    return [_identified(event, headers, payload) for event in _PARSERS[forge.kind](name, forge, headers, payload)]
+
+
+def _identified(event: Event, headers: Mapping[str, str], payload: bytes) -> Event:
+    """Add what tells an event from another with the same key."""
+    if event.kind == "ignored":
+        return replace(event, key=keys.of_payload(event.key, payload))
+    if event.kind in ("closed", "reopened"):
+        return replace(event, delivery=next((headers[name][:100] for name in _DELIVERY_IDS if name in headers), ""))
+    return event

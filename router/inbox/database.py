@@ -42,6 +42,7 @@ class Database:
                 path.touch(mode=0o600)
             # No timeout: SQLite would wait with our lock held, and so hold up the threads that only read.
             self._connection = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+            self._connection.text_factory = lambda raw: raw.decode(errors="replace")  # or one bad byte fails a query
         except (OSError, sqlite3.Error) as error:
             raise self._fault(error) from error
         self._prepare()

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from registry.refs import Ref, Repo
@@ -13,6 +14,10 @@ from router.inbox.database import Database
 from router.inbox.tally import Tally
 
 BACKLOG_CAP = 5000
+PENDING_BYTES = 4 << 20  # of stored events, read at once
+_FRESH = (
+    "state = 'pending', reason = NULL, repeat = repeat OR prompt != '', prompt = '', finished_at = NULL, overflow = 0"
+)
 _THESE = "id IN (SELECT value FROM json_each(?))"
 
 
@@ -44,13 +49,14 @@ class Deliveries:
 
     def add(self, seq: int, owner: Ref, conversation: Ref, brief: bool = False) -> None:
         """Past the cap a delivery is dead at once: it is kept, shows, and can be retried."""
+        self._readmit(conversation)
         query = "SELECT 1 FROM deliveries WHERE conversation = ? AND state = 'pending' LIMIT 1 OFFSET ?"
         full = self._db.execute(query, str(conversation), BACKLOG_CAP - 1)
         outcome = ("dead", f"the backlog is full at {BACKLOG_CAP}", time.time()) if full else ("pending", None, None)
         self._db.execute(
-            "INSERT OR IGNORE INTO deliveries (event, owner, conversation, brief, state, reason, finished_at)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)",
-            *(seq, str(owner), str(conversation), brief, *outcome),
+            "INSERT OR IGNORE INTO deliveries (event, owner, conversation, brief, state, reason, finished_at, overflow)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            *(seq, str(owner), str(conversation), brief, *outcome, bool(full)),
         )
         if full:
             self._tally.died()
@@ -58,13 +64,21 @@ class Deliveries:
     def waiting(self) -> dict[Ref, int]:
         """The conversations that have something to hear, each with its newest delivery's id, longest waiting first."""
         query = "SELECT conversation, max(id) FROM deliveries WHERE state = 'pending' GROUP BY 1 ORDER BY min(id)"
-        return {codec.parse_ref(conversation): newest for conversation, newest in self._db.execute(query)}
+        found = {codec.stored_ref(conversation): newest for conversation, newest in self._db.execute(query)}
+        if damaged := found.pop(codec.NOBODY, None):
+            self.bury(self._select("id = ?", damaged), "its conversation's name is damaged in the inbox")
+        return found
 
     def pending(self, conversation: Ref, limit: int) -> list[Delivery]:
         """Oldest first, but a prompt that is in flight comes before all."""
         mine = "conversation = ? AND d.state = 'pending'"
         in_flight = self._select(f"{mine} AND prompt != '' ORDER BY id", str(conversation))
-        return in_flight or self._select(f"{mine} ORDER BY id LIMIT ?", str(conversation), limit)
+        if in_flight:
+            return in_flight
+        query = f"SELECT length(body) FROM deliveries d JOIN events ON seq = event WHERE {mine} ORDER BY id LIMIT ?"
+        totals = accumulate(size for (size,) in self._db.execute(query, str(conversation), limit))
+        fitting = max(1, sum(total <= PENDING_BYTES for total in totals))
+        return self._select(f"{mine} ORDER BY id LIMIT ?", str(conversation), fitting)
 
     def of_event(self, seq: int) -> list[Delivery]:
         return self._select("event = ? ORDER BY id", seq)
@@ -73,6 +87,20 @@ class Deliveries:
         query = "SELECT 1 FROM deliveries WHERE state = 'pending' AND prompt != '' AND prompt = ? LIMIT 1"
         return bool(self._db.execute(query, prompt))
 
+    def knows_delivered(self, conversation: Ref, key: str) -> bool:
+        """Return True if this inbox has seen the event through to the conversation, or has pruned it."""
+        told = "SELECT 1 FROM events JOIN deliveries d ON event = seq WHERE key = ?1 AND conversation = ?2"
+        pruned = "SELECT 1 FROM pruned WHERE key = ?1"
+        return bool(self._db.execute(f"{told} AND d.state = 'delivered' UNION ALL {pruned}", key, str(conversation)))
+
+    def mark_repeats(self, conversation: Ref, until: str) -> bool:
+        """Mark as possible repeats those that waited at this timestamp already. Returns True if any is new to it."""
+        old = "SELECT 1 FROM events WHERE seq = event AND received_at < strftime('%s', ?2) + 1"
+        unmarked = f"conversation = ?1 AND state = 'pending' AND NOT repeat AND EXISTS ({old})"
+        return bool(
+            self._db.execute(f"UPDATE deliveries SET repeat = 1 WHERE {unmarked} RETURNING 1", str(conversation), until)
+        )
+
     def backlogs(self) -> dict[Ref, Backlog]:
         found: dict[Ref, Backlog] = {}
         for state in ("dead", "pending"):
@@ -80,14 +108,14 @@ class Deliveries:
                 "SELECT conversation, count(*), min(received_at), d.reason FROM deliveries d JOIN events ON seq = event"
                 f" WHERE d.state = '{state}' GROUP BY 1"
             ):
-                ref = codec.parse_ref(conversation)
+                ref = codec.stored_ref(conversation)
                 found[ref] = found.get(ref, Backlog())._replace(**{state: count}, since=since, reason=reason)
         return found
 
     def deaths(self) -> list[tuple[Ref, float, str]]:
         """For each conversation and cause, when a delivery first died of it."""
         query = "SELECT conversation, min(finished_at), reason FROM deliveries WHERE state = 'dead' GROUP BY 1, 3"
-        return [(codec.parse_ref(conversation), at, reason) for conversation, at, reason in self._db.execute(query)]
+        return [(codec.stored_ref(conversation), at, reason) for conversation, at, reason in self._db.execute(query)]
 
     def begin(self, batch: Sequence[Delivery], prompt: str, run: str) -> None:
         """Store the prompt that will carry the batch. Raises Wait if some of it was withdrawn since it was read."""
@@ -136,14 +164,21 @@ class Deliveries:
             self._db.execute(f"DELETE FROM deliveries WHERE conversation != owner AND {_THESE}", _ids(batch))
 
     def revive(self) -> int:
-        fresh = "state = 'pending', reason = NULL, repeat = repeat OR prompt != '', prompt = '', finished_at = NULL"
-        return len(self._db.execute(f"UPDATE deliveries SET {fresh} WHERE state = 'dead' RETURNING 1"))
+        return len(self._db.execute(f"UPDATE deliveries SET {_FRESH} WHERE state = 'dead' RETURNING 1"))
 
     def follow_move(self, old: Repo, new: Repo) -> None:
         for column in ("owner", "conversation"):
             renamed = f"{column} = ?2 || substr({column}, length(?1) + 1)"
             within = f"{column} > ?1 || '!' AND {column} < ?1 || '$'"
             self._db.execute(f"UPDATE OR IGNORE deliveries SET {renamed} WHERE {within}", str(old), str(new))
+
+    def _readmit(self, conversation: Ref) -> None:
+        """Give the room in a backlog to what overflowed it, so that nothing newer overtakes that."""
+        overflowed = "SELECT id FROM deliveries WHERE conversation = ?1 AND overflow ORDER BY id LIMIT ?2"
+        if self._db.execute(overflowed, str(conversation), 1):
+            count = "SELECT count(*) FROM deliveries WHERE conversation = ? AND state = 'pending'"
+            room = max(0, BACKLOG_CAP - self._db.execute(count, str(conversation))[0][0])
+            self._db.execute(f"UPDATE deliveries SET {_FRESH} WHERE id IN ({overflowed})", str(conversation), room)
 
     def _withdraw(self, reason: str, where: str, *values: object) -> None:
         """Remove deliveries. The reason goes on the event: as its own if it has no other, or else as an effect."""
@@ -162,13 +197,14 @@ class Deliveries:
 
     def _select(self, clause: str, *values: object) -> list[Delivery]:
         rows = self._db.execute(
-            "SELECT id, owner, conversation, body, received_at, brief, d.state, d.reason, prompt, run, repeat,"
+            "SELECT id, owner, conversation, CAST(body AS BLOB), key, ref,"
+            " received_at, brief, d.state, d.reason, prompt, run, repeat,"
             f" finished_at FROM deliveries d JOIN events ON seq = event WHERE {clause}",
             *values,
         )
         return [
-            Delivery(number, codec.parse_ref(owner), codec.parse_ref(conversation), codec.decode(body, Event), *rest)
-            for number, owner, conversation, body, *rest in rows
+            Delivery(number, codec.stored_ref(owner), codec.stored_ref(to), codec.decode_event(body, key, ref), *rest)
+            for number, owner, to, body, key, ref, *rest in rows
         ]
 
 

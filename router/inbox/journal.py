@@ -1,11 +1,13 @@
 """Every event that was accepted, in order, and what became of it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from registry.refs import Ref, Repo
-from router.events import Event
+from router.events import Event, digest
 from router.inbox import codec
 from router.inbox.database import Database
 from router.inbox.tally import Tally
@@ -18,6 +20,9 @@ _ADD = (
     " SELECT ?1, ?2, ?3, ?4 WHERE NOT EXISTS (SELECT 1 FROM pruned WHERE key = ?1)"
 )
 _PRUNE_AT_ONCE = 1000
+_SMALL_BODY = 16 << 10  # a larger one is read only when it is asked for
+SAME_BURST = 60.0  # seconds within which a forge sends the webhooks of one second's changes
+_OPPOSITE = {"closed": "reopened", "reopened": "closed"}
 
 
 class Entry(NamedTuple):
@@ -27,11 +32,20 @@ class Entry(NamedTuple):
     state: EventState
     reason: str | None
     effects: str  # what it did to the records, one change a line
-    body: bytes
+    ref: str | None
+    loaded: bytes | None  # the body, if it was read with the rest
+    db: Database
+
+    @property
+    def body(self) -> bytes:
+        if self.loaded is not None:
+            return self.loaded
+        rows = self.db.execute("SELECT CAST(body AS BLOB) FROM events WHERE seq = ?", self.seq)
+        return bytes(rows[0][0]) if rows else b""
 
     @property
     def event(self) -> Event:
-        return codec.decode(self.body, Event)
+        return codec.decode_event(self.body, self.key, self.ref)
 
 
 class Journal:
@@ -43,10 +57,28 @@ class Journal:
         return self.add_all([event])[0]
 
     def add_all(self, events: Sequence[Event]) -> list[int | None]:
-        rows = [(event.key, event.ref and str(event.ref), time.time(), codec.encode(event)) for event in events]
         with self._db.transaction():
-            added = self._db.execute_for_each(_ADD, rows)
-            places = dict(self._db.execute("SELECT key, seq FROM events ORDER BY seq DESC LIMIT ?", added))
+            if any(event.delivery for event in events):  # each may depend on the one before
+                return [self._insert([self._told_apart(event)])[0] for event in events]
+            return self._insert(events)
+
+    def _told_apart(self, change: Event) -> Event:
+        """Give a key of its own to a second close, or reopening, within one second of the forge's clock.
+
+        It differs from a replay in its webhook's id, and in coming soon after the first was undone.
+        """
+        first = self.get(change.key) if change.delivery and change.ref else None
+        if not first or first.event.delivery in ("", change.delivery) or time.time() - first.received_at > SAME_BURST:
+            return change
+        later = self._select("WHERE ref = ? AND seq > ? ORDER BY seq DESC", first.ref, first.seq)
+        last = next((event for entry in later if (event := entry.event).kind in _OPPOSITE), None)
+        undone = last and (last.kind, last.at) == (_OPPOSITE.get(change.kind), change.at)
+        return replace(change, key=f"{change.key}/{digest(change.delivery)}") if undone else change
+
+    def _insert(self, events: Sequence[Event]) -> list[int | None]:
+        rows = [(event.key, event.ref and str(event.ref), time.time(), codec.encode(event)) for event in events]
+        added = self._db.execute_for_each(_ADD, rows)
+        places = dict(self._db.execute("SELECT key, seq FROM events ORDER BY seq DESC LIMIT ?", added))
         self._tally.event("accepted", added)
         self._tally.event("duplicate", len(events) - added)
         return [places.pop(event.key, None) for event in events]
@@ -64,10 +96,10 @@ class Journal:
         return self._select("WHERE state = 'new' ORDER BY seq LIMIT ?", limit)
 
     def held(self) -> list[Entry]:
-        return self._select("INDEXED BY events_held WHERE state = 'held' ORDER BY seq")
+        return self._select("INDEXED BY events_held WHERE state = 'held' ORDER BY seq", load=0)
 
     def dead(self) -> list[Entry]:
-        return self._select("WHERE state = 'dead' ORDER BY seq")
+        return self._select("WHERE state = 'dead' ORDER BY seq", load=0)
 
     def unrouted(self) -> tuple[int, float | None]:
         """How many are new, held or waiting for NATS, and when the oldest of them came."""
@@ -93,12 +125,12 @@ class Journal:
         told = "SELECT event FROM deliveries WHERE owner = ?1 OR conversation = ?1"
         return self._select(f"WHERE ref = ?1 OR seq IN ({told}) ORDER BY seq DESC LIMIT ?2", str(ref), limit)
 
-    def about(self, ref: Ref) -> list[Event]:
-        return [entry.event for entry in self._select("WHERE ref = ? ORDER BY seq", str(ref))]
+    def about(self, ref: Ref) -> Iterator[Event]:
+        return (entry.event for entry in self._select("WHERE ref = ? ORDER BY seq", str(ref), load=0))
 
     def last_webhook(self, forge: str) -> float | None:
         """When this forge last sent us something new."""
-        said = "json_extract(CAST(body AS TEXT), '$.{}')".format
+        said = "CASE WHEN json_valid(CAST(body AS TEXT)) THEN json_extract(CAST(body AS TEXT), '$.{}') END".format
         sent = f"{said('forge')} = ? AND {said('polled')} IS NULL AND {said('kind')} != 'start'"
         return next(
             (entry.received_at for entry in self._select(f"WHERE {sent} ORDER BY seq DESC LIMIT 1", forge)), None
@@ -129,7 +161,12 @@ class Journal:
         self.settle(seq, "outbound", "it is stored here until NATS has it", awaits="cluster")
 
     def outbound(self, limit: int) -> list[Entry]:
-        return self._select("INDEXED BY events_awaiting WHERE awaits = 'cluster' ORDER BY seq LIMIT ?", limit)
+        """Return the oldest that await NATS. One that is damaged is dead, or it would hold up the others."""
+        entries = self._select("INDEXED BY events_awaiting WHERE awaits = 'cluster' ORDER BY seq LIMIT ?", limit)
+        damaged = [entry for entry in entries if entry.event.damaged]
+        for entry in damaged:
+            self.settle(entry.seq, "dead", entry.event.reason)
+        return self.outbound(limit) if damaged else entries
 
     def take_back(self, key: str) -> None:
         """Make way for an event that we sent out, so that it is added in the cluster's order."""
@@ -153,6 +190,8 @@ class Journal:
                     self._db.execute("INSERT OR IGNORE INTO pruned SELECT key FROM events WHERE seq = ?", seq)
                     self._db.execute("DELETE FROM events WHERE seq = ?", seq)
 
-    def _select(self, clause: str, *values: object) -> list[Entry]:
-        query = f"SELECT seq, key, received_at, state, reason, effects, body FROM events {clause}"
-        return [Entry(*row) for row in self._db.execute(query, *values)]
+    def _select(self, clause: str, *values: object, load: int = _SMALL_BODY) -> list[Entry]:
+        """Return the entries, with the bodies of up to `load` bytes."""
+        body = f"CASE WHEN length(body) <= {load} THEN CAST(body AS BLOB) END"
+        query = f"SELECT seq, key, received_at, state, reason, effects, ref, {body} FROM events {clause}"
+        return [Entry._make((*row, self._db)) for row in self._db.execute(query, *values)]

@@ -46,4 +46,9 @@ MIGRATIONS = [
         PRIMARY KEY (shelf, key)
     ) WITHOUT ROWID
     """,
+    """
+    ALTER TABLE deliveries ADD COLUMN overflow INTEGER NOT NULL DEFAULT 0;
+    UPDATE deliveries SET overflow = 1 WHERE state = 'dead' AND reason LIKE 'the backlog is full at %';
+    CREATE INDEX deliveries_overflow ON deliveries (conversation, id) WHERE overflow
+    """,
 ]

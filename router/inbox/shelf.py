@@ -1,24 +1,31 @@
 """A named, typed key-value table within the inbox, so that small state commits together with events."""
 
+import logging
 from types import UnionType
 from typing import Generic, TypeVar
 
 from router.inbox import codec
 from router.inbox.database import Database
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+DAMAGED = "damaged"  # the shelf that keeps the bytes of values that could not be read
 _WITH_PREFIX = "shelf = ?1 AND key >= ?2 AND key < ?2 || char(1114111)"
 
 
 class Shelf(Generic[T]):
-    """Values are stored as JSON. Give a new field a default, so that what was stored before still opens."""
+    """Values are stored as JSON. Give a new field a default, so that what was stored before still opens.
+
+    A value that cannot be read is set aside, where `damaged_values` finds it, and then counts as missing.
+    """
 
     def __init__(self, db: Database, name: str, shape: type[T] | UnionType) -> None:
         self._db, self._name, self._shape = db, name, shape
 
     def get(self, key: str) -> T | None:
-        rows = self._db.execute("SELECT value FROM shelves WHERE shelf = ? AND key = ?", self._name, key)
-        return codec.decode(rows[0][0], self._shape) if rows else None
+        rows = self._db.execute("SELECT CAST(value AS BLOB) FROM shelves WHERE shelf = ? AND key = ?", self._name, key)
+        return self._decode(key, rows[0][0]) if rows else None
 
     def put(self, key: str, value: T) -> None:
         self._db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?, ?)", self._name, key, codec.encode(value))
@@ -31,8 +38,9 @@ class Shelf(Generic[T]):
 
     def items(self, prefix: str = "") -> list[tuple[str, T]]:
         """In the order of their keys."""
-        rows = self._db.execute(f"SELECT key, value FROM shelves WHERE {_WITH_PREFIX} ORDER BY key", self._name, prefix)
-        return [(key, codec.decode(value, self._shape)) for key, value in rows]
+        query = f"SELECT key, CAST(value AS BLOB) FROM shelves WHERE {_WITH_PREFIX} ORDER BY key"
+        rows = self._db.execute(query, self._name, prefix)
+        return [(key, value) for key, raw in rows if (value := self._decode(key, raw)) is not None]
 
     def values(self, prefix: str = "") -> list[T]:
         return [value for _, value in self.items(prefix)]
@@ -40,3 +48,18 @@ class Shelf(Generic[T]):
     def rekey(self, old_prefix: str, new_prefix: str) -> None:
         update = f"UPDATE OR IGNORE shelves SET key = ?3 || substr(key, length(?2) + 1) WHERE {_WITH_PREFIX}"
         self._db.execute(update, self._name, old_prefix, new_prefix)
+
+    def _decode(self, key: str, raw: bytes) -> T | None:
+        try:
+            return codec.decode(raw, self._shape)
+        except codec.DAMAGE as error:
+            log.error("the inbox's value %s/%s is damaged, and is set aside: %s", self._name, key, error)
+            move = "UPDATE OR REPLACE shelves SET shelf = ?, key = shelf || '/' || key"
+            unchanged = "shelf = ? AND key = ? AND CAST(value AS BLOB) = ?"
+            self._db.execute(f"{move} WHERE {unchanged}", DAMAGED, self._name, key, raw)
+            return None
+
+
+def damaged_values(db: Database) -> list[str]:
+    """Return the shelf and key of each value that was set aside."""
+    return [key for (key,) in db.execute("SELECT key FROM shelves WHERE shelf = ?", DAMAGED)]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from registry import Ref
 from registry.records import timestamp
 from router.errors import RouterError, UsageError
-from router.events import Event
+from router.events import Event, abridged
 from router.inbox import Delivery, Entry
 from router.operations import hearsay
 from router.operations.dispatching import dispatch
@@ -105,11 +105,14 @@ def retry(seat: Seat) -> int:
 
 
 def _story(seat: Seat, entry: Entry) -> Story:
-    return Story(entry, entry.event, seat.inbox.deliveries.of_event(entry.seq))
+    event = abridged(entry.event)
+    return Story(entry, event, [told._replace(event=event) for told in seat.inbox.deliveries.of_event(entry.seq)])
 
 
 def _delivery_in_words(delivery: Delivery) -> str:
     to = delivery.conversation
+    if delivery.state == "delivered" and not delivery.prompt:
+        return f"It needed no prompt to {to}: its record says that it was heard, or there was nothing to tell."
     if delivery.state == "delivered":
         repeat = ", marked as a possible repeat" if delivery.repeat else ""
         return f"It was delivered to {to} at {timestamp(delivery.finished_at)}, as {delivery.prompt}{repeat}."

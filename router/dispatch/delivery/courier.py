@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from registry import Record, Ref, Session, Store, StoreError
+from registry.records import RECENT_DELIVERIES
 from router.dispatch.delivery import prompts
 from router.dispatch.delivery.sender import Heard, Sender
 from router.dispatch.delivery.wakes import Wakes
@@ -61,6 +62,9 @@ class Courier:
         batch: list[Delivery] = []
         room = BATCH_BYTES
         for delivery in self._queue.pending(conversation, BATCH_EVENTS):
+            if delivery.event.damaged:
+                self._bury([delivery], delivery.event.reason)
+                continue
             try:
                 room -= len(prompts.section(delivery).encode())
             except Exception as error:  # noqa: BLE001 (one that cannot be worded must not take the others with it)
@@ -73,10 +77,24 @@ class Courier:
 
     def _send(self, batch: Sequence[Delivery]) -> None:
         record, session = self._addressee(batch[0])
+        if self._catch_up_with_record(session, batch):
+            return
         self._wakes.require_under_limit(record, session, batch)
         _gather_review(batch)
         if heard := self._sender.send(record, session, batch):
             self._finish(batch, record, session, heard)
+
+    def _catch_up_with_record(self, session: Session, batch: Sequence[Delivery]) -> bool:
+        """An inbox from a backup knows less than the record of what was heard. Returns True if the batch changed."""
+        recent = session.recent
+        forgetful = len(recent) >= RECENT_DELIVERIES  # it may have heard more than it lists
+        behind = forgetful and not self._queue.knows_delivered(session.ref, str(recent[-1]))
+        if behind and self._queue.mark_repeats(session.ref, until=session.text("lastEventAt")):
+            return True
+        if heard := [delivery for delivery in batch if delivery.event.key in recent]:
+            self._queue.finish(heard)
+            _log(heard, "was made already, as its record says")
+        return bool(heard)
 
     def _addressee(self, delivery: Delivery) -> tuple[Record, Session]:
         self._outbox.check(delivery.owner)
@@ -87,6 +105,7 @@ class Courier:
         if record.status == "paused":
             raise Wait(f"{record.ref} is paused")
         if not (session := record.session(delivery.conversation)):
+            self._store.check_entries(delivery.conversation)
             raise Undeliverable(f"{record.ref} no longer lists it")
         if session.status == "paused":
             raise Wait(f"{session.ref} is paused")

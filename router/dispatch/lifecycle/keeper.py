@@ -94,6 +94,8 @@ class Keeper:
             return record, session
         if found := next(holders(self._store, stamp), None):
             self._follow(stamp, run, *found)
+        else:
+            self._store.check_entries(run.ref)  # a slip in its entry must not end the agent
         return found
 
     def _follow(self, stamp: str, run: Run, record: Record, session: Session) -> None:

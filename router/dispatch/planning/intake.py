@@ -12,8 +12,8 @@ from router.dispatch.planning import renames
 from router.dispatch.planning.outbox import Behind, Outbox
 from router.dispatch.planning.situations import Situations
 from router.errors import StorageError, Wait
-from router.events import WORDS, Event
-from router.inbox import Entry, Inbox
+from router.events import WORDS, Event, abridged
+from router.inbox import Entry, Inbox, codec
 from router.routing import rules, versions
 from router.routing.plans import Change, Plan, Situation, Start
 from router.seen import Version
@@ -74,7 +74,8 @@ class Intake:
             self._outbox.flush()
             self._awaited.clear()
             for entry in self._inbox.journal.held():
-                self._take(entry)
+                if not self._is_still_behind(entry):
+                    self._take(entry)
             self._next_retry = time.monotonic() + RETRY_HELD_EVERY
         self._follow()
         sweeping = bool(self._follower and self._follower.sweep())
@@ -86,6 +87,11 @@ class Intake:
             if time.monotonic() > share_ends and self._inbox.rush_left() > 0:
                 break
         return bool(entries) or sweeping
+
+    def _is_still_behind(self, entry: Entry) -> bool:
+        """Return True if an earlier event holds this one back as before. Its body then need not be read."""
+        earlier = entry.ref and self._inbox.journal.held_before(entry.seq, codec.stored_ref(entry.ref))
+        return bool(earlier) and earlier == entry.reason
 
     def _follow(self) -> None:
         if self._follower:
@@ -99,7 +105,7 @@ class Intake:
                 self._awaited[cause.ref] = str(cause)
             if (entry.state, entry.reason) != ("held", str(cause)):
                 self._inbox.journal.settle(entry.seq, "held", str(cause))
-                log.warning("event %s waits: %s", entry.key, cause, extra={"key": entry.key})
+                log.warning("event %s waits: %s", entry.key, str(cause), extra={"key": entry.key})
         except StorageError:
             raise
         except Exception as error:  # a bug of ours must cost one event, not the queue
@@ -107,6 +113,9 @@ class Intake:
             log.exception("event %s is dead", entry.key, extra={"key": entry.key})
 
     def _route(self, entry: Entry, event: Event) -> None:
+        if event.damaged:
+            log.error("event %s is dead: %s", entry.key, event.reason, extra={"key": entry.key})
+            return self._inbox.journal.settle(entry.seq, "dead", event.reason)
         if self._lookups and entry.state == "new" and event.kind != "ignored":
             found = self._lookups.complete(event)
             if [real.key for real in found] != [event.key]:
@@ -192,7 +201,7 @@ class Intake:
     def _with_brief(self, event: Event, case: Situation) -> Event:
         """Fix the item's text as it was vouched for, and the allowed comments so far."""
         said = self._lookups.comments(event) if self._lookups else None
-        latest = {e.subject: e for e in said or self._inbox.journal.about(case.ref) if e.kind in WORDS}
+        latest = {e.subject: abridged(e) for e in said or self._inbox.journal.about(case.ref) if e.kind in WORDS}
         history = tuple(e for e in latest.values() if not (case.policy.objection(e) or self._is_deleted(e)))
         return replace(event, item=event.item or case.seen.item, history=history)
 

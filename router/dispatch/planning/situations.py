@@ -47,6 +47,7 @@ class Situations:
         # Asking after its last known owners finds one whose file was broken beyond recognition.
         known = self._records(dict.fromkeys((*(r.ref for r in self._store.records_listing(ref)), *seen.owners)))
         listing = [record for record in known if record.endpoint(ref)]
+        self._store.check_entries(ref)
         return Situation(event, policy, before, seen, version, own, listing, self._records(owners.names(seen, event)))
 
     def _records(self, refs: Iterable[Ref]) -> list[Record]:

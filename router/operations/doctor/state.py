@@ -12,6 +12,7 @@ from router.errors import StorageError
 from router.home import Home
 from router.inbox import Inbox
 from router.inbox.database import is_busy, is_damage, rescue_files
+from router.inbox.shelf import damaged_values
 from router.operations.doctor.findings import Finding, Patient, fault, note, ok
 
 FULL_DISK = 1 << 20  # bytes left
@@ -78,6 +79,7 @@ def deliveries(patient: Patient) -> Iterator[Finding]:
         findings.append(note(f"{count} not routed yet: {reason}"))
     for reason, count in Counter(entry.reason for entry in inbox.journal.dead()).items():
         findings.append(fault(f"{count} could not be routed: {reason}", "mend that, then `router events retry`"))
+    findings += [note(f"the value {name} was damaged, and is set aside") for name in damaged_values(inbox.db)]
     yield from findings or [ok("none is waiting or dead")]
 
 
