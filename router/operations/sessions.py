@@ -75,11 +75,8 @@ def resume(seat: Seat, ref: Ref) -> None:
 
 def close(seat: Seat, ref: Ref, reason: str = "", by_person: bool = True) -> None:
     """Close the record. A person's close also interrupts its agents, and withdraws what waits for them."""
-    ref, reason = seat.store.require(ref).ref, reason.strip() or "closed by hand"
-    try:
-        seat.outbox.submit(Stop(ref, reason) if by_person else SetStatus(ref, ref, "closed", reason))
-    except outbox.Behind as cause:
-        raise RouterError(f"{ref} will be closed once its record can be written: {cause}") from None
+    reason = reason.strip() or "closed by hand"
+    seat.outbox.submit(Stop(ref, reason) if by_person else SetStatus(ref, ref, "closed", reason))
     dispatch(seat)
 
 

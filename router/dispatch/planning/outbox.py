@@ -21,6 +21,7 @@ class Behind(Wait):
 class Outbox:
     def __init__(self, inbox: Inbox, store: Store) -> None:
         self._inbox, self._store = inbox, store
+        self._lock_file = inbox.db.path.with_name("outbox.lock")  # commands apply changes too, beside the dispatcher
         self._changes = Shelf[Change](inbox.db, "changes", Change)
         self._stuck: dict[Ref | None, str] = {}  # None stands for every record
 
@@ -29,10 +30,18 @@ class Outbox:
             self._changes.put(f"{seq:020}.{number:05}", change)
 
     def submit(self, change: SetStatus | Stop) -> None:
-        """Store a change that a command asks for, and apply it. Raises Behind if that has to be left for later."""
-        self._changes.put(f"{self._inbox.journal.last_seq():020}.at{time.time_ns()}", change)
-        self.flush()
-        self.check(change.owner)
+        """Store a change that a command asks for, and apply it. One that raises StoreError is dropped."""
+        key = f"{self._inbox.journal.last_seq():020}.at{time.time_ns()}"
+        with locked(self._lock_file):
+            if reason := (stuck := self._apply_all()).get(change.owner) or stuck.get(None):
+                raise StoreError(reason)
+            self._changes.put(key, change)
+            try:
+                self._apply(change)
+            except StoreError:
+                self._changes.delete(key)
+                raise
+            self._changes.delete(key)
 
     def flush(self) -> None:
         """Apply the changes in order. One that fails holds back its own record alone."""
@@ -40,7 +49,7 @@ class Outbox:
             self._stuck = {}
             return
         try:
-            with locked(self._inbox.db.path.with_name("outbox.lock")):  # commands flush too
+            with locked(self._lock_file):
                 self._stuck = self._apply_all()
         except (StoreError, OSError) as error:
             self._stuck = {None: str(error)}
@@ -69,9 +78,8 @@ class Outbox:
     def _apply(self, change: Change) -> None:
         if isinstance(change, SetStatus) and change.status == "closed":
             self._withdraw_paused(change)
-        apply(self._store, change)
-        if isinstance(change, Stop):
-            self._withdraw_and_interrupt(self._store.require(change.owner))
+        if stopped := apply(self._store, change):
+            self._withdraw_and_interrupt(stopped)
 
     def _withdraw_paused(self, close: SetStatus) -> None:
         """Withdraw what a pause holds back, which the close would otherwise release."""
@@ -95,8 +103,8 @@ def stop_reason(record: Record) -> str:
     return f"{record.ref} is closed ({record.text('closedReason')})" if stopped else ""
 
 
-def apply(store: Store, change: Change) -> None:
-    """Applying a change twice gives the same result."""
+def apply(store: Store, change: Change) -> Record | None:
+    """Write a change to its record, and return the record if it is a Stop. Twice gives the same result."""
     match change:
         case Link():
             _link(store, change)
@@ -108,10 +116,12 @@ def apply(store: Store, change: Change) -> None:
             with store.edit(change.owner) as record:
                 record.set_status("closed", change.reason)
                 record.put("closedByPerson", True)
+            return record
         case Start():
             _start(store, change)
         case Move():
             store.follow_move(change.old, change.new)
+    return None
 
 
 def _link(store: Store, link: Link) -> None:
