@@ -28,6 +28,7 @@ _QUESTION = re.compile(  # [y/N], [y,n,q]?, (Y)es/(N)o [Yes]: and the like, with
 _LIMIT = r"(?i:hit your .{0,30}limit|usage.limit|limit reached)"
 _AFTER_PROMPT_SIGN = re.compile(r"(?:[\s│]*\S*[>❯›»]\s)+(.*)")  # a line reader shows one for each line of a paste
 _SPINNER = re.compile("[\u2800-\u28ff] ")
+_COLLAPSED_PASTE = re.compile(r"\[paste[^]]*\]$", re.IGNORECASE)
 _FOOT_LINES = 8
 
 
@@ -74,6 +75,50 @@ def read_any(screen: Screen) -> Sight:
     if _has_dialog(last) or any(map(_QUESTION.search, last)):
         return Sight(dialog=True)
     return Sight(draft=_draft_at_cursor(screen, lines))
+
+
+def is_input_box(read_screen: object) -> bool:
+    """Return True if this is the `read` of an `InputBox`."""
+    return isinstance(getattr(read_screen, "__self__", None), InputBox)
+
+
+def asks(screen: Screen) -> bool:
+    """Return True if the foot of the screen has a dialog's own words."""
+    lines = _plain(screen)
+    last_rule = max((row for row, line in enumerate(lines) if _RULE.fullmatch(line)), default=-1)
+    return _has_dialog(lines[last_rule + 1 :])
+
+
+def box_holds(screen: Screen, text: str) -> bool:
+    """Return True if the cursor is on the last line of a box, after this text or the label of a collapsed paste."""
+    lines, row = _plain(screen), screen.cursor[1]
+    shown = _squeezed("".join(lines[: row + 1]))
+    closed = any(map(_RULE.fullmatch, lines[row + 1 : row + 2]))
+    return closed and (shown.endswith(_squeezed(text)[-10:]) or bool(_COLLAPSED_PASTE.search(shown[-60:])))
+
+
+def ends_with(screen: Screen, ready: re.Pattern[str], typed: str) -> bool:
+    """Return True if the last thing drawn is `ready`, the typed text or the end of an earlier prompt.
+
+    One prompt sign may follow. A shell that has taken over would have drawn its own prompt too.
+    """
+    lines, (column, row) = _plain(screen), screen.cursor
+    drawn = "\n".join([*lines[:row], "".join(lines[row : row + 1]).ljust(column)[:column]])
+    if typed and _squeezed(drawn).endswith(_squeezed(typed)[-10:]):
+        return True
+    ends = [
+        found.end() for pattern in (ready, rf"{re.escape(PROMPT_END)} \w+") for found in re.finditer(pattern, drawn)
+    ]
+    return bool(ends and re.fullmatch(r"\s*[>❯›»]?\s*", drawn[max(ends) :]))
+
+
+def _plain(screen: Screen) -> list[str]:
+    return [line.rstrip() for line in re.sub(r"\x1b\[[\d;:]*m", "", screen.styled).split("\n")]
+
+
+def _squeezed(text: str) -> str:
+    """The text without the spaces and line breaks that wrapping changes."""
+    return "".join(text.split())
 
 
 def _lines(screen: Screen) -> tuple[list[str], list[str]]:

@@ -20,6 +20,9 @@ _FRESH = (
 )
 _THESE = "id IN (SELECT value FROM json_each(?))"
 
+# What shows that a delivery was heard: the agent's hook, its screen, its having read the lines, or nothing.
+Evidence = Literal["report", "screen", "read", "none", ""]
+
 
 class Delivery(NamedTuple):
     id: int
@@ -34,6 +37,7 @@ class Delivery(NamedTuple):
     run: str  # the agent process that the prompt was meant for
     repeat: bool  # an earlier prompt may have carried it already
     finished_at: float | None
+    evidence: Evidence = ""  # empty until it is delivered, and if there was nothing to tell
 
 
 class Backlog(NamedTuple):
@@ -133,6 +137,9 @@ class Deliveries:
         for delivery in batch:
             self._tally.delivered(time.time() - delivery.received_at)
 
+    def note_evidence(self, batch: Sequence[Delivery], evidence: Evidence) -> None:
+        self._update(batch, "evidence = ?", evidence)
+
     def bury(self, batch: Sequence[Delivery], reason: str) -> None:
         self._update(batch, "state = 'dead', reason = ?, finished_at = ?", reason, time.time())
         self._tally.died(len(batch))
@@ -199,7 +206,7 @@ class Deliveries:
         rows = self._db.execute(
             "SELECT id, owner, conversation, CAST(body AS BLOB), key, ref,"
             " received_at, brief, d.state, d.reason, prompt, run, repeat,"
-            f" finished_at FROM deliveries d JOIN events ON seq = event WHERE {clause}",
+            f" finished_at, evidence FROM deliveries d JOIN events ON seq = event WHERE {clause}",
             *values,
         )
         return [

@@ -51,4 +51,5 @@ MIGRATIONS = [
     UPDATE deliveries SET overflow = 1 WHERE state = 'dead' AND reason LIKE 'the backlog is full at %';
     CREATE INDEX deliveries_overflow ON deliveries (conversation, id) WHERE overflow
     """,
+    "ALTER TABLE deliveries ADD COLUMN evidence TEXT NOT NULL DEFAULT ''",
 ]

@@ -43,7 +43,9 @@ class Story(NamedTuple):
             "outcome": self.outcome,
             "reason": self.entry.reason,
             "deliveries": [
-                {"conversation": str(d.conversation), "state": d.state, "reason": d.reason} for d in self.deliveries
+                {"conversation": str(d.conversation), "state": d.state, "reason": d.reason}
+                | ({"evidence": d.evidence} if d.evidence else {})
+                for d in self.deliveries
             ],
         }
 
@@ -65,6 +67,12 @@ _UNROUTED = {
     "relayed": "It went on to the seats: {}.",
     "dead": "It is dead: {}. `router events retry` puts it back in line.",
     "done": "It went to no conversation: {}.",
+}
+_EVIDENCE = {
+    "report": "The agent reported that it took the prompt.",
+    "screen": "The agent's input box showed the prompt, and then gave it up.",
+    "read": "The program read every line of it.",
+    "none": "It was typed, and Enter pressed, but the router could not tell whether the program took it as a prompt.",
 }
 
 
@@ -115,7 +123,8 @@ def _delivery_in_words(delivery: Delivery) -> str:
         return f"It needed no prompt to {to}: its record says that it was heard, or there was nothing to tell."
     if delivery.state == "delivered":
         repeat = ", marked as a possible repeat" if delivery.repeat else ""
-        return f"It was delivered to {to} at {timestamp(delivery.finished_at)}, as {delivery.prompt}{repeat}."
+        told = f"It was delivered to {to} at {timestamp(delivery.finished_at)}, as {delivery.prompt}{repeat}."
+        return f"{told} {_EVIDENCE.get(delivery.evidence, '')}".strip()
     if delivery.state == "dead":
         return f"Its delivery to {to} is dead: {delivery.reason}. `router events retry` puts it back in line."
     return f"It waits for {to}: {delivery.reason or 'it is next in line'}."

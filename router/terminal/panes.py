@@ -22,7 +22,7 @@ class Pane:
     in_mode: bool
     attached: bool  # a person's client shows its session
     stamp: str  # "" if it is not ours
-    receipt: str  # "", "<prompt id>.pasted" or "<prompt id>.sent"
+    receipt: str  # "", or a prompt's id, a dot, and "pasted", "sent" or how many characters of it are typed
     ready: bool
     active: bool = True  # the pane that its session's name stands for
     input_off: bool = False

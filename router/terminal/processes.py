@@ -8,15 +8,16 @@ import subprocess
 import sys
 import termios
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from router.terminal import client
 from router.terminal.panes import Pane
 
 START_SECONDS = 5.0
-_AWAITS_INPUT = re.compile(r"wait_woken|tty_read|select|sys_poll|poll_schedule|^0$")  # 0: the kernel does not say
+_MAKES_A_TERMINAL = {"script", "sudo", "su", "doas"}
+_READING, _POLLING, _EPOLLING = map(re.compile, ("wait_woken|tty_read", "select|sys_poll|poll_schedule", "ep_?poll"))
 
 
 @dataclass(frozen=True)
@@ -25,27 +26,29 @@ class Process:
     parent: int
     state: str  # the first letter that `ps` shows: R running, S or I asleep, T stopped
     argv: list[str]
+    tty: str
 
 
 def foreground(pane: Pane) -> list[Process]:
+    """Return the pane's foreground group, and after it that of each terminal that `script` or `sudo` made within."""
     if pane.dead:
         return []
-    found = from_proc(pane) if sys.platform == "linux" else from_ps(pane)
+    found = from_proc(pane.pid, pane.tty) if sys.platform == "linux" else from_ps(pane)
     return [process for process in found if process.argv and process.state != "Z"]
 
 
-def in_line_mode(pane: Pane) -> bool:
+def in_line_mode(tty: str) -> bool:
     try:
-        with _terminal_of(pane) as terminal:
+        with _opened(tty) as terminal:
             return bool(termios.tcgetattr(terminal)[3] & termios.ICANON)
     except (OSError, termios.error):
         return False  # the pane has just ended, and the guard will say so
 
 
-def has_unread_input(pane: Pane) -> bool:
-    """False too if its terminal has ended, or is not ours to open."""
+def has_unread_input(tty: str) -> bool:
+    """False too if the terminal has ended, or is not ours to open."""
     try:
-        with _terminal_of(pane) as terminal:
+        with _opened(tty) as terminal:
             watcher = select.poll()
             watcher.register(terminal, select.POLLIN)
             events = dict(watcher.poll(0)).get(terminal, 0)
@@ -54,12 +57,51 @@ def has_unread_input(pane: Pane) -> bool:
     return events == select.POLLIN
 
 
-def is_a_job(pane: Pane) -> bool:
-    """Whether a shell waits behind the foreground program, and will read what that leaves. Only Linux can deny it."""
+def uses(process: Process, tty: str) -> bool:
+    """Return True if the terminal is the process's input, or may be: only Linux tells, and only of our own."""
     try:
-        return int(_stat(pane.pid)[5]) != pane.pid
+        files = _open_files(process.pid)
     except OSError:
         return True
+    return files.get("0") == tty or "/dev/tty" in files.values()
+
+
+def holds_a_terminal(process: Process) -> bool:
+    """Return True if the process has the controlling end of a terminal open."""
+    try:
+        return any(path.endswith("/ptmx") for path in _open_files(process.pid).values())
+    except OSError:
+        return False
+
+
+def awaits_input(process: Process, tty: str) -> bool:
+    """Return True if a thread of the process waits for the terminal, or it sleeps and the system does not say why."""
+    if process.state in "Tt":
+        return False
+    folder = Path(f"/proc/{process.pid}")
+    try:
+        places = (folder / "wchan").read_text()
+        if places == "0" and _stat(process.pid)[0] == b"S" and (folder / "wchan").read_text() == "0":
+            return True
+        if _READING.search(places) and _is_being_read(tty):
+            return True
+        places = " ".join(path.read_text() for path in folder.glob("task/*/wchan"))
+        return bool(
+            (_READING.search(places) and _is_being_read(tty))
+            or (_POLLING.search(places) and uses(process, tty))
+            or (_EPOLLING.search(places) and _is_in_epoll(process.pid, tty))
+        )
+    except OSError:
+        return process.state in "SI" and not (folder / "wchan").exists()
+
+
+def read_counts(pids: Collection[int]) -> dict[int, int]:
+    """Return how many bytes each process has read, from any file. Empty unless Linux tells of every one."""
+    try:
+        counts = {pid: int(Path(f"/proc/{pid}/io").read_bytes().split()[1]) for pid in pids}
+    except OSError:
+        return {}
+    return counts if any(counts.values()) else {}
 
 
 def is_starting(pane: Pane) -> bool:
@@ -67,29 +109,42 @@ def is_starting(pane: Pane) -> bool:
 
     What is typed then is dropped or left unsubmitted. Only Linux tells.
     """
-    if sys.platform != "linux" or not in_line_mode(pane):
+    if sys.platform != "linux" or not in_line_mode(pane.tty):
         return False
     try:
         group = foreground(pane)
         started = min((int(_stat(process.pid)[19]) for process in group), default=0) / os.sysconf("SC_CLK_TCK")
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - started < START_SECONDS and not any(map(_reads, group))
+        is_new = time.clock_gettime(time.CLOCK_BOOTTIME) - started < START_SECONDS
+        return is_new and not any(awaits_input(process, process.tty) for process in group)
     except OSError:
         return False
 
 
-def from_proc(pane: Pane) -> list[Process]:
+def from_proc(leader: int, tty: str) -> list[Process]:
     try:
-        group = int(_stat(pane.pid)[5])
+        group = int(_stat(leader)[5])
     except OSError:
         return []
     found = []
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208 (a Path for each costs too much)
+    for pid in _pids():
         with contextlib.suppress(OSError):  # it has just ended
             if os.getpgid(pid) == group:
                 state, parent, *_ = _stat(pid)
                 argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0")
-                found.append(Process(pid, int(parent), state.decode(), argv.split("\0") if argv else []))
-    return found
+                found.append(Process(pid, int(parent), state.decode(), argv.split("\0") if argv else [], tty))
+    makers = {process.pid for process in found if process.argv and PurePath(process.argv[0]).name in _MAKES_A_TERMINAL}
+    return found + _within(makers, tty) if makers else found
+
+
+def _within(parents: Collection[int], tty: str) -> list[Process]:
+    """Return the foreground of the terminal that one of these processes has made for its child."""
+    for pid in _pids():
+        with contextlib.suppress(OSError):
+            _, parent, _, _, device, *_ = _stat(pid)
+            inner = f"/dev/pts/{os.minor(int(device))}"
+            if int(parent) in parents and int(device) and inner != tty:
+                return from_proc(pid, inner)
+    return []
 
 
 def from_ps(pane: Pane) -> list[Process]:
@@ -100,20 +155,45 @@ def from_ps(pane: Pane) -> list[Process]:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise client.TmuxError(f"cannot tell what runs in the pane: {error}") from error
     rows = (os.fsdecode(line).split() for line in listing.splitlines())
-    return [Process(int(pid), int(parent), state[0], words) for pid, parent, state, *words in rows if "+" in state]
+    return [Process(int(pid), int(up), state[0], words, pane.tty) for pid, up, state, *words in rows if "+" in state]
 
 
 @contextlib.contextmanager
-def _terminal_of(pane: Pane) -> Iterator[int]:
-    descriptor = os.open(pane.tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+def _opened(tty: str) -> Iterator[int]:
+    descriptor = os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def _reads(process: Process) -> bool:
-    return process.state == "S" and bool(_AWAITS_INPUT.search(Path(f"/proc/{process.pid}/wchan").read_text()))
+def _is_being_read(tty: str) -> bool:
+    """A blocked reader holds a lock of the terminal's, so that even a read of no bytes would have to wait."""
+    try:
+        with _opened(tty) as terminal:
+            os.read(terminal, 0)
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _is_in_epoll(pid: int, tty: str) -> bool:
+    files = _open_files(pid)
+    polls = (Path(f"/proc/{pid}/fdinfo/{number}") for number, path in files.items() if "eventpoll" in path)
+    watched = (number for poll in polls for number in re.findall(r"tfd: +(\d+)", poll.read_text()))
+    return any(files.get(number) in (tty, "/dev/tty") for number in watched)
+
+
+def _open_files(pid: int) -> dict[str, str]:
+    files = {}
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # it has just been closed
+            files[link.name] = str(link.readlink())
+    return files
+
+
+def _pids() -> Iterator[int]:
+    return map(int, filter(str.isdigit, os.listdir("/proc")))  # noqa: PTH208 (a Path for each costs too much)
 
 
 def _stat(pid: int) -> list[bytes]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import PurePath
 from zlib import crc32
@@ -13,7 +14,14 @@ _SHELL = re.compile(r"(a|ba|c|da|k|mk|ok|rba|tc|ya|z)?sh(-?[\d.]+)?|fish|nu|elvi
 _INTERPRETER = re.compile(r"(python|pypy|ruby|perl|php|lua)[\d.]*|node|nodejs|bun|deno", re.IGNORECASE)
 _LAUNCHER = re.compile(
     r"env|sudo|doas|su|login|nice|nohup|time|timeout|stdbuf|flock|watch|xargs|caffeinate|direnv|mise|make|just"
-    r"|uvx?|pipx|poetry|p?npm|npx|yarn|bunx|(npm|npx)-cli|sleep|stty|clear|tput|tmux"
+    r"|uvx?|pipx|poetry|p?npm|npx|yarn|bunx|(npm|npx)-cli|sleep|stty|clear|tput" + "|script" * (sys.platform == "linux")
+)
+_RELAY = re.compile(
+    r"(auto)?ssh|sshpass|mosh(-client)?|et|telnet|socat|nc|ncat|tmux|screen|zellij|dtach|abduco|script|asciinema"
+    r"|docker(-compose)?|podman|nerdctl|kubectl|oc|lxc|incus|machinectl|run0"
+)
+_EDITOR_OR_PAGER = re.compile(
+    r"[gnr]?vim?(\.\w+|diff)?|view|ex|ed|nano|pico|micro|hx|kak|joe|emacs.*|editor|less|more|most|pager|man"
 )
 _READERS = {"cat", "tee", "head", "dd"}  # what a shell script reads its input with
 _FINGERPRINT = re.compile(r"\S+ #[0-9a-f]{8}")
@@ -21,7 +29,7 @@ _TAKES_VALUE = re.compile(r"-[WX]|[-+][a-z]*o|--(rcfile|init-file|require|import
 
 
 def agent_program(pane: Pane) -> str | None:
-    """The foreground program that is neither a shell nor `router`, or None if there is none yet.
+    """The foreground program that is no shell, editor or pager, nor `router`, or None if there is none yet.
 
     An interpreter is named with its script, as in `python3 agent.py` or `node codex`.
     """
@@ -39,12 +47,31 @@ def foreground_pid(pane: Pane, program: str) -> int | None:
     """The program's first process among those with the keyboard. A bare `codex` also stands for `node codex`."""
     name_of = _fingerprint if _FINGERPRINT.fullmatch(program) else program_name
     names = {p.pid: (name_of(p.argv), p.parent) for p in foreground(pane) if p.state not in "Tt"}
-    its = {
-        pid: up
-        for pid, (name, up) in names.items()
-        if name in (program, _subject(program)) or program in (_subject(name), name.partition(" ")[2] or name)
-    }
+    its = {pid: up for pid, (name, up) in names.items() if is_same_program(name, program)}
     return min((pid for pid, parent in its.items() if parent not in its), default=None)
+
+
+def is_same_program(name: str, program: str) -> bool:
+    """Return True if a running program of this name is `program`."""
+    return name in (program, _subject(program)) or program in (_subject(name), name.partition(" ")[2] or name)
+
+
+def is_relay(name: str) -> bool:
+    """Return True if this program passes its input on to another, as `ssh` does."""
+    return bool(_RELAY.fullmatch(name))
+
+
+def is_self_contained(process: Process) -> bool:
+    """Return True unless the process is a shell, a launcher or a relay, any of which may go on to another program."""
+    name = program_name(process.argv)
+    return not (_SHELL.fullmatch(name.partition(" ")[0]) or _runs_others(name) or is_relay(name))
+
+
+def takes_commands(process: Process) -> bool:
+    """Return True if the process is an editor, a pager, or a shell that has no script to run."""
+    name = program_name(process.argv)
+    has_script = any(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*|--command.*", word) for word in process.argv[1:])
+    return bool(_EDITOR_OR_PAGER.fullmatch(name) or (_SHELL.fullmatch(name) and not has_script))
 
 
 def agent_of(argv: Sequence[str], pane: Pane) -> str:
@@ -110,7 +137,7 @@ def _agent_at(process: Process, group: list[Process]) -> str | None:
     if _runs_others(name):
         return _agent_among(children, group)
     if not _SHELL.fullmatch(executable):
-        return None if _SHELL.fullmatch(script) else name
+        return None if _SHELL.fullmatch(script) or takes_commands(process) else name
     # A shell script is the agent when it waits for input itself. Otherwise it is a wrapper.
     reads = process.state in "SI" and all(program_name(child.argv) in _READERS for child in children)
     return name if reads else _agent_among(children, group)

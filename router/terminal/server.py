@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +14,20 @@ from pathlib import Path
 from router.errors import Wait
 from router.terminal import client, pasting, spawning
 from router.terminal.client import KeptClient, NoServer, TmuxError
+from router.terminal.keyboard import Keyboard
 from router.terminal.panes import FORMAT, RECEIPT, STAMP, Pane, in_time, mark, parse, same_pane, same_process
-from router.terminal.processes import has_unread_input, is_a_job, is_starting
-from router.terminal.programs import agent_program, in_foreground
+from router.terminal.processes import has_unread_input, is_starting, read_counts
 from router.terminal.script import all_of, chain, command, equals, when
+from router.text import clean
 
 READ_WITHIN = 1.0  # seconds that a `send` waits for the program to read
+CHECK_WITHIN = 1.0  # and then for it to show that it has
 PROMPTLY = 0.2  # a program that exits by itself this soon after a prompt is taken to have read it
+LINGERS = 0.05  # input that is unread for this long may be flushed, so we count what the program reads
+RELAY_LAG = 0.02  # for `script` or `ssh` to pass a piece on
 
 _USUAL_PLACES = "/usr/local/bin:/opt/homebrew/bin:/usr/bin"  # cron's PATH lacks the first two
+_SCREEN = secrets.token_hex(8)
 _LIST = when("#{S:1}", command("list-panes", "-a", "-F", FORMAT))  # it fails on a server with no sessions
 
 
@@ -95,44 +100,78 @@ class Terminal:
             if spawning.CREATED in output or free not in taken:
                 raise TmuxError(f"tmux could not start the session {free}")
 
-    def send(self, pane: Pane, prompt_id: str, text: str, settle: float) -> None:
+    def send(
+        self,
+        pane: Pane,
+        prompt_id: str,
+        text: str,
+        settle: float,
+        *,
+        keyboard: Keyboard | None = None,
+        check: Callable[[str], None] | None = None,
+        read_before: Mapping[int, int] | None = None,
+    ) -> None:
         """Paste `text`, wait `settle` seconds and press Enter, each at most once however often this is called.
 
-        Raises `Wait` unless the pane is still as `pane` shows it, and until its program has read all of this.
+        Raises `Wait` unless the pane is still as `pane` shows it, and until its program has read all of this. Of its
+        kinds, `Refused` means that nothing was typed, and `Flushed` that the prompt is lost. To tell that, it needs
+        `read_before`, the keyboard's read counts from before the first paste.
 
-        Control characters are dropped. A newline is sent as a line feed, so a raw-mode program can tell it from Enter
-        even without bracketed paste. A program that reads lines gets the prompt line by line; as its terminal would
-        cut a long line, that is folded into quoted pieces.
+        `check` is given the text that is typed so far, before each further step, and raises `Wait` to put that off.
+
+        Unless the program is alone in its pane, the text goes in pieces, each once the last has been read. Control
+        characters are dropped. A newline is sent as a line feed, so a raw-mode program can tell it from Enter.
         """
-        pasted, sent = f"{prompt_id}.pasted", f"{prompt_id}.sent"
-        if pane.receipt == sent:
-            return self.require_read(pane)
-        if is_starting(pane):
-            raise Wait("the pane's program is still starting", soon=True)
-        if pane.receipt != pasted and not settle and not is_a_job(pane):
-            self._advance(pane, pane.receipt, chain(pasting.paste(pane, text), pasting.enter(pane)), sent)
-            return self.require_read(pane, READ_WITHIN)
-        program = agent_program(pane)
-        if pane.receipt != pasted:
-            self._advance(pane, pane.receipt, pasting.paste(pane, text), pasted)
-        self.require_read(pane, READ_WITHIN * (pane.receipt != pasted))  # or it gets the text and its Enter at once
-        time.sleep(settle)
-        if program and not in_foreground(pane, program):  # to tmux, its wrapper and the shell after it look alike
-            raise Wait(f"{program} has left the pane's foreground", soon=True)
-        self._advance(pane, pasted, pasting.enter(pane), sent)
-        return self.require_read(pane, READ_WITHIN)
+        keyboard, text = keyboard or Keyboard.of(pane), clean(text)
+        receipt, pasted, sent = pane.receipt, f"{prompt_id}.pasted", f"{prompt_id}.sent"
+        stage = receipt.removeprefix(f"{prompt_id}.") if receipt.startswith(f"{prompt_id}.") else "0"
+        typed = int(stage) if stage.isdigit() else len(text)
 
-    def require_read(self, pane: Pane, patience: float = 0) -> None:
-        """Raises `Wait` until the program has read what was typed. What it has not read would die with the pane."""
+        def require_read(text: str, patience: float) -> None:
+            lingered = self.require_read(pane, patience, keyboard.tty) > LINGERS or not patience
+            if lingered and read_before:
+                _require_counted(read_before, len(text.rpartition("\n")[0].encode()))
+
+        if stage != "0":
+            require_read(text[:typed] + "\n" * (stage == "sent"), 0)
+        elif keyboard.line_mode and is_starting(pane):
+            raise pasting.Refused("the pane's program is still starting", soon=True)
+        if stage == "sent":
+            return None
+        if stage == "0" and keyboard.alone and not (settle or check):
+            self._advance(
+                pane, receipt, chain(pasting.paste(pane, text, keyboard.line_mode), pasting.enter(pane)), sent
+            )
+            return require_read(text + "\n", READ_WITHIN)
+        whole = keyboard.alone and stage == "0"
+        for piece, end in [(text, len(text))] if whole else pasting.pieces(text, typed):
+            if typed and check:
+                _patiently(check, text[:typed])
+            new = pasted if end == len(text) else f"{prompt_id}.{end}"
+            self._advance(pane, receipt, pasting.paste(pane, piece, keyboard.line_mode), new)
+            receipt, typed = new, end
+            require_read(text[:typed], READ_WITHIN)
+        time.sleep(settle)
+        if check:
+            _patiently(check, text)
+        self._advance(pane, receipt, pasting.enter(pane), sent)
+        return require_read(text + "\n", READ_WITHIN)
+
+    def require_read(self, pane: Pane, patience: float = 0, inner_tty: str = "") -> float:
+        """Raise `Wait` until the program has read what was typed, and return how many seconds that took."""
         self._ask("")  # tmux may answer a paste before it writes it, but not the command after
+        terminals = dict.fromkeys([pane.tty, inner_tty or pane.tty])
+        if len(terminals) > 1:
+            time.sleep(RELAY_LAG)
         began, waited = time.monotonic(), 0.0
-        while has_unread_input(pane):
+        while any(map(has_unread_input, terminals)):
             if (waited := time.monotonic() - began) >= patience:
                 raise Wait("the pane's program has not read its input yet", soon=bool(patience))
             time.sleep(max(0.0005, waited / 4))
         now = self._after("", pane.id)  # had it ended, its terminal's number might be a new pane's by now
         if not now or now.pid not in (pane.pid, 0) or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
             raise Wait("the pane ended, perhaps before it read the prompt", soon=True)
+        return time.monotonic() - began
 
     def press(self, pane: Pane, key: str) -> None:
         """Press one key, by tmux's name for it, under the guards of a paste."""
@@ -144,6 +183,15 @@ class Terminal:
         """The screen, a line for each row, after `history` rows of scrollback. Empty if the pane is gone."""
         capture = command("capture-pane", "-pe" if styled else "-p", "-S", -history, "-t", pane.id)
         return self._ask(when(same_process(pane), capture, target=pane.id))
+
+    def view(self, pane: Pane) -> tuple[Pane, str]:
+        """Return the pane and its styled screen, as they are at one moment."""
+        capture = command("capture-pane", "-pe", "-t", pane.id)
+        shown = command("display-message", "-p", "-t", pane.id, FORMAT + _SCREEN)
+        state, _, styled = self._ask(when(same_pane(pane), shown, capture, target=pane.id)).partition(_SCREEN + "\n")
+        if not (found := parse(state + "\n")):
+            raise Wait("the pane is gone", soon=True)
+        return found[0], styled
 
     def mark_ready(self, pane: Pane) -> None:
         self._ask(when(same_pane(pane), mark(pane.id, "ready", "1"), target=pane.id))
@@ -197,7 +245,9 @@ class Terminal:
             return
         now = self._after("", pane.id)
         if now is None or (now.stamp, now.receipt) != (pane.stamp, new):
-            raise Wait(pasting.refusal(pane, now), soon=True)
+            prompt = new.partition(".")[0] + "."
+            begun = old.startswith(prompt) or bool(now and now.receipt.startswith(prompt))
+            raise (Wait if begun else pasting.Refused)(pasting.refusal(pane, now), soon=True)
 
     def _after(self, script: str, pane_id: str) -> Pane | None:
         """Run the script, and return the pane as that leaves it."""
@@ -219,3 +269,24 @@ class Terminal:
                 raise TmuxError(f"cannot make the folder for tmux's socket: {error}") from error
         path = {"PATH": env["PATH"]} if "PATH" in env else {}  # a pane gets the PATH of the client that makes it
         return client.run_once([*self._argv, "start-server", ";"], self._env | path, script)
+
+
+def _patiently(check: Callable[[str], None], typed: str) -> None:
+    """Run the check until it passes, for as long as a program may need to take in a paste."""
+    began = time.monotonic()
+    while True:
+        try:
+            return check(typed)
+        except Wait:
+            if (waited := time.monotonic() - began) >= CHECK_WITHIN:
+                raise
+            time.sleep(max(0.001, waited / 4))
+
+
+def _require_counted(before: Mapping[int, int], size: int) -> None:
+    """Raise `Flushed` if the terminal is empty, yet its processes have read fewer bytes than were typed."""
+    deadline = time.monotonic() + PROMPTLY  # the count lags a little
+    while (now := read_counts(before)) and (read := sum(now.values()) - sum(before.values())) < size:
+        if time.monotonic() > deadline:
+            raise pasting.Flushed(partly_read=read > 0)
+        time.sleep(0.01)

@@ -1,6 +1,8 @@
+import re
+
 import pytest
 
-from router.harnesses import Screen, Sight, kinds
+from router.harnesses import Screen, Sight, kinds, screens
 
 RULE = "─" * 40
 
@@ -81,3 +83,32 @@ def test_any_programs_screen(lines, attached, sight):
 @pytest.mark.parametrize(("kind", "answer", "sign"), [("claude-code", "●", "❯"), ("codex", "•", "›")])
 def test_the_models_own_answer_is_no_usage_limit(kind, answer, sign, line):
     assert read(kind, f"{answer} The log says:", line, "", RULE, f"{sign} |", RULE) == Sight("idle")
+
+
+def at_cursor(*lines):
+    """A screen with the cursor at the `|`."""
+    row = next(row for row, line in enumerate(lines) if "|" in line)
+    return Screen("\n".join(lines).replace("|", ""), (lines[row].index("|"), row))
+
+
+@pytest.mark.parametrize(
+    ("lines", "holds"),
+    [
+        ([RULE, "❯ the end 01234", "  56789|", RULE], True),
+        ([RULE, "❯ [Pasted text #1 +7 lines]|", RULE], True),
+        ([RULE, "[paste #1 +81 lines]|", RULE], True),
+        ([RULE, "› [Pasted Content 1819 chars]|", RULE], True),
+        (["❯ the end 0123456789", RULE, "❯ |", RULE], False),
+        ([RULE, "❯ the end 0123456789 and more|", RULE], False),
+        ([RULE, "", RULE, "prompt$ the end 0123456789|", ""], False),
+    ],
+)
+def test_a_box_holds_a_paste_only_if_that_ends_at_the_cursor_within_it(lines, holds):
+    assert screens.box_holds(at_cursor(*lines), "the end 0123456789") == holds
+
+
+@pytest.mark.parametrize(
+    ("last", "ready"), [("> |", True), ("|", True), ("> $ |", False), ("> ❯ |", False), ("me@box ~> |", False)]
+)
+def test_a_program_is_ready_only_if_nothing_was_drawn_after_it_said_so(last, ready):
+    assert screens.ends_with(at_cursor("READY", last), re.compile("READY"), "") == ready

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from router.errors import Wait
 from router.terminal import Terminal, pasting, processes, server
@@ -298,3 +300,12 @@ def test_threads_deliver_each_to_their_own_pane_in_order(terminal, start):
 
     with ThreadPoolExecutor(len(agents)) as pool:
         list(pool.map(deliver, *zip(*agents, strict=True)))
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "a", "é", "😀"]), st.integers(0, 7000)), max_size=8))
+def test_pieces_fit_the_terminal_and_never_start_in_mid_line(lines):
+    text = "\n".join(["|", *("| " + letter * count for letter, count in lines)])
+    first, *later = (piece for piece, _ in pasting.pieces(text, 0))
+    assert all(len(piece.encode()) + pasting.LINE_BYTES < 4095 for piece in (first, *later))
+    assert all(piece.startswith(("\n| ", "\n> > ")) for piece in later)
+    assert "".join([first, *later]).replace("\n> > ", "") == text

@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from router.errors import Wait
-from router.terminal import agent_program, in_foreground, processes
+from router.terminal import Keyboard, agent_program, in_foreground, processes
 from router.terminal.programs import program_name
 from tests.support.waiting import until
 
@@ -54,6 +53,9 @@ def typed(tmux, terminal, tmp_path):
         ("sh agent.sh", "sh agent.sh"),
         ("sh logger.sh", "sh logger.sh"),
         ("sh slow.sh", None),
+        ("script -qc 'py agent.py' /dev/null", "python3 agent.py"),
+        ("script -qc 'echo STARTED; sh' /dev/null", None),
+        ("echo STARTED | less", None),
         ("py -m router", None),
         ("py -m router | cat", None),
         ("sh first.sh", None),
@@ -76,13 +78,24 @@ def test_an_agent_that_exited_is_not_in_the_foreground_nor_is_its_interpreter(tm
     assert not in_foreground(pane, "python3 agent.py")
 
 
-def test_no_enter_goes_to_the_shell_when_a_wrapped_agent_exits_after_the_paste(terminal, typed):
-    typed("bash wrapper.sh")
-    pane = terminal.find("s1")
-    with pytest.raises(Wait, match="has left"):
-        terminal.send(pane, "p1", "this line ends it\necho oops", 1)
-    now = terminal.find("s1")
-    assert (now.command, now.receipt) == (pane.command, "p1.pasted")
+@pytest.mark.parametrize(
+    ("code", "awaited"),
+    [
+        ("input()", True),
+        ("select.select([0], [], [])", True),
+        ("poll = select.epoll(); poll.register(0); poll.modify(0, select.EPOLLIN); poll.poll()", True),
+        ("threading.Thread(target=input).start(); time.sleep(99)", True),
+        ("time.sleep(99)", False),
+        ("select.epoll().poll()", False),
+        ("pair = socket.socketpair(); pair[0].recv(1)", False),
+        ("subprocess.run(['sleep', '99'])", False),
+    ],
+)
+def test_only_a_program_that_waits_for_the_terminal_is_reading(typed, tmp_path, code, awaited):
+    imports = "import select, socket, subprocess, threading, time"
+    (tmp_path / "waits.py").write_text(f"{imports}; print('STARTED'); {code}")
+    pane = typed("py waits.py")
+    assert until(lambda: Keyboard.of(pane).awaited) if awaited else not Keyboard.of(pane).awaited
 
 
 def test_an_agent_in_the_background_is_not_in_the_foreground(typed):

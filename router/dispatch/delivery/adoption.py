@@ -17,7 +17,8 @@ def adopt(terminal: Terminal, pane: Pane, harness: Harness | None) -> Binding:
 def require_agent(pane: Pane, session: Session, program: str) -> int:
     """The adopted program's pid. Wait unless it has the keyboard: anything else might run what we paste."""
     if not program:
-        raise Wait(f"no agent runs in {session.target} yet")
+        raise Wait(f"no agent runs in {session.target} yet, only {pane.command}; it goes once one is started there")
     if not (pid := foreground_pid(pane, program)):
-        raise Wait(f"{session.target} runs {pane.command}, not its agent ({program})")
+        remedy = f"it goes once that is back, or `router sessions register {session.ref}` adopts another"
+        raise Wait(f"{session.target} runs {pane.command}, not its agent ({program}); {remedy}")
     return pid

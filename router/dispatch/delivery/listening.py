@@ -22,10 +22,8 @@ class Listening:
         self._terminal, self._runs, self._notices = terminal, runs, notices
 
     def require(self, agent: Agent, batch: Sequence[Delivery]) -> None:
-        """Raises Wait unless the batch's prompt can be pasted, or submitted if it is pasted already."""
+        """Raise Wait unless the agent is free to be given the batch's prompt."""
         self.require_untroubled(agent)
-        if agent.pane.receipt == f"{batch[0].prompt}.pasted":
-            return
         if agent.harness and agent.harness.ready and not agent.ready:
             raise Wait(f"{agent.pane.session} does not show {agent.harness.ready.pattern!r} yet", soon=True)
         if agent.starting:

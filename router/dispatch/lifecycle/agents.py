@@ -7,9 +7,10 @@ from datetime import datetime, timedelta
 
 from registry import Record, Session
 from router.dispatch.lifecycle.runs import Run, Runs
-from router.harnesses import Harness, Harnesses, Screen, Sight, State, screens
+from router.harnesses import Harness, Harnesses, Screen, Sight, State, kinds, screens
 from router.harnesses.activity import Activity
 from router.terminal import Pane, Terminal
+from router.terminal.programs import is_relay
 
 CONFIRM_WITHIN = 20.0
 SCREEN_LAG = 2.0  # a report this fresh outranks the screen
@@ -32,6 +33,11 @@ class Agent:
     screen: str
     ready: bool  # it has shown its harness's `ready` pattern, if there is one
     now: float
+    has_box: bool = False  # it is a known harness, which takes its input in a box
+
+    @property
+    def view(self) -> Screen:
+        return Screen(self.screen, self.pane.cursor, self.pane.attached, self.pane.title)
 
     @property
     def state(self) -> State:
@@ -49,6 +55,8 @@ class Agent:
         limit = self.sight.limit
         if limit and (self.sight.dialog or self.now < _lifts_at(limit, self.run.limit_since or self.now)):
             return f"is at a usage limit: {limit}"
+        if self.sight.dialog and self.has_box and not screens.asks(self.view):
+            return "needs input: the cursor has left its input box, for a dialog or another program"
         if self.sight.dialog or self._reported() == "needs-input":
             return "needs input: it shows a dialog"
         if self.starting and self.run.spawned and self.now - self.run.launched_at > SLOW_START:
@@ -125,7 +133,18 @@ class Agents:
         styled = "" if pane.dead else self._terminal.capture(pane, styled=True)
         screen = Screen(styled, pane.cursor, pane.attached, pane.title)
         sight = reader.kind.read_screen(screen) if reader else screens.read_any(screen)
-        return Agent(pane, named or reader, run, activity, sight, styled, ready, time.time())
+        if not sight.state and is_relay(program):
+            reader, sight = self._recognise(screen) or (reader, sight)
+        is_known = not program or bool(sight.state or self._harnesses.running(program))
+        has_box = bool(reader and is_known and screens.is_input_box(reader.kind.read_screen))
+        return Agent(pane, named or reader, run, activity, sight, styled, ready, time.time(), has_box)
+
+    def _recognise(self, screen: Screen) -> tuple[Harness, Sight] | None:
+        """Return the built-in harness whose input box is on the screen. Behind `ssh`, nothing else names it."""
+        for harness in filter(None, map(self._harnesses.get, kinds.BUILT_IN)):
+            if (sight := harness.kind.read_screen(screen)).state:
+                return harness, sight
+        return None
 
     def _is_ready(self, pane: Pane, harness: Harness | None) -> bool:
         if pane.ready or not (harness and harness.ready):

@@ -126,7 +126,7 @@ class Launcher:
             run.launched_at, run.shows_box, run.cut_short = time.time(), False, True
             run.harness, run.reminder, run.confirms = harness.name, reminder, start.prompted
             if start.prompted:
-                run.prompt, run.sent_at = prompt_id, run.launched_at
+                run.prompt, run.sent_at, run.in_box = prompt_id, run.launched_at, False
                 self.queue.begin(batch, prompt_id, AT_LAUNCH)
         env = bearings.environment(self.runs.home, session.ref, self.runs.activity_file(stamp)) | dict(start.env)
         pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)

@@ -34,6 +34,10 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     shows_box: bool = False  # its input box has been recognised, so a screen without one is something else
     prompt: str = ""  # the id of the latest
     sent_at: float = 0
+    instructs: bool = False  # the latest prompt carries the standing instructions
+    in_box: bool = False  # it was pasted into a known harness's input box
+    line_mode: bool = False  # or into a program that reads lines, for which reading a prompt is hearing it
+    read_before: dict[int, int] = {}  # the bytes that each of the pane's processes had read by then
     trouble: str = ""  # why it needs a person
     trouble_since: float = 0
     limit_since: float = 0  # when the usage-limit notice on its screen was first seen
