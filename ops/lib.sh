@@ -61,6 +61,11 @@ need_server() {
     for name; do have "$name" || unpack_deb "$name" || missing "$name"; done
 }
 
+# sshd needs its package's user and helpers, so it is installed, but only where that starts no service.
+need_sshd() {
+    [[ -x /usr/sbin/sshd ]] || { [[ ! -d /run/systemd/system ]] && apt_install openssh-server; } || missing openssh-server
+}
+
 unpack_deb() {
     have apt-get || return 1
     say "Unpacking $1 into $TOOLS"
@@ -152,7 +157,8 @@ need_test_tools() {
     need_quick_tools
     mkdir -p "$TOOLS/bin"
     once "$TOOLS/.conda" "${CONDA_PACKAGES[*]}" install_conda_packages
-    need chromium openssl zsh fish
+    need chromium openssl zsh fish vim less
+    need_sshd
     need_server nats-server
     once "$TOOLS/.npm" "${NPM_PACKAGES[*]}" install_npm_packages
 }

@@ -128,8 +128,10 @@ class Terminal:
         typed = int(stage) if stage.isdigit() else len(text)
 
         def require_read(text: str, patience: float) -> None:
-            lingered = self.require_read(pane, patience, keyboard.tty) > LINGERS or not patience
-            if lingered and read_before:
+            waited = self.require_read(pane, patience, keyboard.tty)
+            if read_before and waited > PROMPTLY and not any(read_counts([pid]) for pid in read_before):
+                raise Wait("the program ended, and its shell may have read the prompt", soon=True)
+            if read_before and (waited > LINGERS or not patience):
                 _require_counted(read_before, len(text.rpartition("\n")[0].encode()))
 
         if stage != "0":
@@ -171,7 +173,7 @@ class Terminal:
         now = self._after("", pane.id)  # had it ended, its terminal's number might be a new pane's by now
         if not now or now.pid not in (pane.pid, 0) or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
             raise Wait("the pane ended, perhaps before it read the prompt", soon=True)
-        return time.monotonic() - began
+        return waited
 
     def press(self, pane: Pane, key: str) -> None:
         """Press one key, by tmux's name for it, under the guards of a paste."""

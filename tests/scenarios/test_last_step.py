@@ -249,3 +249,12 @@ def test_no_enter_follows_a_paste_that_ends_its_program(seat):
         seat.waits(seat.send(comment("touch ran")), "not its agent")
         assert seat.tmux.run("show-options", "-pv", "-t", pane, "@router-receipt").endswith(".pasted")
         back_at_the_shell(seat, pane)
+
+
+def test_a_prompt_that_the_shell_read_in_its_programs_place_is_not_delivered(seat):
+    """Given a program under a shell that reads a paste, and dies with the Enter unread, when the shell takes that,
+    then the comment still waits."""
+    code = "tty.setraw(0); os.read(0, 4096); select.select([0], [], []); time.sleep(0.6)"
+    with shell_behind(None, seat.serve(), seat.work) as pane:
+        run_program(seat, pane, code)
+        seat.waits(seat.send(comment("hello")), "not its agent")

@@ -15,7 +15,7 @@ from tests.support.relays import PROMPT, shell_behind
 from tests.support.waiting import until
 
 COMMANDS = {"pi": "pi", "claude-code": "claude", "codex": "codex --no-daemon"}
-QUIT = {"pi": "/quit", "claude-code": "/exit"}
+QUIT = {"pi": "/quit", "claude-code": "/exit", "codex": "/quit"}
 
 
 @pytest.fixture(params=KINDS)
@@ -40,7 +40,7 @@ def start_by_hand(scene, pane, words):
 
 
 def shell_is_back(scene):
-    until(lambda: PROMPT in scene.screen().rstrip().rpartition("\n")[2], "the shell's prompt")
+    until(lambda: scene.screen().partition("[inner]")[0].rstrip().endswith(PROMPT), "the shell's prompt")
 
 
 def test_a_comment_waits_while_the_agent_is_in_its_editor_or_suspended(scene):
@@ -67,10 +67,12 @@ def test_a_comment_waits_while_the_agent_is_in_its_editor_or_suspended(scene):
 
 
 @pytest.mark.parametrize(
-    ("scene", "relay"), [("claude-code", "script"), ("claude-code", "ssh"), ("pi", "ssh")], indirect=["scene"]
+    ("scene", "relay"),
+    [("claude-code", "script"), ("claude-code", "ssh"), ("pi", "ssh"), ("codex", "tmux")],
+    indirect=["scene"],
 )
 def test_an_agent_behind_a_relay_is_reached_until_it_quits(scene, relay):
-    """Given an agent started from a shell behind `script` or `ssh`, when comments come before and after it quits,
+    """Given an agent started from a shell behind a relay, when comments come before and after it quits,
     then it hears the first, and the second waits and is not typed, whatever the agent left on the screen."""
     seat = scene.seat
     with shell_for(scene, relay) as pane:
@@ -86,7 +88,7 @@ def test_an_agent_behind_a_relay_is_reached_until_it_quits(scene, relay):
         assert "Possible repeat" not in scene.hears("README.md needs a line")[0]
 
 
-@pytest.mark.parametrize("scene", QUIT, indirect=True)
+@pytest.mark.parametrize("scene", ["pi", "claude-code"], indirect=True)
 def test_a_comment_that_comes_as_a_started_agent_quits_is_heard_after_the_resume(scene):
     """Given an agent that the router started, when comments come just as it quits, then each is heard."""
     seat = scene.seat
@@ -101,7 +103,7 @@ def test_a_comment_that_comes_as_a_started_agent_quits_is_heard_after_the_resume
         scene.becomes("idle")
 
 
-@pytest.mark.parametrize("scene", QUIT, indirect=True)
+@pytest.mark.parametrize("scene", ["pi", "claude-code"], indirect=True)
 def test_a_comment_that_comes_as_an_adopted_agent_quits_is_heard_by_the_next(scene):
     """Given an adopted agent, when a comment comes just as it quits, then it waits, and the next agent hears it."""
     seat = scene.seat

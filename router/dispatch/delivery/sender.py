@@ -113,8 +113,8 @@ class Sender:
             instructs = self.instructions.are_due(session, agent, process)
             with self.runs.changing(pane.stamp, record.ref, session.ref) as run:
                 run.prompt, run.sent_at, run.limit_since = prompt_id, time.time(), 0
-                run.instructs, run.in_box, run.read_before = instructs, in_box, keyboard.read_counts()
-                run.line_mode = keyboard.line_mode
+                run.instructs, run.in_box, run.line_mode = instructs, in_box, keyboard.line_mode
+                run.read_before = {} if in_box or keyboard.relay else keyboard.read_counts()
                 run.confirms = run.confirms or bool(agent.activity.taken)
                 self.queue.begin(batch, prompt_id, process)
         elif not sent and in_box and _box_is_empty(agent):  # a person has erased it, or sent it
@@ -136,9 +136,9 @@ class Sender:
         except pasting.Flushed as lost:
             self._again(batch, may_have_heard=lost.partly_read)
             return None
-        if in_box and not sent:
+        if (in_box or run.confirms) and not sent:
             with self.runs.changing(pane.stamp, record.ref, session.ref) as run:
-                run.sent_at = time.time()
+                run.sent_at, run.read_before = time.time(), {}
         return agent if sent else replace(agent, run=run, now=time.time())
 
     def _require_free(
