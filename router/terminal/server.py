@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from router.errors import Wait
@@ -126,14 +126,7 @@ class Terminal:
         receipt, pasted, sent = pane.receipt, f"{prompt_id}.pasted", f"{prompt_id}.sent"
         stage = receipt.removeprefix(f"{prompt_id}.") if receipt.startswith(f"{prompt_id}.") else "0"
         typed = int(stage) if stage.isdigit() else len(text)
-
-        def require_read(text: str, patience: float) -> None:
-            waited = self.require_read(pane, patience, keyboard.tty)
-            if read_before and waited > PROMPTLY and not any(read_counts([pid]) for pid in read_before):
-                raise Wait("the program ended, and its shell may have read the prompt", soon=True)
-            if read_before and (waited > LINGERS or not patience):
-                _require_counted(read_before, len(text.rpartition("\n")[0].encode()))
-
+        require_read = partial(self._require_all_read, pane, keyboard.tty, read_before or {})
         if stage != "0":
             require_read(text[:typed] + "\n" * (stage == "sent"), 0)
         elif keyboard.line_mode and is_starting(pane):
@@ -240,6 +233,14 @@ class Terminal:
     def _inside(self) -> bool:
         server = os.environ.get("TMUX", "").rpartition(",")[0]
         return bool(server) and self._ask(command("display-message", "-p", "#{socket_path},#{pid}")) == f"{server}\n"
+
+    def _require_all_read(self, pane: Pane, tty: str, before: Mapping[int, int], typed: str, patience: float) -> None:
+        """Like `require_read`, but input that lay unread must have gone to the program, and not been flushed."""
+        waited = self.require_read(pane, patience, tty)
+        if before and waited > PROMPTLY and not any(read_counts([pid]) for pid in before):
+            raise Wait("the program ended, and its shell may have read the prompt", soon=True)
+        if before and (waited > LINGERS or not patience):
+            _require_counted(before, len(typed.rpartition("\n")[0].encode()))
 
     def _advance(self, pane: Pane, old: str, typing: str, new: str) -> None:
         """Type, and move the receipt from `old` to `new`."""
