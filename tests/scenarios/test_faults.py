@@ -37,17 +37,17 @@ def test_a_prompt_that_was_never_read_waits_and_outlives_its_pane(seat):
 
 def test_a_prompt_that_was_never_read_outlives_its_agent(seat):
     """Given an agent that reads nothing, when it is ended and started again in the same pane,
-    then the new one hears the comment."""
+    then the new one hears the comment, which was never typed and so is not marked."""
     deaf, well = (" ".join(agent.argv(f"'{seat.log_of(ISSUE)}'", *options)) for options in (["--deaf"], []))
     pane = seat.tmux.session("twice", ["sh", "-c", f"{deaf}; {well}; exit"])
     until(lambda: "READY" in seat.tmux.run("capture-pane", "-p", "-t", pane))
     seat.run("sessions", "register", ISSUE, "--target", "twice", "--harness", "mine")
-    seat.waits(seat.serve().send(comment("one")), "has not read its input")
+    seat.waits(seat.serve().send(comment("one")), "is not reading its input")
     seat.stop()
     shell = seat.tmux.run("display-message", "-p", "-t", pane, "#{pane_pid}")
     os.kill(int(Path(f"/proc/{shell}/task/{shell}/children").read_text()), signal.SIGKILL)
     until(lambda: seat.tmux.run("capture-pane", "-p", "-t", pane).count("READY") == 2)
-    assert "Possible repeat" in seat.serve().hears(ISSUE, "> one")
+    assert "Possible repeat" not in seat.serve().hears(ISSUE, "> one")
 
 
 def test_a_file_that_cannot_be_written_is_a_wait(seat):

@@ -140,7 +140,7 @@ def test_a_stranger_with_the_same_id_after_a_restart_gets_nothing(tmux, terminal
     new, log = start()
     assert new.id == old.id
     assert terminal.find(old.stamp, old.id) is None
-    refused(terminal, replace(old, pid=new.pid), "gone")
+    refused(terminal, replace(old, pid=new.pid, tty=new.tty), "gone")
     refused(terminal, replace(old, stamp=new.stamp), "gone")
     assert heard(terminal, new, log) == []
 
