@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from router.dispatch.planning.situations import Situations
     from router.harnesses import Harnesses
     from router.inbox import Inbox
-    from router.polling.lookups import Lookups
-    from router.polling.poller import Poller
+    from router.ingest.lookups import Lookups
+    from router.ingest.poller import Poller
     from router.seats.cluster import Cluster
     from router.terminal import Terminal
 
@@ -137,13 +137,13 @@ class Seat:
 
     @cached_property
     def lookups(self) -> Lookups:
-        from router.polling.lookups import Lookups
+        from router.ingest.lookups import Lookups
 
         return Lookups(self.config, self.inbox, self.store)
 
     @cached_property
     def poller(self) -> Poller:
-        from router.polling.poller import Poller
+        from router.ingest.poller import Poller
 
         return Poller(self.home.poll_lock, self.config, self.inbox, self.store)
 

@@ -6,9 +6,12 @@ from msgspec.structs import replace
 
 from router.config.settings import Forge
 from router.events import Event
-from router.forges import gitea, github, gitlab, keys
+from router.forges import keys
+from router.forges.base import Refusal
 from router.forges.decoding import payload_of
-from router.forges.refusal import Refusal
+from router.forges.gitea import webhook as gitea
+from router.forges.github import webhook as github
+from router.forges.gitlab import webhook as gitlab
 from router.forges.signatures import precheck, verify
 
 __all__ = ["Refusal", "precheck", "receive"]

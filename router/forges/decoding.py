@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from registry.refs import RefError, Repo
 from router.config.settings import Forge
-from router.forges.refusal import Refusal
+from router.forges.base import Refusal
 from router.text import one_line
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ import hmac
 from collections.abc import Iterable, Mapping
 
 from router.config.settings import Forge
-from router.forges.refusal import Refusal
+from router.forges.base import Refusal
 
 _HEADERS = {
     "github": ("X-Hub-Signature-256",),

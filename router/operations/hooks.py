@@ -7,13 +7,12 @@ from urllib.parse import urlsplit
 from registry import RefError, Repo
 from router.config import Config, Forge
 from router.errors import ConfigError, UsageError
+from router.forges import install as hooks
+from router.forges.base import ForgeError
 from router.forges.building import Origin
-from router.polling import hooks
-from router.polling.api import Api
-from router.polling.errors import ForgeError
-from router.polling.readers import reader_for
-from router.polling.state import State
-from router.polling.transport import Transport
+from router.forges.http import Api, Transport
+from router.forges.readers import reader_for
+from router.ingest.state import State
 from router.wiring import Seat
 
 _NEEDS = {

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from router.inbox import Inbox
 from router.inbox.tally import LATENCY_BOUNDS
-from router.polling.state import State
+from router.ingest.state import State
 from router.wiring import Seat
 
 

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from router.forges.building import Origin
-from router.forges.objects import Comment, Issue, Review
+from router.forges.github_style.webhook import Comment, Issue, Review
 from tests.forges.deliveries import AT1, FORGES, T2, comment, hook, issue, pull, send
 
 POLLED = msgspec.convert(pull(), Issue).topic(Origin("hub", FORGES["gitea"].repo("octo/repo")))

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from router.forges.building import Origin
-from router.forges.gitlab_objects import Issue, Note, Pipeline
+from router.forges.gitlab.webhook import Issue, Note, Pipeline
 from tests.forges.deliveries import (
     AT0,
     AT1,

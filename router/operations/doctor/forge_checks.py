@@ -7,14 +7,12 @@ from contextlib import closing
 from registry import Repo
 from registry.records import timestamp
 from router.config import Forge
+from router.forges.base import LIMITED, ForgeError, tolerating
 from router.forges.building import Origin
+from router.forges.http import Api, Limits, Transport
+from router.forges.readers import reader_for
+from router.ingest.state import Outcome, State
 from router.operations.doctor.findings import Finding, Patient, fault, note, ok
-from router.polling.api import Api
-from router.polling.errors import LIMITED, ForgeError, tolerating
-from router.polling.limits import Limits
-from router.polling.readers import reader_for
-from router.polling.state import Outcome, State
-from router.polling.transport import Transport
 
 PATIENCE = 10.0
 STALE_AFTER = 3600

@@ -1,0 +1,137 @@
+"""The API of Gitea and Forgejo."""
+
+import time
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from registry.refs import Ref
+from router.events import Check, Event
+from router.forges.base import Changes, FailedJob, Mark, Pull
+from router.forges.building import Topic
+from router.forges.decoding import Id, Time, seconds
+from router.forges.github_style.api import CommonReader, Job, ListedComment
+from router.forges.github_style.webhook import Comment, Issue, Label, Review, Status, User, login
+from router.forges.http import stamp
+
+_PAGE = 50
+MERGE_CHECK_SECONDS = 5
+
+
+class _Entry(Struct):
+    """Of a timeline."""
+
+    type: str = ""
+    body: str | None = None
+    user: User | None = None
+    created_at: Time = None
+    label: Label | None = None
+    review_id: Id | None = None
+
+    def mark(self) -> Mark | None:
+        who, at = login(self.user), seconds(self.created_at)
+        match self.type:
+            case "label" if self.label and self.body == "1":  # it is empty for a removal
+                return Mark("labeled", who, at, self.label.name)
+            case "close":
+                return Mark("closed", who, at)
+            case "merge_pull":
+                return Mark("merged", who, at)
+            case "reopen":
+                return Mark("reopened", who, at)
+        return None
+
+
+class _Review(Review):
+    comments_count: int | None = None
+
+
+class _Run(Struct):
+    id: Id
+    html_url: str = ""
+
+
+class GiteaReader(CommonReader):
+    def open_items(self) -> Iterator[Topic]:
+        for issue in self.api.pages(f"{self.url}/issues", Issue, state="open", limit=_PAGE):
+            if not issue.pull_request:  # `type=issues` is refused where issues are turned off
+                yield issue.topic(self.origin)
+        # There is no such list in a repository without commits, or with pull requests turned off.
+        for pull in self.api.pages_if_there(f"{self.url}/pulls", Issue, state="open", limit=_PAGE):
+            yield pull.topic(self.origin, pull=True)
+
+    def changes(self, since: float) -> Changes:
+        changes = Changes([], [])
+        for issue in list(self.api.pages(f"{self.url}/issues", Issue, state="all", since=stamp(since), limit=_PAGE)):
+            timeline = self._timeline(issue.number, since)
+            marks = [mark for entry in timeline if (mark := entry.mark())]
+            changes.items.append(changed := self._changed(issue, self._with_branches(issue), marks))
+            if changed.topic.item.pull:
+                changes.words.extend(self._review_words(changed.topic, timeline))
+        comments = self.api.pages(f"{self.url}/issues/comments", ListedComment, since=stamp(since))
+        said = [comment.event(topic) for comment, topic in self._placed(comments, changes.items, since)]
+        return Changes(changes.items, said + changes.words)
+
+    def pull(self, ref: Ref) -> Pull:
+        pull = self._pull_request(ref.number)
+        unknown = pull.draft or pull.mergeable is None  # a draft is never called mergeable
+        return Pull(pull.topic(self.origin, pull=True), None if unknown else not pull.mergeable)
+
+    def is_sure_of_conflict(self, pull: Ref) -> bool:
+        """Gitea says the same of a conflict and of a check that is still running."""
+        for _ in range(MERGE_CHECK_SECONDS):
+            time.sleep(1)
+            if not self.pull(pull).conflicted:
+                return False
+        return True
+
+    def checks(self, pull: Topic, since: float) -> list[Event]:
+        sha = pull.item.head or ""
+        statuses = self.api.pages(f"{self.url}/commits/{sha}/status", Status, within="statuses", page=1, limit=_PAGE)
+        return [status.event(self.origin, sha) for status in statuses]
+
+    def comments(self, topic: Topic) -> list[Event]:
+        url = f"{self.url}/issues/{topic.ref.number}/comments"
+        return [comment.event(topic) for comment in self.api.pages(url, Comment)]
+
+    def reviews(self, topic: Topic, since: float) -> list[list[Event]]:
+        submitted = _submissions(self._timeline(topic.ref.number, since))
+        return [self._words(topic, one, submitted[one.id]) for one in self._reviews(topic) if one.id in submitted]
+
+    def failed_job(self, check: Check, url: str) -> FailedJob | None:
+        """Gitea Actions reports a job as the status `workflow / job (trigger)`, with a link into its run."""
+        if "/actions/runs/" not in url:
+            return None
+        for run in self.api.pages(f"{self.url}/actions/runs", _Run, within="workflow_runs", head_sha=check.sha):
+            if f"{urlsplit(run.html_url).path}/" in url:
+                jobs = self.api.pages(f"{self.url}/actions/runs/{run.id}/jobs", Job, within="jobs")
+                return self._first_failed(job for job in jobs if f"/ {job.name} (" in check.name)
+        return None
+
+    def _timeline(self, number: int, since: float) -> list[_Entry]:
+        return self.api.pages_if_there(f"{self.url}/issues/{number}/timeline", _Entry, since=stamp(since))
+
+    def _reviews(self, topic: Topic) -> list[_Review]:
+        reviews = self.api.pages_if_there(f"{self.url}/pulls/{topic.ref.number}/reviews", _Review)
+        return [review for review in reviews if review.event(topic).kind == "review"]
+
+    def _review_words(self, topic: Topic, timeline: list[_Entry]) -> Iterator[Event]:
+        """Old reviews are read too, since a reply joins the review that it answers."""
+        submitted = _submissions(timeline)
+        for review in self._reviews(topic):
+            yield from self._words(topic, review, submitted.get(review.id) or seconds(review.submitted_at))
+
+    def _words(self, topic: Topic, review: _Review, submitted_at: float) -> list[Event]:
+        url = f"{self.url}/pulls/{topic.ref.number}/reviews/{review.id}/comments"
+        inline = [] if review.comments_count == 0 else self.api.pages_if_there(url, ListedComment)
+        return [
+            replace(review.event(topic), at=submitted_at),
+            *(one.inline_event(topic, submitted_at) for one in sorted(inline, key=lambda one: one.id)),
+        ]
+
+
+def _submissions(timeline: list[_Entry]) -> dict[int | None, float]:
+    """When each review was submitted. Its own times are those of its draft."""
+    return {entry.review_id: seconds(entry.created_at) for entry in timeline if entry.type == "review"}

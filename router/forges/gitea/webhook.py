@@ -1,0 +1,51 @@
+"""The webhooks of Gitea and Forgejo."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from router.config.settings import Forge
+from router.events import Event, Verdict
+from router.forges.building import Topic
+from router.forges.decoding import decode, need
+from router.forges.github_style.webhook import Envelope, ItemHook, status_event
+
+_VERDICTS: dict[str, Verdict] = {
+    "pull_request_approved": "approved",
+    "pull_request_rejected": "changes_requested",
+    "pull_request_comment": "commented",
+}
+
+
+def parse(name: str, forge: Forge, headers: Mapping[str, str], payload: bytes) -> list[Event]:
+    kind = need(headers.get("x-gitea-event") or headers.get("x-forgejo-event"), "X-Gitea-Event")
+    return [_event(name, forge, kind, payload)]
+
+
+def _event(name: str, forge: Forge, kind: str, payload: bytes) -> Event:
+    match kind:
+        case "issues" | "pull_request":
+            hook = decode(payload, ItemHook)
+            return hook.change(hook.topic(name, forge), kind)
+        case "issue_comment":
+            hook = decode(payload, ItemHook)
+            return hook.commented(hook.topic(name, forge), kind)
+        case _ if kind in _VERDICTS:
+            review = decode(payload, _ReviewHook)
+            return review.event(review.topic(name, forge), _VERDICTS[kind])
+        case "status":
+            return status_event(name, forge, payload)
+    return decode(payload, Envelope).unused(name, forge, kind)
+
+
+class _Review(Struct):
+    content: str | None = None
+
+
+class _ReviewHook(ItemHook):
+    review: _Review | None = None
+
+    def event(self, topic: Topic, verdict: Verdict) -> Event:
+        # Two lone inline comments in one second differ in nothing but the count.
+        text, count = need(self.review, "review").content or "", self.subject.review_comments or 0
+        return topic.review_hint(verdict, text, self.actor, topic.item.updated_at, mark=str(count))

@@ -1,0 +1,211 @@
+"""GitHub's API, and that of GitHub Enterprise."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from msgspec import Struct, field
+
+from registry.refs import Ref, Repo
+from router.events import Check, Event
+from router.forges.base import Changed, Changes, FailedJob, ForgeError, Mark, Pull
+from router.forges.building import Topic
+from router.forges.decoding import Name, Number, Time, seconds
+from router.forges.github.webhook import CheckRun, WorkflowRun
+from router.forges.github_style.api import CommonReader, Job, ListedComment
+from router.forges.github_style.webhook import Comment, Issue, Label, Review, Status, User, login
+from router.forges.http import Api, Query, stamp
+
+T = TypeVar("T")
+Dated = TypeVar("Dated", Issue, ListedComment)
+
+_PAGE = 100
+_WEEK = 7 * 24 * 3600
+_MARKS: dict[str, Any] = {kind: kind for kind in ("labeled", "closed", "merged", "reopened")}
+_CLOSES = """pullRequest(number: $number) {
+  closingIssuesReferences(first: 50) { nodes { number repository { nameWithOwner } } }
+}"""
+_EDITS = """lastEditedAt
+  timelineItems(last: 1, itemTypes: RENAMED_TITLE_EVENT) { nodes { ... on RenamedTitleEvent { createdAt } } }"""
+_REWORDED = f"issueOrPullRequest(number: $number) {{ ... on Issue {{ {_EDITS} }} ... on PullRequest {{ {_EDITS} }} }}"
+
+
+class _IssueEvent(Struct):
+    event: str = ""
+    actor: User | None = None
+    created_at: Time = None
+    label: Label | None = None
+    issue: Issue | None = None
+
+
+class GitHubReader(CommonReader):
+    def open_items(self) -> Iterator[Topic]:
+        for issue in self._list("issues", Issue, state="open"):
+            if not issue.pull_request:
+                yield issue.topic(self.origin)
+        for pull in self._list("pulls", Issue, state="open"):
+            yield pull.topic(self.origin, pull=True)
+
+    def changes(self, since: float) -> Changes:
+        listed, marks = self._updated("issues", Issue, since, state="all"), self._marks(since)
+        pulls = self._pulls(since) if any(issue.pull_request for issue in listed) else {}
+        changes = Changes([], [])
+        for issue in listed:
+            full = pulls.get(issue.number) or self._with_branches(issue)
+            changes.items.append(self._changed(issue, full, marks[issue.number]))
+        comments = self._updated("issues/comments", ListedComment, since)
+        changes.words.extend(comment.event(topic) for comment, topic in self._placed(comments, changes.items, since))
+        changes.words.extend(self._review_words(changes.items, since))
+        return changes
+
+    def pull(self, ref: Ref) -> Pull:
+        pull = self._pull_request(ref.number)
+        return Pull(pull.topic(self.origin, pull=True), None if pull.mergeable is None else not pull.mergeable)
+
+    def checks(self, pull: Topic, since: float) -> list[Event]:
+        sha = pull.item.head or ""
+        checks = self._offered(f"commits/{sha}/check-runs", CheckRun, "check_runs")
+        # A fine-grained token may not read check runs, but can be given those of Actions.
+        runs = self._offered("actions/runs", WorkflowRun, "workflow_runs", head_sha=sha) if checks is None else checks
+        statuses = self._offered(f"commits/{sha}/status", Status, "statuses") or ()
+        return [*(run.event(self.origin) for run in runs or ()), *(one.event(self.origin, sha) for one in statuses)]
+
+    def comments(self, topic: Topic) -> list[Event]:
+        return [comment.event(topic) for comment in self._list(f"issues/{topic.ref.number}/comments", Comment)]
+
+    def closes(self, pull: Ref) -> tuple[Ref, ...] | None:
+        return closing_references(self.api, pull)
+
+    def may_be_reworded(self, ref: Ref, after: float) -> bool:
+        with suppress(ForgeError):
+            at = reworded_at(self.api, ref)
+            return at is None or at >= after
+        return True
+
+    def failed_job(self, check: Check, url: str) -> FailedJob | None:
+        if check.reporter == "workflow":
+            return self._first_failed(self._list(f"actions/runs/{check.job}/jobs", Job, "jobs"))
+        if check.reporter == "status":
+            return None
+        suite = check.reporter == "suite"
+        job = self._first_failed_check(check.job) if suite else check.job
+        # A job of Actions has the id of its check run. Another app's check has no job.
+        return self._first_failed([self.api.get(f"{self.url}/actions/jobs/{job}", Job)]) if job else None
+
+    def _first_failed_check(self, suite: str) -> str:
+        runs = self._list(f"check-suites/{suite}/check-runs", CheckRun, "check_runs")
+        return next((str(run.id) for run in runs if run.event(self.origin).kind == "ci_failed"), "")
+
+    def _list(self, path: str, shape: type[T], within: str = "", **query: Query) -> Iterator[T]:
+        return self.api.pages(f"{self.url}/{path}", shape, within=within, per_page=_PAGE, **query)
+
+    def _offered(self, path: str, shape: type[T], within: str, **query: Query) -> list[T] | None:
+        return self.api.pages_if_offered(f"{self.url}/{path}", shape, within=within, per_page=_PAGE, **query)
+
+    def _pulls(self, since: float) -> dict[int, Issue]:
+        pulls = self._list("pulls", Issue, state="all", sort="updated", direction="desc")
+        return {pull.number: pull for pull in takewhile(lambda pull: seconds(pull.updated_at) >= since, pulls)}
+
+    def _updated(self, path: str, shape: type[Dated], since: float, **query: Query) -> list[Dated]:
+        """Newest first: then any change alters the first page, and one made between two pages hides no entry."""
+        held = stamp(since // _WEEK * _WEEK)  # an ETag belongs to one URL
+        entries = self._list(path, shape, "", sort="updated", direction="desc", since=held, **query)
+        return list(takewhile(lambda entry: seconds(entry.updated_at) >= since, entries))
+
+    def _marks(self, since: float) -> dict[int, list[Mark]]:
+        marks = defaultdict(list)
+        recent = takewhile(lambda entry: seconds(entry.created_at) >= since, self._list("issues/events", _IssueEvent))
+        for entry in reversed(list(recent)):
+            if entry.issue and (kind := _MARKS.get(entry.event)):
+                label = entry.label.name if entry.label else ""
+                marks[entry.issue.number].append(Mark(kind, login(entry.actor), seconds(entry.created_at), label))
+        return marks
+
+    def _review_words(self, items: list[Changed], since: float) -> Iterator[Event]:
+        pulls = {changed.topic.ref: changed.topic for changed in items if changed.topic.item.pull}
+        inline = defaultdict(list)
+        for comment, topic in self._placed(self._updated("pulls/comments", ListedComment, since), items, since):
+            pulls[topic.ref] = topic
+            inline[topic.ref].append(comment)
+        for topic in pulls.values():
+            yield from self._words(topic, inline[topic.ref], since)
+
+    def _words(self, topic: Topic, updated: list[ListedComment], since: float) -> Iterator[Event]:
+        url = f"{self.url}/pulls/{topic.ref.number}/reviews"
+        reviews: dict[int | None, Review] = {r.id: r for r in self.api.pages_if_there(url, Review, per_page=_PAGE)}
+        inline = {comment.id: comment for comment in updated}
+        for review in reviews.values():
+            if seconds(review.submitted_at) >= since:
+                yield review.event(topic)
+                for comment in self.api.pages_if_there(f"{url}/{review.id}/comments", ListedComment, per_page=_PAGE):
+                    comment.pull_request_review_id = review.id
+                    inline.setdefault(comment.id, comment)  # this list has no `line`; the other may keep a draft's time
+        for _, comment in sorted(inline.items()):
+            its = reviews.get(comment.pull_request_review_id)
+            if not its or its.submitted_at:
+                yield comment.inline_event(topic, seconds(its.submitted_at) if its else 0)
+
+
+class _Home(Struct, rename="camel"):
+    name_with_owner: Name
+
+
+class _Node(Struct, rename="camel"):
+    number: Number | None = None
+    repository: _Home | None = None
+    created_at: Time = None
+
+
+class _Nodes(Struct):
+    nodes: list[_Node | None] = []
+
+
+class _Item(Struct, rename="camel"):
+    closing_issues_references: _Nodes | None = None
+    last_edited_at: Time = None
+    timeline_items: _Nodes = field(default_factory=_Nodes)
+
+
+class _Data(Struct):
+    repository: dict[str, _Item | None] | None = None
+
+
+class _Answer(Struct):
+    data: _Data | None = None
+
+
+def closing_references(api: Api, pull: Ref) -> tuple[Ref, ...] | None:
+    """By keyword, and as linked by hand."""
+    item = _ask(api, pull, _CLOSES)
+    if not (item and item.closing_issues_references):
+        return None
+    return tuple(
+        Ref(
+            Repo("github", pull.repo.host, node.repository.name_with_owner) if node.repository else pull.repo,
+            node.number,
+        )
+        for node in item.closing_issues_references.nodes
+        if node and node.number
+    )
+
+
+def reworded_at(api: Api, ref: Ref) -> float | None:
+    """When the title or body last changed; 0 if never."""
+    if not (item := _ask(api, ref, _REWORDED)):
+        return None
+    return max(
+        [seconds(item.last_edited_at), *(seconds(node.created_at) for node in item.timeline_items.nodes if node)]
+    )
+
+
+def _ask(api: Api, ref: Ref, selection: str) -> _Item | None:
+    owner, name = ref.repo.path.split("/")
+    head = "query($owner: String!, $name: String!, $number: Int!)"
+    query = f"{head} {{ repository(owner: $owner, name: $name) {{ {selection} }} }}"
+    url = api.transport.forge.api.removesuffix("/v3") + "/graphql"
+    data = api.post(
+        url, {"query": query, "variables": {"owner": owner, "name": name, "number": ref.number}}, _Answer
+    ).data
+    return next(iter(data.repository.values()), None) if data and data.repository else None

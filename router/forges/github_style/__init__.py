@@ -1,0 +1,1 @@
+"""What GitHub and Gitea share, since Gitea copies GitHub's webhooks and API."""

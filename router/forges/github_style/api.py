@@ -1,0 +1,117 @@
+"""What the APIs of GitHub and Gitea have in common."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from registry.refs import Ref
+from router.events import Event, Item
+from router.forges.base import NOT_OFFERED, Changed, FailedJob, ForgeError, Identity, Mark, Reader, tolerating
+from router.forges.building import Topic
+from router.forges.decoding import Id, seconds
+from router.forges.github_style.webhook import Comment, Issue, Repository
+
+_FAILED = ("failure", "timed_out")
+_ITEM_URL = re.compile(r"/(?:issues|pulls?)/([1-9][0-9]{0,17})(?:#.*)?$")
+
+
+class ListedComment(Comment):
+    issue_url: str | None = None
+    pull_request_url: str | None = None
+    pull_request_review_id: Id | None = None
+
+    @property
+    def number(self) -> int:
+        named = _ITEM_URL.search(self.issue_url or self.pull_request_url or self.html_url or "")
+        return int(named[1]) if named else 0
+
+    def inline_event(self, topic: Topic, submitted_at: float) -> Event:
+        """It happens when its review is submitted, however long before it was drafted and redrafted."""
+        updated, published = seconds(self.updated_at), max(seconds(self.created_at), submitted_at)
+        event = self.event(topic, edit=updated > published + 1)
+        return event if event.edit else replace(event, at=published)
+
+
+class PullRequest(Issue):
+    mergeable: bool | None = None
+    draft: bool | None = None
+
+
+class _Step(Struct):
+    name: str = ""
+    conclusion: str | None = None
+
+
+class Job(Struct):
+    """Of GitHub Actions or Gitea Actions."""
+
+    id: Id
+    name: str = ""
+    conclusion: str | None = None
+    steps: list[_Step] | None = None
+
+
+class CommonReader(Reader):
+    @property
+    def url(self) -> str:
+        return f"{self.api.transport.forge.api}/repos/{self.origin.repo.path}"
+
+    def identify(self) -> Identity:
+        with tolerating(*NOT_OFFERED):
+            repository = self.api.get(self.url, Repository)
+            return Identity(repository.full_name, str(repository.id or ""))
+        return Identity()
+
+    def item(self, ref: Ref) -> Topic:
+        topic = self.api.get(f"{self.url}/issues/{ref.number}", Issue).topic(self.origin)
+        if topic.ref != ref:
+            raise ForgeError(f"{ref} was moved to another repository", 410)
+        return self._pull_request(ref.number).topic(self.origin, pull=True) if topic.item.pull else topic
+
+    def _pull_request(self, number: int) -> PullRequest:
+        return self.api.get(f"{self.url}/pulls/{number}", PullRequest)
+
+    def _with_branches(self, listed: Issue) -> Issue:
+        with tolerating(*NOT_OFFERED):
+            return self._pull_request(listed.number) if listed.pull_request else listed
+        return listed
+
+    def _changed(self, listed: Issue, issue: Issue, marks: list[Mark]) -> Changed:
+        """`issue` is the same item, with its branches."""
+        topic = issue.topic(self.origin, pull=listed.pull_request is not None)
+        # Its end is taken from the list, which was read before the words were.
+        ended_at = (
+            seconds((issue.pull_request or issue).merged_at or issue.closed_at) if listed.state == "closed" else 0
+        )
+        return Changed(topic, seconds(issue.created_at), ended_at, marks)
+
+    def _placed(
+        self, comments: Iterable[ListedComment], items: list[Changed], since: float
+    ) -> Iterator[tuple[ListedComment, Topic]]:
+        """Each comment with its item, oldest first."""
+        topics = {changed.topic.ref.number: changed.topic for changed in items}
+        listed, read_again_from = set(topics), self.api.transport.forge_clock.now - self.overlap
+        for comment in sorted(comments, key=lambda comment: comment.id):
+            if not (number := comment.number):
+                continue
+            topic = topics[number] = topics.get(number) or self._unlisted(comment)
+            # An item that changed after the listing comes in the next cycle, and what that reads again can wait for it.
+            changed_meanwhile = number not in listed and topic.item.updated_at >= since
+            if not (changed_meanwhile and seconds(comment.updated_at) >= read_again_from):
+                yield comment, topic
+
+    def _unlisted(self, comment: ListedComment) -> Topic:
+        """The edit of a comment need not move its item."""
+        ref = Ref(self.origin.repo, comment.number)
+        with tolerating(*NOT_OFFERED):
+            return self.item(ref)
+        return Topic(self.origin, ref, Item(pull=bool(comment.pull_request_url)))
+
+    def _first_failed(self, jobs: Iterable[Job]) -> FailedJob | None:
+        if not (job := next((job for job in jobs if job.conclusion in _FAILED), None)):
+            return None
+        step = next((step for step in job.steps or () if step.conclusion in _FAILED), _Step())
+        name = " / ".join(filter(None, (job.name, step.name)))
+        return FailedJob(name, f"{self.url}/actions/jobs/{job.id}/logs")

@@ -1,0 +1,215 @@
+"""GitLab's API."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from registry.refs import Ref, RefError
+from router.events import Check, Event
+from router.forges.base import (
+    NOT_OFFERED,
+    Changed,
+    Changes,
+    FailedJob,
+    ForgeError,
+    Identity,
+    Mark,
+    Pull,
+    Reader,
+    tolerating,
+)
+from router.forges.building import Topic, Words
+from router.forges.decoding import Id, Name, Time, seconds
+from router.forges.gitlab.webhook import Issue, Note, Pipeline, User, login
+from router.forges.http import Query, stamp
+
+T = TypeVar("T")
+
+_LISTS = {False: "issues", True: "merge_requests"}
+_MARKS: dict[str, Any] = {"closed": "closed", "merged": "merged", "reopened": "reopened", "opened": "reopened"}
+_APPROVAL = "approved this merge request"
+_REWORDING = re.compile("changed (title|the description)")
+_UNCHECKED = ("unchecked", "checking", "preparing", "cannot_be_merged_recheck")
+
+
+class _Project(Struct):
+    id: Id | None = None
+    path_with_namespace: Name = ""
+    merge_requests_enabled: bool | None = None
+
+
+class _MergeRequest(Issue):
+    has_conflicts: bool | None = None
+    merge_status: str | None = None
+    detailed_merge_status: str | None = None
+
+
+class _Named(Struct):
+    name: str = ""
+
+
+class _Change(Struct):
+    """A label event or a state event."""
+
+    user: User | None = None
+    created_at: Time = None
+    action: str = ""
+    label: _Named | None = None
+    state: str = ""
+
+
+class _Commit(Struct):
+    parent_ids: list[Name] = []
+
+
+class _Job(Struct):
+    id: Id
+    name: str = ""
+    stage: str = ""
+    status: str = ""
+    allow_failure: bool | None = None
+
+
+class _References(Struct):
+    full: str = ""
+
+
+class _Closed(Struct):
+    """An issue; one of an outside tracker has no `iid`."""
+
+    iid: int = 0
+    project_id: Id | None = None
+    references: _References | None = None
+
+
+class GitLabReader(Reader):
+    overlap = 150  # a note moves its item's time at most once a minute
+    _failed: list[Pipeline] | None = None  # one list serves all merge requests of a cycle
+
+    @property
+    def url(self) -> str:
+        return f"{self.api.transport.forge.api}/projects/{quote(self.origin.repo.path, safe='')}"
+
+    def identify(self) -> Identity:
+        project = self._project()
+        return Identity(project.path_with_namespace, str(project.id or ""))
+
+    def open_items(self) -> Iterator[Topic]:
+        return (issue.topic(self.origin, pull) for issue, pull in self._items(state="opened"))
+
+    def changes(self, since: float) -> Changes:
+        changes = Changes([], [])
+        for issue, pull in list(self._items(updated_after=stamp(since), order_by="updated_at", sort="desc")):
+            topic = issue.topic(self.origin, pull)
+            ended_at = 0 if topic.item.state == "open" else seconds(issue.merged_at or issue.closed_at)
+            changes.items.append(Changed(topic, seconds(issue.created_at), ended_at, self._marks(topic.ref)))
+            changes.words.extend(self._words(topic, since))
+        return changes
+
+    def pull(self, ref: Ref) -> Pull:
+        request = self.api.get(f"{self.url}/{_path(ref)}", _MergeRequest)
+        unknown = request.merge_status in _UNCHECKED or request.detailed_merge_status in _UNCHECKED
+        return Pull(request.topic(self.origin, pull=True), None if unknown else request.has_conflicts)
+
+    def checks(self, pull: Topic, since: float) -> list[Event]:
+        if self._failed is None:
+            self._failed = self._failed_pipelines(since)
+        own = f"refs/merge-requests/{pull.ref.number}/"
+        ours = [one for one in self._failed if one.sha == pull.item.head or (one.ref or "").startswith(own)]
+        return [self._in_full(one).event(self.origin) for one in reversed(ours) if one.status == "failed"]
+
+    def item(self, ref: Ref) -> Topic:
+        return self.api.get(f"{self.url}/{_path(ref)}", Issue).topic(self.origin, ref.merge_request)
+
+    def comments(self, topic: Topic) -> list[Event]:
+        return [event for event in self._words(topic, 0) if event.kind == "comment"]
+
+    def reviews(self, topic: Topic, since: float) -> list[list[Event]]:
+        return [[event] for event in self._words(topic, since) if event.kind == "review"]
+
+    def closes(self, pull: Ref) -> tuple[Ref, ...] | None:
+        refs = []
+        for issue in self._list(f"{_path(pull)}/closes_issues", _Closed):
+            with suppress(RefError):
+                refs.append(Ref.parse(f"gitlab:{pull.repo.host}/{self._full_name(issue)}"))
+        return tuple(refs)
+
+    def may_be_reworded(self, ref: Ref, after: float) -> bool:
+        return any(note.system and _REWORDING.search(note.body or "") for note in self._notes(ref, after))
+
+    def failed_job(self, check: Check, url: str) -> FailedJob | None:
+        jobs = self._list(f"pipelines/{check.job}/jobs", _Job, **{"scope[]": "failed"})
+        job = min((j for j in jobs if j.status == "failed" and not j.allow_failure), key=lambda j: j.id, default=None)
+        return FailedJob(f"{job.stage} / {job.name}", f"{self.url}/jobs/{job.id}/trace") if job else None
+
+    def _list(self, path: str, shape: type[T], **query: Query) -> Iterator[T]:
+        return self.api.pages(f"{self.url}/{path}", shape, within="", per_page=100, **query)
+
+    def _project(self) -> _Project:
+        with tolerating(*NOT_OFFERED):
+            return self.api.get(self.url, _Project)
+        return _Project()
+
+    def _items(self, **query: Query) -> Iterator[tuple[Issue, bool]]:
+        """Each with whether it is a merge request. Their list is refused where they are turned off."""
+        yield from ((issue, False) for issue in self._list("issues", Issue, **query))
+        try:
+            yield from ((request, True) for request in self._list("merge_requests", Issue, **query))
+        except ForgeError as error:
+            if error.status != 403 or self._project().merge_requests_enabled is not False:
+                raise
+
+    def _full_name(self, issue: _Closed) -> str:
+        if issue.references:
+            return issue.references.full
+        if not (issue.iid and issue.project_id):
+            return ""
+        project = self.api.get(f"{self.api.transport.forge.api}/projects/{issue.project_id}", _Project)
+        return f"{project.path_with_namespace}#{issue.iid}"
+
+    def _marks(self, ref: Ref) -> list[Mark]:
+        marks, url = [], f"{self.url}/{_path(ref)}"
+        for change in self.api.pages_if_there(f"{url}/resource_label_events", _Change, per_page=100):
+            if change.action == "add" and change.label:
+                marks.append(Mark("labeled", login(change.user), seconds(change.created_at), change.label.name))
+        for change in self.api.pages_if_there(f"{url}/resource_state_events", _Change, per_page=100):
+            if kind := _MARKS.get(change.state):
+                marks.append(Mark(kind, login(change.user), seconds(change.created_at)))
+        return sorted(marks, key=lambda mark: mark.at)
+
+    def _words(self, topic: Topic, since: float) -> list[Event]:
+        return [_event(note, topic) for note in sorted(self._notes(topic.ref, since), key=lambda note: note.id)]
+
+    def _notes(self, ref: Ref, since: float) -> Iterator[Note]:
+        notes = self._list(f"{_path(ref)}/notes", Note, order_by="updated_at", sort="desc")
+        return takewhile(lambda note: seconds(note.updated_at) >= since, notes)
+
+    def _failed_pipelines(self, since: float) -> list[Pipeline]:
+        with tolerating(*NOT_OFFERED):  # as when CI is turned off
+            return list(self._list("pipelines", Pipeline, status="failed", updated_after=stamp(since)))
+        return []
+
+    def _in_full(self, pipeline: Pipeline) -> Pipeline:
+        with tolerating(*NOT_OFFERED):
+            pipeline = self.api.get(f"{self.url}/pipelines/{pipeline.id}", Pipeline)
+        if (pipeline.ref or "").startswith("refs/merge-requests/") and (pipeline.ref or "").endswith("/merge"):
+            with tolerating(*NOT_OFFERED):  # merged results: the head that it ran on is its commit's second parent
+                parents = self.api.get(f"{self.url}/repository/commits/{pipeline.sha}", _Commit).parent_ids
+                pipeline.source_sha = parents[-1] if parents else None
+        return pipeline
+
+
+def _path(ref: Ref) -> str:
+    return f"{_LISTS[ref.merge_request]}/{ref.number}"
+
+
+def _event(note: Note, topic: Topic) -> Event:
+    if note.system and note.body == _APPROVAL:
+        words = Words(id=note.id, text="", actor=login(note.author), at=seconds(note.created_at))
+        return topic.review(words, "approved")
+    return note.event(topic)

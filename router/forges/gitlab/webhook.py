@@ -1,0 +1,339 @@
+"""GitLab's objects and webhooks. Each object reads both a webhook's spelling and the API's."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
+
+from registry.refs import Ref
+from router.config.settings import Forge
+from router.events import Check, Event, Item, State
+from router.forges import keys
+from router.forges.building import Origin, Topic, Words, ignored, unused
+from router.forges.decoding import Id, Name, Number, Time, decode, need, repo_at, seconds
+
+_STATES: dict[str | None, State] = {
+    "opened": "open",
+    "reopened": "open",
+    "locked": "open",
+    "closed": "closed",
+    "merged": "merged",
+}
+_MERGE_REQUEST_REF = re.compile(r"refs/merge-requests/([1-9][0-9]{0,17})/(head|merge|train)")
+
+
+class User(Struct):
+    id: Id | None = None
+    username: Name = ""
+
+
+def login(user: User | None) -> str:
+    return user.username if user else ""
+
+
+class Label(Struct):
+    title: str
+
+
+def titles(labels: list[Label | str] | None) -> tuple[str, ...]:
+    return tuple(label if isinstance(label, str) else label.title for label in labels or ())
+
+
+class Commit(Struct):
+    id: Name | None = None
+
+
+class Issue(Struct):
+    """An issue or a merge request."""
+
+    iid: Number
+    title: str | None = None
+    description: str | UnsetType | None = UNSET
+    state: str | None = None
+    author: User | None = None
+    author_id: Id | None = None
+    url: str | None = None
+    web_url: str | None = None
+    labels: list[Label | str] | None = None
+    created_at: Time = None
+    updated_at: Time = None
+    closed_at: Time = None
+    merged_at: Time = None
+    source_branch: str | None = None
+    target_branch: str | None = None
+    source_project_id: Id | None = None
+    target_project_id: Id | None = None
+    sha: Name | None = None
+    last_commit: Commit | None = None
+
+    def topic(self, origin: Origin, pull: bool = False) -> Topic:
+        projects = (self.source_project_id, self.target_project_id)
+        item = Item(
+            pull=pull,
+            updated_at=seconds(self.updated_at),
+            title=self.title,
+            body=None if self.description is UNSET else self.description or "",
+            author=login(self.author) or None,
+            url=self.web_url or self.url,
+            state=_STATES.get(self.state),
+            labels=None if self.labels is None else titles(self.labels),
+            branch=self.source_branch,
+            base=self.target_branch,
+            head=self.last_commit.id if self.last_commit else self.sha,
+            fork=None if None in projects else projects[0] != projects[1],
+        )
+        return Topic(origin, Ref(origin.repo, self.iid, merge_request=pull), item)
+
+
+class Position(Struct):
+    new_path: str | None = None
+    old_path: str | None = None
+    new_line: Id | None = None
+    old_line: Id | None = None
+
+
+class Note(Struct):
+    id: Id
+    note: str | None = None
+    body: str | None = None
+    author: User | None = None
+    system: bool | None = None
+    url: str | None = None
+    created_at: Time = None
+    updated_at: Time = None
+    position: Position | None = None
+
+    def event(self, topic: Topic, edit: bool | None = None) -> Event:
+        """Where no webhook says whether this is an edit, its times do. GitLab never names the editor."""
+        if self.system:
+            return topic.ignored("the note is GitLab's own", login(self.author))
+        created, updated = seconds(self.created_at), seconds(self.updated_at)
+        words = Words(
+            id=self.id,
+            text=self.note or self.body or "",
+            actor=login(self.author),
+            at=updated or created,
+            url=self.url or (topic.item.url and f"{topic.item.url}#note_{self.id}"),
+            edit=0 < created < updated if edit is None else edit,
+        )
+        place = self.position or Position()
+        if path := place.new_path or place.old_path:
+            return topic.inline_comment(words, path, place.new_line or place.old_line)
+        return topic.comment(words)
+
+
+class Pipeline(Struct):
+    """The API's list of pipelines leaves out `finished_at`, which the key needs: fetch the one pipeline."""
+
+    id: Id
+    status: str
+    sha: Name = ""
+    source_sha: Name | None = None
+    ref: str | None = None
+    name: str | None = None
+    url: str | None = None
+    web_url: str | None = None
+    finished_at: Time = None
+    updated_at: Time = None
+
+    def event(
+        self,
+        origin: Origin,
+        merge_request: int | None = None,
+        actor: str = "",
+        text: str = "",
+        parent: int | None = None,
+    ) -> Event:
+        """A child pipeline is one more report of its parent's run, which it may well fail too."""
+        named = _MERGE_REQUEST_REF.fullmatch(self.ref or "")
+        number = merge_request or (int(named[1]) if named else None)
+        # A merged-results pipeline runs on a commit of its own, and a hook looks the same for any other of an MR.
+        maybe_merged = named[2] != "head" if named else number is not None
+        head = self.source_sha or ("" if maybe_merged else self.sha)
+        check = Check(
+            name=self.name or "pipeline",
+            sha=head,
+            ran_on="" if head else self.sha,
+            reporter=f"pipeline:{self.id}" if parent else "pipeline",
+            conclusion="failure" if self.status == "failed" else self.status,
+            pulls=(Ref(origin.repo, number, merge_request=True),) if number else (),
+            job=str(self.id),
+        )
+        subject = keys.run_subject(origin.repo, "pipeline", parent or self.id)
+        at = seconds(self.finished_at or self.updated_at)
+        return origin.checked(
+            subject, check, attempt=str(at), at=at, url=self.web_url or self.url, actor=actor, text=text
+        )
+
+
+def parse(name: str, forge: Forge, headers: Mapping[str, str], payload: bytes) -> list[Event]:
+    envelope = decode(payload, _Envelope)
+    kind, actor = need(envelope.object_kind or envelope.event_name, "object_kind"), login(envelope.user)
+    origin = envelope.origin(name, forge)
+    match kind:
+        case "issue" | "merge_request":
+            return decode(payload, _ItemHook).events(need(origin, "project"), kind)
+        case "work_item" if origin:  # an epic belongs to no project
+            return decode(payload, _ItemHook).events(origin, kind)
+        case "note":
+            return [decode(payload, _NoteHook).event(origin) if origin else ignored(name, _ELSEWHERE, actor)]
+        case "pipeline":
+            return [decode(payload, _PipelineHook).event(need(origin, "project"))]
+    reason = "a job's failure is told with its pipeline's" if kind == "build" else unused(kind)
+    actor = actor or envelope.user_username or ""
+    return [origin.ignored(reason, actor) if origin else ignored(name, reason, actor)]
+
+
+_ELSEWHERE = "the note is on neither an issue nor a merge request"
+
+
+class _Project(Struct):
+    path_with_namespace: Name
+    id: Id | None = None
+
+
+class _Envelope(Struct):
+    object_kind: str | None = None
+    event_name: str | None = None
+    project: _Project | None = None
+    project_id: Id | None = None
+    user: User | None = None
+    user_username: Name | None = None
+
+    def origin(self, name: str, forge: Forge) -> Origin | None:
+        if not self.project:
+            return None
+        return Origin(
+            name, repo_at(forge, self.project.path_with_namespace), str(self.project.id or self.project_id or "")
+        )
+
+
+def _with_author(issue: Issue, user: User | None) -> Issue:
+    """A hook gives the author's id alone, which tells us the name only when it is the author who acts."""
+    return replace(issue, author=user) if user and user.id and user.id == issue.author_id else issue
+
+
+class _Attributes(Issue):
+    action: str | None = None
+    oldrev: Name | None = None
+
+
+class _Changed(Struct):
+    pass
+
+
+class _LabelChange(Struct):
+    previous: list[Label | str] | None = None
+    current: list[Label | str] | None = None
+
+
+class _Changes(Struct):
+    title: _Changed | None = None
+    description: _Changed | None = None
+    target_branch: _Changed | None = None
+    labels: _LabelChange | None = None
+
+
+class _ItemHook(Struct):
+    object_attributes: _Attributes
+    user: User | None = None
+    labels: list[Label | str] | None = None
+    changes: _Changes | None = None
+
+    def events(self, origin: Origin, kind: str) -> list[Event]:
+        issue, actor = self.object_attributes, login(self.user)
+        topic = self._snapshot().topic(origin, pull=kind == "merge_request")
+        match issue.action:
+            case "open":
+                return [topic.changed("opened", actor, seconds(issue.created_at))]
+            case "close":
+                return [topic.changed("closed", actor, seconds(issue.closed_at))]
+            case "merge":
+                return [topic.changed("merged", actor, seconds(issue.merged_at))]
+            case "reopen":
+                return [topic.changed("reopened", actor)]
+            case "approval" | "approved":
+                return [topic.review_hint("approved", "", actor, topic.item.updated_at)]
+            case "update":
+                return self._updates(topic, actor) or [
+                    topic.ignored("the update changes nothing that is routed", actor)
+                ]
+        return [topic.ignored(unused(kind, issue.action or "test"), actor)]
+
+    def _snapshot(self) -> Issue:
+        issue = self.object_attributes
+        if issue.labels is None:
+            changed = self.changes.labels if self.changes else None
+            issue = replace(issue, labels=changed.current if changed and self.labels is None else self.labels)
+        return replace(issue, author=self.user) if issue.action == "open" else _with_author(issue, self.user)
+
+    def _updates(self, topic: Topic, actor: str) -> list[Event]:
+        changes, events = self.changes or _Changes(), []
+        if changes.title or changes.description or changes.target_branch:
+            events.append(topic.changed("edited", actor))
+        if changes.labels:
+            before = set(titles(changes.labels.previous))
+            events.append(topic.relabeled(actor, tuple(t for t in titles(changes.labels.current) if t not in before)))
+        if self.object_attributes.oldrev:
+            events.append(topic.changed("pushed", actor))
+        return events
+
+
+class _HookNote(Note):
+    action: str | None = None  # none before GitLab 16.11
+
+
+class _NoteHook(Struct):
+    object_attributes: _HookNote
+    user: User | None = None
+    issue: Issue | None = None
+    merge_request: Issue | None = None
+
+    def event(self, origin: Origin) -> Event:
+        if not (issue := self.merge_request or self.issue):
+            return origin.ignored(_ELSEWHERE, login(self.user))
+        topic = _with_author(issue, self.user).topic(origin, pull=self.merge_request is not None)
+        note = replace(self.object_attributes, author=self.user)
+        if note.action not in (None, "create", "update"):
+            return topic.ignored(unused("note", note.action), login(self.user))
+        return note.event(topic, edit=note.action == "update" if note.action else None)
+
+
+class _MergeRequest(Struct):
+    iid: Number
+    target_project_id: Id | None = None
+
+
+class _Job(Struct):
+    name: str = ""
+    status: str | None = None
+    allow_failure: bool | None = None
+
+
+class _Upstream(Struct):
+    pipeline_id: Id | None = None
+
+
+class _HookPipeline(Pipeline):
+    source: str | None = None
+
+
+class _PipelineHook(Struct):
+    object_attributes: _HookPipeline
+    source_pipeline: _Upstream | None = None
+    user: User | None = None
+    merge_request: _MergeRequest | None = None
+    builds: list[_Job] | None = None
+
+    def event(self, origin: Origin) -> Event:
+        failed = sorted(job.name for job in self.builds or () if job.status == "failed" and not job.allow_failure)
+        text = f"Failed jobs: {', '.join(failed)}" if failed else ""
+        request = self.merge_request
+        # A fork's pipeline names a merge request of the project that it was forked from.
+        if request and origin.repo_id and request.target_project_id not in (None, int(origin.repo_id)):
+            return origin.ignored("the pipeline is for a merge request of another project", login(self.user))
+        pipeline = self.object_attributes
+        upstream = self.source_pipeline if pipeline.source == "parent_pipeline" else None
+        parent = upstream.pipeline_id if upstream else None
+        return pipeline.event(origin, request.iid if request else None, login(self.user), text, parent)

@@ -1,0 +1,56 @@
+"""Pairs a review with the webhook that stood in for it. They share no key, and only the first is to be told."""
+
+import time
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from router.events import Event, text_digest
+from router.inbox import Database, Shelf
+
+SLACK = 10  # seconds by which a review's own time may lie before its webhook's
+_KEPT = 20
+
+
+class _Told(Struct, frozen=True):
+    key: str
+    hint: bool
+    earliest: float
+    latest: float
+    twin: str = ""
+
+    @classmethod
+    def of(cls, review: Event) -> Self:
+        """A hint has only its item's time, which GitLab may not have moved yet."""
+        if review.hint:
+            return cls(review.key, True, review.at - SLACK, max(review.at, time.time()) + SLACK)
+        return cls(review.key, False, review.at, review.at)
+
+    def is_twin(self, other: Self) -> bool:
+        together = self.earliest <= other.latest and other.earliest <= self.latest
+        return together and self.hint != other.hint and self.twin in ("", other.key)
+
+
+def likeness(review: Event) -> str:
+    return text_digest(review.actor.lower(), review.verdict or "", review.text)
+
+
+class ReviewDeduplicator:
+    def __init__(self, db: Database) -> None:
+        self._told = Shelf(db, "reviews told", tuple[_Told, ...])
+
+    def settle(self, review: Event) -> Event:
+        """The review, or else an `ignored` event if its twin came first. Asking again gives the same answer."""
+        assert review.ref
+        name = f"{review.ref.key} {likeness(review)}"
+        this, told = _Told.of(review), list(self._told.get(name) or ())
+        if any(one.key == review.key for one in told):
+            return review
+        for place, one in enumerate(told):
+            if one.is_twin(this):
+                told[place] = replace(one, twin=review.key)
+                self._told.put(name, tuple(told))
+                return replace(review, kind="ignored", reason=f"this review came before, as {one.key}")
+        self._told.put(name, (*told[-_KEPT:], this))
+        return review

@@ -1,0 +1,57 @@
+"""What polling keeps between runs. It lies in the inbox, so that it commits together with the events."""
+
+from msgspec import Struct
+
+from registry.refs import Repo
+from router.forges.http import Limits, Pause, Reply
+from router.inbox import Database, Shelf
+
+
+class OpenPull(Struct, frozen=True, omit_defaults=True):
+    head: str = ""
+    conflicted: bool = False
+    conflicts: int = 0
+
+
+class Cursor(Struct, frozen=True, kw_only=True):
+    """How far one repository has been read. Its times are the forge's."""
+
+    repo: Repo  # as the forge names it now
+    id: str
+    read_at: float = 0  # 0 before the first poll
+    checked_at: float = 0  # the same for CI, which may fail on its own
+    our_time: float = 0  # the latest that our own clock has shown at a poll
+    pulls: dict[int, OpenPull] = {}
+    found: frozenset[str] = frozenset()  # the last cycle's keys, less the repository's name
+
+    @property
+    def scope(self) -> str:
+        """A prefix for keys, which outlasts a rename."""
+        return f"{self.repo.host}/{self.id or self.repo.key} "
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """How polling a repository went, by our clock."""
+
+    succeeded_at: float = 0
+    fault: str = ""
+    requests_left: int | None = None
+
+
+class State:
+    def __init__(self, db: Database) -> None:
+        self.limits = Limits(Shelf(db, "rate limits", Pause))
+        self.outcomes = Shelf(db, "poll outcomes", Outcome)  # by the repository's name in the config
+        self.cursors = Shelf(db, "poll cursors", Cursor)  # likewise
+        self.texts = Shelf(db, "poll texts", str)  # a digest of each item's title and body
+        self._replies = Shelf(db, "poll replies", Reply)
+
+    def replies(self, scope: str) -> dict[str, Reply]:
+        return {key.removeprefix(scope): reply for key, reply in self._replies.items(scope)}
+
+    def replace_replies(self, scope: str, old: dict[str, Reply], new: dict[str, Reply]) -> None:
+        for url in old.keys() - new.keys():
+            self._replies.delete(scope + url)
+        for url, reply in new.items():
+            if old.get(url) != reply:
+                self._replies.put(scope + url, reply)

@@ -1,0 +1,82 @@
+"""Which records would hear of an item, and since when. A poll finds what happened before they were there, too."""
+
+from contextlib import suppress
+
+from registry import Record, Ref, Repo, Store, Unreadable
+from router.events import Event, Item
+from router.forges.decoding import seconds
+from router.inbox.memory import Memory
+from router.routing.observe import linkage_of
+from router.routing.policy import Policy
+
+
+class Subscriptions:
+    """Times are by our clock, as those in the records are."""
+
+    def __init__(self, store: Store, memory: Memory, policy: Policy, names: tuple[Repo, ...]) -> None:
+        """`names` are those of one repository. It has two while a rename is not yet applied."""
+        self._store, self._memory, self.policy, self._names = store, memory, policy, names
+
+    def first_registration(self) -> float | None:
+        records = self._store.scan().records
+        here = (r for r in records if any(s.live and s.ref.repo in self._names for s in (r, *r.endpoints)))
+        return min(filter(None, (seconds(record.created_at) for record in here)), default=None)
+
+    def listens_since(self, ref: Ref, item: Item | None) -> float | None:
+        """None if no record has to do with the item."""
+        try:
+            if own := self._records(ref):
+                return seconds(own[0].created_at)
+            named = [seconds(record.created_at) for record in self._named(ref, item)]
+            return min((*named, *(since for _, since in self._links(ref))), default=None)
+        except Unreadable:
+            return 0  # its events wait in the inbox for the repair
+
+    def started_at(self, ref: Ref) -> float | None:
+        """By the forge's clock: when the label or command came that made its record, which a poll does only later."""
+        at = self._memory.seen(ref).started_at
+        if not at or at % 1:  # a start by hand has our own time, which is not in whole seconds
+            return None
+        with suppress(Unreadable):
+            if any(record.target and not (record.binding and record.binding.spawned) for record in self._records(ref)):
+                return None  # registered by hand since
+        return at
+
+    def is_listed(self, pull: Ref) -> bool:
+        """Whether a record takes this pull request to be open."""
+        with suppress(Unreadable):
+            return any(listens for listens, _ in self._links(pull))
+        return True
+
+    def wants_checks(self, pull: Ref, item: Item | None = None) -> bool:
+        with suppress(Unreadable):
+            return self.is_listed(pull) or any(r.live for r in (*self._records(pull), *self._named(pull, item)))
+        return True
+
+    def wants_report(self, event: Event) -> bool:
+        """Whether a CI failure is on a pull request that anybody works on."""
+        if not (event.check and event.repo):
+            return False
+        return any(map(self.wants_checks, event.check.pulls or self._memory.pulls_at(event.repo, event.check.sha)))
+
+    def _spellings(self, ref: Ref) -> list[Ref]:
+        return [ref.within(name) for name in self._names] if ref.repo in self._names else [ref]
+
+    def _records(self, ref: Ref) -> list[Record]:
+        return [record for name in self._spellings(ref) if (record := self._store.get(name))]
+
+    def _named(self, pull: Ref, item: Item | None) -> list[Record]:
+        seen = self._memory.seen(pull)
+        if not self.policy.may_link((item or seen.item).author):
+            return []
+        linkage = (*seen.linkage, *(linkage_of(pull, item) if item else ()))
+        return [record for ref in dict.fromkeys(linkage) for record in self._records(ref)]
+
+    def _links(self, pull: Ref) -> list[tuple[bool, float]]:
+        """For each record that lists it: whether it would hear of it now, and when it was linked."""
+        return [
+            (endpoint.live and (record.live or bool(endpoint.target)), seconds(endpoint.created_at))
+            for name in self._spellings(pull)
+            for record in self._store.records_listing(name)
+            if (endpoint := record.endpoint(name))
+        ]
