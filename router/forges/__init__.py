@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from router.config.settings import Forge
+from router.config.settings import Forge as ForgeConfig
 from router.events import Event
 from router.forges import keys
 from router.forges.base import Refusal
@@ -26,7 +26,7 @@ _DELIVERY_IDS = (
 _PARSERS = {"github": github.parse, "gitea": gitea.parse, "gitlab": gitlab.parse}
 
 
-def receive(name: str, forge: Forge, secrets: list[str], headers: Mapping[str, str], body: bytes) -> list[Event]:
+def receive(name: str, forge: ForgeConfig, secrets: list[str], headers: Mapping[str, str], body: bytes) -> list[Event]:
     """The events of one delivery, at least one, or else a `Refusal`. Header names are in lower case.
 
     It is safe without `precheck`, which refuses sooner and names the cause more closely.

@@ -13,7 +13,7 @@ from router.events import Check, Event
 
 if TYPE_CHECKING:
     from router.forges.building import Origin, Topic
-    from router.forges.http import Api
+    from router.forges.http import Client
 
 Cause = Literal["no_secret", "no_signature", "bad_signature", "not_json", "too_deep", "wrong_shape"]
 _UNAUTHORIZED = ("no_secret", "no_signature", "bad_signature")
@@ -46,7 +46,7 @@ def tolerating(*statuses: int) -> Iterator[None]:
             raise
 
 
-class Mark(NamedTuple):
+class HistoryEntry(NamedTuple):
     """A line of an item's history, which alone says who did it."""
 
     kind: Literal["labeled", "closed", "merged", "reopened"]
@@ -55,15 +55,15 @@ class Mark(NamedTuple):
     label: str = ""
 
 
-class Changed(NamedTuple):
+class ChangedItem(NamedTuple):
     topic: Topic
     created_at: float
     ended_at: float  # 0 while it is open
-    marks: list[Mark]  # oldest first
+    marks: list[HistoryEntry]  # oldest first
 
 
 class Changes(NamedTuple):
-    items: list[Changed]
+    items: list[ChangedItem]
     words: list[Event]  # comments and reviews
 
 
@@ -72,7 +72,7 @@ class Pull(NamedTuple):
     conflicted: bool | None  # None while the forge does not know
 
 
-class Identity(NamedTuple):
+class RepoIdentity(NamedTuple):
     """Empty where the forge does not say."""
 
     path: str = ""
@@ -84,11 +84,11 @@ class FailedJob(NamedTuple):
     log_url: str
 
 
-class Reader(ABC):
+class RepoApi(ABC):
     overlap = 60  # seconds of the last cycle that are read again, since a change shows a little after its time
 
-    def __init__(self, api: Api, origin: Origin) -> None:
-        self.api, self.origin = api, origin
+    def __init__(self, client: Client, origin: Origin) -> None:
+        self.client, self.origin = client, origin
 
     @property
     @abstractmethod
@@ -96,7 +96,7 @@ class Reader(ABC):
         """The repository's, in the API."""
 
     @abstractmethod
-    def identify(self) -> Identity: ...
+    def identify(self) -> RepoIdentity: ...
 
     @abstractmethod
     def open_items(self) -> Iterator[Topic]: ...

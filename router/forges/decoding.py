@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from registry.refs import RefError, Repo
-from router.config.settings import Forge
+from router.config.settings import Forge as ForgeConfig
 from router.forges.base import Refusal
 from router.text import one_line
 
@@ -76,7 +76,7 @@ def need(value: T | None, field: str) -> T:
 
 
 @lru_cache(maxsize=256)
-def repo_at(forge: Forge, path: str) -> Repo:
+def repo_at(forge: ForgeConfig, path: str) -> Repo:
     try:
         if (repo := forge.repo(path)).path == path:
             return repo

@@ -13,7 +13,7 @@ import httpx
 import msgspec
 from msgspec import Raw, Struct
 
-from router.config.settings import Forge
+from router.config.settings import Forge as ForgeConfig
 from router.errors import ConfigError
 from router.forges.base import GONE, LIMITED, NOT_OFFERED, ForgeError, tolerating
 from router.inbox.shelf import Shelf
@@ -72,7 +72,7 @@ class Pause(Struct, frozen=True):
     seconds: float
 
 
-class Limits:
+class RateLimits:
     def __init__(self, pauses: Shelf[Pause] | None) -> None:
         """With no shelf, a refusal is still told from a fault, but is not remembered."""
         self._pauses = pauses
@@ -82,11 +82,11 @@ class Limits:
         if pause and abs(time.time() - pause.start) < pause.seconds:  # a clock that is set back does not prolong it
             raise _limited(pause)
 
-    def note(self, budget: str, reply: httpx.Response, complaint: str) -> None:
+    def note(self, budget: str, reply: httpx.Response, message: str) -> None:
         """Take up what a reply says of the limit, and raise if it is a refusal for that cause."""
         wait = _named_wait(reply.headers)
         refused = reply.status_code == 429 or (
-            reply.status_code in (403, 503) and (wait is not None or "rate limit" in complaint.lower())
+            reply.status_code in (403, 503) and (wait is not None or "rate limit" in message.lower())
         )
         if refused or (wait is not None and remaining(reply.headers) == 0):
             pause = Pause(time.time(), min(self._unnamed_wait(budget) if wait is None else wait, _LONGEST_WAIT))
@@ -128,8 +128,8 @@ class Answer(NamedTuple):
     body: bytes
 
 
-class Transport:
-    def __init__(self, name: str, forge: Forge, limits: Limits) -> None:
+class Connection:
+    def __init__(self, name: str, forge: ForgeConfig, limits: RateLimits) -> None:
         self.name, self.forge, self._limits = name, forge, limits
         self._credentials = _credentials(name, forge)
         self._http = _client()
@@ -146,7 +146,7 @@ class Transport:
         assert self.clock, "a reply has come by now"
         return self.clock
 
-    def is_home(self, url: httpx.URL) -> bool:
+    def is_own_host(self, url: httpx.URL) -> bool:
         home = httpx.URL(self.forge.api)
         return (url.scheme, url.host, url.port) == (home.scheme, home.host, home.port)
 
@@ -159,7 +159,7 @@ class Transport:
                 if not answer.reply.has_redirect_location:
                     return answer
                 target, self.redirected = target.join(answer.reply.headers["location"]), True
-                if not (log or self.is_home(target)):
+                if not (log or self.is_own_host(target)):
                     place = one_line(f"{target.scheme}://{target.netloc.decode()}", 100)
                     raise ForgeError(f"the API redirects to {place}; if that is your forge, put it in the config")
         except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -169,18 +169,18 @@ class Transport:
     def _exchange(self, method: str, url: httpx.URL, json: object, etag: str, log: bool) -> Answer:
         budget = f"{self.name}/graphql" if url.path.endswith("/graphql") and method == "POST" else self.name
         self._limits.check(budget)
-        headers = (self._credentials if self.is_home(url) else {}) | ({"If-None-Match": etag} if etag else {})
+        headers = (self._credentials if self.is_own_host(url) else {}) | ({"If-None-Match": etag} if etag else {})
         deadline, asked = min(self.deadline, time.monotonic() + 2 * TIMEOUT), time.time()
         with self._http.stream(method, url, headers=headers, json=json, timeout=_time_left(deadline)) as reply:
             self.clock = self.clock or ForgeClock.read(reply.headers.get("date", ""), asked, time.time())
             body = _read(reply, deadline, log)
-        complaint = _complaint(body) if reply.is_error else ""
-        if self.is_home(url):
+        message = _error_message(body) if reply.is_error else ""
+        if self.is_own_host(url):
             self.requests_left = remaining(reply.headers)
-            self._limits.note(budget, reply, complaint)
+            self._limits.note(budget, reply, message)
         if reply.is_error:
             advice = _ADVICE.get(reply.status_code, "")
-            said = f"{method} {url.path} answered {reply.status_code} {complaint or reply.reason_phrase}"
+            said = f"{method} {url.path} answered {reply.status_code} {message or reply.reason_phrase}"
             raise ForgeError(one_line(f"{said} ({advice})" if advice else said), reply.status_code)
         return Answer(reply, body)
 
@@ -193,7 +193,7 @@ def _client() -> httpx.Client:
         raise ForgeError(f"the environment's proxy or certificate settings cannot be used: {cause}") from None
 
 
-def _credentials(name: str, forge: Forge) -> dict[str, str]:
+def _credentials(name: str, forge: ForgeConfig) -> dict[str, str]:
     try:
         token = forge.token()
     except ConfigError as error:
@@ -227,19 +227,19 @@ def _read(reply: httpx.Response, deadline: float, log: bool) -> bytes:
     return bytes(body)
 
 
-class _Complaint(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     message: object = None
     error: object = None
 
 
-def _complaint(body: bytes) -> str:
+def _error_message(body: bytes) -> str:
     with suppress(ValueError, RecursionError):
-        said = msgspec.json.decode(body, type=_Complaint)
+        said = msgspec.json.decode(body, type=_ErrorBody)
         return one_line(str(said.message or said.error or ""), 200)
     return ""
 
 
-class Reply(Struct, frozen=True, omit_defaults=True):
+class CachedReply(Struct, frozen=True, omit_defaults=True):
     """Kept whole, so that a 304 reads just as the 200 did."""
 
     etag: str = ""
@@ -248,23 +248,23 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     refused_at: float = 0
 
 
-class Api:
-    def __init__(self, transport: Transport, kept: dict[str, Reply] | None = None) -> None:
-        self.transport = transport
-        self.kept = kept or {}
-        self.replies: dict[str, Reply] = {}  # those worth keeping, by URL
+class Client:
+    def __init__(self, connection: Connection, cache: dict[str, CachedReply] | None = None) -> None:
+        self.connection = connection
+        self.cache = cache or {}
+        self.replies: dict[str, CachedReply] = {}  # those worth keeping, by URL
 
     def get(self, url: str, shape: type[T]) -> T:
         return _decode(url, self._fetch(url)[0], shape)
 
     def send(self, method: str, url: str, body: object = None) -> None:
-        self.transport.request(method, url, json=body)
+        self.connection.request(method, url, json=body)
 
     def post(self, url: str, body: object, shape: type[T]) -> T:
-        return _decode(url, self.transport.request("POST", url, json=body).body, shape)
+        return _decode(url, self.connection.request("POST", url, json=body).body, shape)
 
     def log_end(self, url: str) -> str:
-        return self.transport.request("GET", url, log=True).body.decode(errors="replace")
+        return self.connection.request("GET", url, log=True).body.decode(errors="replace")
 
     def pages(self, url: str, shape: type[T], *, within: str = "", **query: Query) -> Iterator[T]:
         """The entries of a list, which may lie `within` a field. A page is asked for only when it is reached."""
@@ -279,20 +279,20 @@ class Api:
             # Some of Gitea's lists have a count and no Link. A full last page keeps its ETag when another follows.
             may_be_stale = url in self.replies and len(entries) == query.get("per_page")
             if not following and entries and (count < total or may_be_stale):
-                following = _turned(url)
+                following = _next_page(url)
             if not (url := following):
                 return
         raise ForgeError(f"a list has more than {MAX_PAGES} pages")
 
     def _fetch(self, url: str) -> tuple[bytes, str, int]:
-        kept = self.replies.get(url) or self.kept.get(url) or Reply()
-        answer = self.transport.request("GET", url, etag=kept.etag)
+        kept = self.replies.get(url) or self.cache.get(url) or CachedReply()
+        answer = self.connection.request("GET", url, etag=kept.etag)
         if answer.reply.status_code == 304 and kept.etag:
             self.replies[url] = kept
             return zlib.decompress(kept.packed), kept.next, 0
         following, total = self._following(url, answer), answer.reply.headers.get("x-total-count", "")
         if (etag := answer.reply.headers.get("etag", "")) and answer.body:
-            self.replies[url] = Reply(etag, zlib.compress(answer.body), following)
+            self.replies[url] = CachedReply(etag, zlib.compress(answer.body), following)
         return answer.body, following, int(total) if total.isdecimal() else 0
 
     def _following(self, url: str, answer: Answer) -> str:
@@ -303,7 +303,7 @@ class Api:
             except httpx.InvalidURL:
                 raise ForgeError(f"the answer to {asked.path} has an unreadable Link") from None
             # A forge behind a proxy links to its public name. We take the page from there, but never the host.
-            return str(target if self.transport.is_home(target) else asked.copy_with(query=target.query))
+            return str(target if self.connection.is_own_host(target) else asked.copy_with(query=target.query))
         page = answer.reply.headers.get("x-next-page")
         return str(asked.copy_set_param("page", page)) if page else ""
 
@@ -315,16 +315,16 @@ class Api:
 
     def pages_if_offered(self, url: str, shape: type[T], *, within: str, **query: Query) -> list[T] | None:
         """None if we may not read this. The refusal is kept, as asking again would use up the rate limit."""
-        kept = self.kept.get(url)
+        kept = self.cache.get(url)
         if not (kept and abs(time.time() - kept.refused_at) < _REFUSAL_LASTS):
             with tolerating(*NOT_OFFERED):
                 return list(self.pages(url, shape, within=within, **query))
-            kept = Reply(refused_at=time.time())
+            kept = CachedReply(refused_at=time.time())
         self.replies[url] = kept
         return None
 
 
-def _turned(url: str) -> str:
+def _next_page(url: str) -> str:
     asked = httpx.URL(url)
     return str(asked.copy_set_param("page", int(asked.params.get("page", 1)) + 1))
 

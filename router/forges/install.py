@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from router.forges.base import Reader
+from router.forges.base import RepoApi
 from router.forges.decoding import Id
 
 _COMMON = ("issues", "issue_comment", "pull_request", "status")  # Gitea's `pull_request` includes reviews
@@ -31,19 +31,19 @@ class _Hook(Struct):
         return ((self.config.url if self.config else self.url) or "").rstrip("/")
 
 
-def install(reader: Reader, url: str, secret: str) -> bool:
+def install(api: RepoApi, url: str, secret: str) -> bool:
     """Says whether there was one already. Hooks to other URLs are left alone."""
-    api, kind, hooks = reader.api, reader.origin.repo.provider, f"{reader.url}/hooks"
-    existing = [hook.id for hook in api.pages(hooks, _Hook, page=1) if hook.target == url]
+    client, kind, hooks = api.client, api.origin.repo.provider, f"{api.url}/hooks"
+    existing = [hook.id for hook in client.pages(hooks, _Hook, page=1) if hook.target == url]
     # Gitea cannot change a secret. Its new hook is made before the old one goes, so that no event falls between.
     kept = existing[0] if existing and kind != "gitea" else None
     if kept is None:
-        api.send("POST", hooks, _settings(kind, url, secret))
+        client.send("POST", hooks, _settings(kind, url, secret))
     else:
-        api.send("PUT" if kind == "gitlab" else "PATCH", f"{hooks}/{kept}", _settings(kind, url, secret))
+        client.send("PUT" if kind == "gitlab" else "PATCH", f"{hooks}/{kept}", _settings(kind, url, secret))
     for number in existing:
         if number != kept:
-            api.send("DELETE", f"{hooks}/{number}")
+            client.send("DELETE", f"{hooks}/{number}")
     return bool(existing)
 
 

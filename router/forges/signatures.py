@@ -4,7 +4,7 @@ import base64
 import hmac
 from collections.abc import Iterable, Mapping
 
-from router.config.settings import Forge
+from router.config.settings import Forge as ForgeConfig
 from router.forges.base import Refusal
 
 _HEADERS = {
@@ -15,7 +15,7 @@ _HEADERS = {
 _SIGNING_TOKEN = "whsec_"
 
 
-def precheck(forge: Forge, secrets: list[str], headers: Mapping[str, str]) -> None:
+def precheck(forge: ForgeConfig, secrets: list[str], headers: Mapping[str, str]) -> None:
     """Refuses what can be refused before the body is read."""
     if not any(secrets):
         raise Refusal("no_secret", "no secret is configured for this forge: set its secret_env or secret_file")
@@ -25,7 +25,7 @@ def precheck(forge: Forge, secrets: list[str], headers: Mapping[str, str]) -> No
         raise Refusal("bad_signature", "bad signature: the hook's token is not the configured secret")
 
 
-def verify(forge: Forge, secrets: list[str], headers: Mapping[str, str], signed: bytes) -> None:
+def verify(forge: ForgeConfig, secrets: list[str], headers: Mapping[str, str], signed: bytes) -> None:
     if forge.kind == "gitlab":
         genuine = _has_token(secrets, headers) or _has_signature(secrets, headers, signed)
     else:
@@ -36,7 +36,7 @@ def verify(forge: Forge, secrets: list[str], headers: Mapping[str, str], signed:
         raise Refusal("bad_signature", "bad signature: the hook's secret is not the configured one")
 
 
-def _offered(forge: Forge, headers: Mapping[str, str]) -> str:
+def _offered(forge: ForgeConfig, headers: Mapping[str, str]) -> str:
     for name in _HEADERS[forge.kind]:
         if signature := headers.get(name.lower()):
             return signature

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from registry.refs import Ref
 from router.events import Event, Item, text_digest
-from router.forges.base import NOT_OFFERED, Changed, ForgeError, Reader, tolerating
+from router.forges.base import NOT_OFFERED, ChangedItem, ForgeError, RepoApi, tolerating
 from router.forges.building import Topic
 from router.forges.http import ForgeClock
 from router.inbox import Shelf
@@ -28,8 +28,8 @@ WITHHELD = (
 
 
 class Cycle:
-    def __init__(self, reader: Reader, cursor: Cursor, subscriptions: Subscriptions, texts: Shelf[str]) -> None:
-        self.reader, self.cursor, self._subscriptions, self._texts = reader, cursor, subscriptions, texts
+    def __init__(self, api: RepoApi, cursor: Cursor, subscriptions: Subscriptions, texts: Shelf[str]) -> None:
+        self.api, self.cursor, self._subscriptions, self._texts = api, cursor, subscriptions, texts
         self._first = not cursor.read_at
         self._pulls = dict(cursor.pulls)
         self._items: dict[Ref, Item] = {}  # the pull requests that this cycle has read
@@ -45,10 +45,10 @@ class Cycle:
         """Fills `news`, in order, and advances `cursor` to go with it."""
         our_time, start = time.time(), self._beginning() if self._first else self.cursor.read_at
         checked_at = self.cursor.checked_at or start
-        self._since = checked_at - self.reader.overlap
-        self._read_changes(start - self.reader.overlap)
+        self._since = checked_at - self.api.overlap
+        self._read_changes(start - self.api.overlap)
         if self._first:
-            self._take_stock()
+            self._note_open_items()
         for number in sorted(self._pulls.keys() | {ref.number for ref in self._items}):
             self._watch(self._pull_ref(number))
         # Of two with one key, such as two closes in a second, the later keeps its place.
@@ -66,14 +66,14 @@ class Cycle:
 
     @property
     def _clock(self) -> ForgeClock:
-        return self.reader.api.transport.forge_clock
+        return self.api.client.connection.forge_clock
 
     def _beginning(self) -> float:
         registered = self._subscriptions.first_registration()
         return self._clock.now if registered is None else self._clock.translate(registered)
 
     def _read_changes(self, since: float) -> None:
-        changes = self.reader.changes(since)
+        changes = self.api.changes(since)
         events = list(changes.words)
         for changed in changes.items:
             derived = list(item_events(changed, since, self._note_wording(changed.topic)))
@@ -83,11 +83,11 @@ class Cycle:
         for event in events:
             if event.at >= since and event.kind != "ignored":
                 reworded = event.ref and self._text_key(event.ref) in self.texts
-                self._found.append(as_vouched(event, self.reader, self._subscriptions.policy) if reworded else event)
+                self._found.append(as_vouched(event, self.api, self._subscriptions.policy) if reworded else event)
 
-    def _take_stock(self) -> None:
+    def _note_open_items(self) -> None:
         """Later edits are found by comparing with this, and an older pull request may belong to a record too."""
-        for topic in self.reader.open_items():
+        for topic in self.api.open_items():
             is_for_next_cycle = topic.item.updated_at >= self._clock.now
             if not is_for_next_cycle and self._text_key(topic.ref) not in self.texts:
                 self._note_wording(topic)
@@ -117,10 +117,10 @@ class Cycle:
         if not self._subscriptions.wants_checks(ref, self._items.get(ref)):
             return
         item = self._items.get(ref) or Item(pull=True, head=self._pulls[ref.number].head)
-        pull = Topic(self.reader.origin, ref, item)
+        pull = Topic(self.api.origin, ref, item)
         try:
             with tolerating(*NOT_OFFERED):
-                pull, conflicted = self.reader.pull(ref)
+                pull, conflicted = self.api.pull(ref)
                 self._note_pull(pull)
                 self._note_conflict(pull, conflicted)
             with tolerating(*NOT_OFFERED):
@@ -129,7 +129,7 @@ class Cycle:
             self.fault = self.fault or str(error)
 
     def _note_failures(self, pull: Topic) -> None:
-        for event in self.reader.checks(pull, self._since) if pull.item.head else ():
+        for event in self.api.checks(pull, self._since) if pull.item.head else ():
             if event.kind == "ci_failed":
                 self._found.append(event)
                 if not self._was_heard(event.at, pull.ref, pull.item):
@@ -139,7 +139,7 @@ class Cycle:
         known = self._pulls.get(pull.ref.number)
         if not known or conflicted in (None, known.conflicted):
             return
-        if conflicted and not self.reader.is_sure_of_conflict(pull.ref):
+        if conflicted and not self.api.is_sure_of_conflict(pull.ref):
             return
         self._pulls[pull.ref.number] = OpenPull(known.head, bool(conflicted), known.conflicts + bool(conflicted))
         if conflicted:
@@ -179,7 +179,7 @@ class Cycle:
         if ref not in self._closes and item.pull and self._subscriptions.policy.may_link(item.author):
             self._closes[ref] = None
             with suppress(ForgeError):
-                self._closes[ref] = self.reader.closes(ref)
+                self._closes[ref] = self.api.closes(ref)
         return self._closes.get(ref)
 
     def _pull_ref(self, number: int) -> Ref:
@@ -193,7 +193,7 @@ def wording_digest(item: Item) -> str:
     return text_digest(item.title or "", item.body or "")
 
 
-def item_events(changed: Changed, since: float, last_wording: str | None) -> Iterator[Event]:
+def item_events(changed: ChangedItem, since: float, last_wording: str | None) -> Iterator[Event]:
     topic, item = changed.topic, changed.topic.item
     if last_wording is None and changed.created_at >= since:
         yield _opening(changed)
@@ -210,7 +210,7 @@ def snapshot(pull: Topic) -> Event:
     return pull.changed("pushed", "")
 
 
-def _opening(changed: Changed) -> Event:
+def _opening(changed: ChangedItem) -> Event:
     """Its labels count as its author's doing, so it keeps only those that nobody else can have added."""
     item, added = changed.topic.item, {mark.label for mark in changed.marks}
     own = [label for label in item.labels or () if label not in added and item.updated_at == changed.created_at]
@@ -218,7 +218,7 @@ def _opening(changed: Changed) -> Event:
     return topic.changed("opened", item.author or "", changed.created_at)
 
 
-def _state_changes(changed: Changed) -> Iterator[Event]:
+def _state_changes(changed: ChangedItem) -> Iterator[Event]:
     """The last end has the item's own time, as its webhook has. GitHub marks a merge as a close too."""
     topic, actor = changed.topic, ""
     marks = [mark for mark in changed.marks if mark.kind in _STATE_CHANGES]
@@ -252,12 +252,12 @@ def in_order(events: list[Event]) -> list[Event]:
     return sorted(events, key=place)
 
 
-def as_vouched(event: Event, reader: Reader, policy: Policy) -> Event:
+def as_vouched(event: Event, api: RepoApi, policy: Policy) -> Event:
     """For an event on an item that is new or reworded since the last poll."""
     item, ref = event.item, event.ref
     asks = policy.label.lower() in map(str.lower, event.labels) or "start" in commands_in(event.text)
     if not (item and ref and asks) or policy.may_link(item.author) or policy.objection(event):
         return event
-    if item.updated_at <= event.at or not reader.may_be_reworded(ref, event.at):
+    if item.updated_at <= event.at or not api.may_be_reworded(ref, event.at):
         return event
     return replace(event, item=replace(item, title="", body=WITHHELD))

@@ -19,15 +19,15 @@ from router.events import Event, Item
 from router.forges.base import ForgeError
 from router.forges.building import Origin, Topic
 from router.inbox import Database, Inbox
-from router.ingest.reviews import SLACK, ReviewDeduplicator, likeness
+from router.ingest.reviews import SLACK, ReviewDeduplicator, review_digest
 from router.ingest.subscriptions import Subscriptions
 from router.routing.policy import Policy
 
 if TYPE_CHECKING:
-    from router.forges.base import Reader
+    from router.forges.base import RepoApi
 if TYPE_CHECKING:
-    from router.forges.base import Reader
-    from router.forges.http import Transport
+    from router.forges.base import RepoApi
+    from router.forges.http import Connection
 
 CLOSES_LAST = 60  # seconds for which an owned pull request's closing references are not asked for again
 T = TypeVar("T")
@@ -71,7 +71,7 @@ class Lookups:
             return None
         self._asker.begin()
         ref, item = event.ref, event.item or Item()
-        said = self._asker.ask(event, lambda reader: reader.comments(Topic(reader.origin, ref, item)))
+        said = self._asker.ask(event, lambda api: api.comments(Topic(api.origin, ref, item)))
         return said and [replace(one, item=None) for one in said if not self._comes_later(one, event)]
 
     def _comes_later(self, comment: Event, start: Event) -> bool:
@@ -83,9 +83,7 @@ class Lookups:
     def _with_item(self, event: Event) -> Event:
         if not (ref := event.ref) or not self._lacks_item(event, ref):
             return event
-        if not (
-            topic := self._asker.ask(event, lambda reader: reader.pull(ref).topic if event.item else reader.item(ref))
-        ):
+        if not (topic := self._asker.ask(event, lambda api: api.pull(ref).topic if event.item else api.item(ref))):
             return event
         # What the event says stays: the forge may have moved on, and the events in between are still to come.
         said = {name: value for name, value in asdict(event.item).items() if value is not None} if event.item else {}
@@ -105,7 +103,7 @@ class Lookups:
             return event
         if not self._asker.can_ask(event) or not self._wants_closes(event, ref, item):
             return event
-        closes = self._asker.ask(event, lambda reader: reader.closes(ref))
+        closes = self._asker.ask(event, lambda api: api.closes(ref))
         return event if closes is None else replace(event, item=replace(item, closes=closes))
 
     def _wants_closes(self, event: Event, ref: Ref, item: Item) -> bool:
@@ -125,9 +123,9 @@ class Lookups:
             return event
         if not self._subscriptions(event).wants_report(event):
             return event
-        if not (job := self._asker.ask(event, lambda reader: reader.failed_job(check, event.url))):
+        if not (job := self._asker.ask(event, lambda api: api.failed_job(check, event.url))):
             return event
-        log = self._asker.ask(event, lambda reader: reader.api.log_end(job.log_url))
+        log = self._asker.ask(event, lambda api: api.client.log_end(job.log_url))
         text = "\n\n".join(filter(None, (event.text[:LOG_CHARACTERS], log_ending(log or ""))))
         return replace(event, check=replace(check, step=job.step), text=text)
 
@@ -139,24 +137,24 @@ class Lookups:
         return Subscriptions(self._store, self._inbox.memory, self._policy(event), ())
 
 
-def _reviews_behind(hint: Event, reader: Reader) -> list[Event]:
+def _reviews_behind(hint: Event, api: RepoApi) -> list[Event]:
     """The reviews that a hint may mean, with their inline comments. The inbox drops those that it has had."""
     if not (hint.ref and hint.item):
         return []
-    reviews = reader.reviews(Topic(reader.origin, hint.ref, hint.item), hint.at - SLACK)
-    return [event for words in reviews if likeness(words[0]) == likeness(hint) for event in words]
+    reviews = api.reviews(Topic(api.origin, hint.ref, hint.item), hint.at - SLACK)
+    return [event for words in reviews if review_digest(words[0]) == review_digest(hint) for event in words]
 
 
 class Asker:
     def __init__(self, config: Config, db: Database) -> None:
         self._config, self._db = config, db
-        self._transports: dict[str, Transport] = {}
+        self._connections: dict[str, Connection] = {}
         self._resting: dict[str, float] = {}
         self._deadline = 0.0
 
     def close(self) -> None:
-        while self._transports:
-            self._transports.popitem()[1].close()
+        while self._connections:
+            self._connections.popitem()[1].close()
 
     def begin(self) -> None:
         self._deadline = time.monotonic() + TIMEOUT
@@ -166,10 +164,10 @@ class Asker:
         if name not in self._config.forges or time.monotonic() < self._resting.get(name, 0):
             return False
         with suppress(ConfigError):
-            return name in self._transports or bool(self._config.forges[name].token())
+            return name in self._connections or bool(self._config.forges[name].token())
         return False
 
-    def ask(self, event: Event, question: Callable[[Reader], T]) -> T | None:
+    def ask(self, event: Event, question: Callable[[RepoApi], T]) -> T | None:
         """None if the event's forge cannot be asked, or gives no answer."""
         repo, name = event.ref.repo if event.ref else event.repo, self._forge_name(event)
         if not (repo and self.can_ask(event)):
@@ -187,17 +185,17 @@ class Asker:
         repo = event.ref.repo if event.ref else event.repo
         return event.forge or (repo and self._config.forge_name(repo)) or ""
 
-    def _reader(self, origin: Origin) -> Reader:
+    def _reader(self, origin: Origin) -> RepoApi:
         # A seat without a token never pays for loading httpx.
-        from router.forges.http import Api, Transport
+        from router.forges.http import Client, Connection
         from router.forges.readers import reader_for
-        from router.ingest.state import State
+        from router.ingest.state import PollState
 
         name = origin.forge
-        if name not in self._transports:
-            self._transports[name] = Transport(name, self._config.forges[name], State(self._db).limits)
-        self._transports[name].deadline = self._deadline
-        return reader_for(Api(self._transports[name]), origin)
+        if name not in self._connections:
+            self._connections[name] = Connection(name, self._config.forges[name], PollState(self._db).limits)
+        self._connections[name].deadline = self._deadline
+        return reader_for(Client(self._connections[name]), origin)
 
 
 def log_ending(log: str) -> str:

@@ -17,11 +17,11 @@ from router.events import Event
 from router.forges import keys
 from router.forges.base import ForgeError
 from router.forges.building import Origin
-from router.forges.http import Api, Transport
+from router.forges.http import Client, Connection
 from router.forges.readers import reader_for
 from router.inbox import Inbox
 from router.ingest.cycle import Cycle
-from router.ingest.state import Cursor, Outcome, State
+from router.ingest.state import Cursor, Outcome, PollState
 from router.ingest.subscriptions import Subscriptions
 from router.routing.policy import Policy
 
@@ -31,11 +31,11 @@ log = logging.getLogger(__name__)
 class Poller:
     def __init__(self, lock: Path, config: Config, inbox: Inbox, store: Store) -> None:
         self._lock, self._config, self._inbox, self._store = lock, config, inbox, store
-        self._state = State(inbox.db)
+        self._state = PollState(inbox.db)
 
-    def poll(self, patience: float = 0) -> list[str]:
-        """One line for each thing that went wrong. Does nothing if another poll outlasts our `patience`."""
-        with try_lock(self._lock, patience) as taken:
+    def poll(self, timeout: float = 0) -> list[str]:
+        """One line for each thing that went wrong. Does nothing if another poll outlasts our `timeout`."""
+        with try_lock(self._lock, timeout) as taken:
             return self._poll_all() if taken else []
 
     def start(self) -> None:
@@ -51,24 +51,24 @@ class Poller:
             log.error("cannot poll %s", fault)
 
     def _poll_all(self) -> list[str]:
-        struck = defaultdict(list)
+        failed = defaultdict(list)
         with ExitStack() as stack:
-            transports: dict[str, Transport] = {}
+            connections: dict[str, Connection] = {}
             for entry in self._config.repos:
                 name, repo = entry.forge, self._config.repo_of(entry)
                 try:
-                    if name not in transports:
-                        transport = Transport(name, self._config.forges[name], self._state.limits)
-                        transports[name] = stack.enter_context(closing(transport))
-                    fault = self._poll(transports[name], repo)
+                    if name not in connections:
+                        connection = Connection(name, self._config.forges[name], self._state.limits)
+                        connections[name] = stack.enter_context(closing(connection))
+                    fault = self._poll(connections[name], repo)
                 except (RouterError, StoreError) as error:
                     fault = self._record_fault(repo, str(error))
                 except Exception as error:
                     log.exception("the poll of %s failed", repo)
                     fault = self._record_fault(repo, repr(error))
                 if fault:
-                    struck[fault].append(str(repo))
-        return [f"{', '.join(repos)}: {fault}" for fault, repos in struck.items()]
+                    failed[fault].append(str(repo))
+        return [f"{', '.join(repos)}: {fault}" for fault, repos in failed.items()]
 
     def _record_fault(self, repo: Repo, fault: str) -> str:
         """Keep the fault for `doctor`, unless the inbox is what fails, and return it."""
@@ -77,26 +77,26 @@ class Poller:
             self._state.outcomes.put(repo.key, replace(last, fault=fault))
         return fault
 
-    def _poll(self, transport: Transport, listed: Repo) -> str:
+    def _poll(self, connection: Connection, listed: Repo) -> str:
         """While its name holds, the repository itself is not asked for: on GitHub its ETag moves with every star."""
-        transport.clock, transport.redirected = None, False
+        connection.clock, connection.redirected = None, False
         stored = self._state.cursors.get(listed.key)
         if stored and stored.repo == listed:
-            cycle = self._read(transport, listed, stored, listed)
-            if not transport.redirected or self._locate(transport, listed)[0].repo == listed:
+            cycle = self._read(connection, listed, stored, listed)
+            if not connection.redirected or self._locate(connection, listed)[0].repo == listed:
                 return self._keep(listed, cycle, [])
-        cursor, former = self._locate(transport, listed)
-        cycle = self._read(transport, listed, cursor, former)
-        return self._keep(listed, cycle, _move(cycle.reader.origin, former, cycle.cursor.read_at))
+        cursor, former = self._locate(connection, listed)
+        cycle = self._read(connection, listed, cursor, former)
+        return self._keep(listed, cycle, _move(cycle.api.origin, former, cycle.cursor.read_at))
 
-    def _locate(self, transport: Transport, listed: Repo) -> tuple[Cursor, Repo]:
+    def _locate(self, connection: Connection, listed: Repo) -> tuple[Cursor, Repo]:
         """The repository's cursor, under whichever name we had it, and that name."""
-        identity = reader_for(Api(transport), Origin(transport.name, listed)).identify()
+        identity = reader_for(Client(connection), Origin(connection.name, listed)).identify()
         if not identity.path:
             cursor = self._state.cursors.get(listed.key) or Cursor(repo=listed, id="")
             return cursor, cursor.repo
         try:
-            current = transport.forge.repo(identity.path)
+            current = connection.forge.repo(identity.path)
         except RefError as error:
             raise ForgeError(str(error)) from None
         fresh = Cursor(repo=listed, id=identity.id)
@@ -104,29 +104,29 @@ class Poller:
         cursor = max(known, key=lambda cursor: cursor.read_at, default=fresh)
         return replace(cursor, repo=current), cursor.repo
 
-    def _read(self, transport: Transport, listed: Repo, cursor: Cursor, former: Repo) -> Cycle:
-        api = Api(transport, self._state.replies(cursor.scope))
-        policy = Policy.of(self._config, listed, lambda _harness: False, transport.name)
+    def _read(self, connection: Connection, listed: Repo, cursor: Cursor, former: Repo) -> Cycle:
+        client = Client(connection, self._state.replies(cursor.scope))
+        policy = Policy.of(self._config, listed, lambda _harness: False, connection.name)
         subscriptions = Subscriptions(self._store, self._inbox.memory, policy, tuple({cursor.repo, former}))
-        reader = reader_for(api, Origin(transport.name, cursor.repo, cursor.id))
-        cycle = Cycle(reader, cursor, subscriptions, self._state.texts)
+        api = reader_for(client, Origin(connection.name, cursor.repo, cursor.id))
+        cycle = Cycle(api, cursor, subscriptions, self._state.texts)
         try:
             cycle.run()
         except ForgeError:
             with self._inbox.db.transaction():  # the next try gets these pages free of the rate limit
-                self._state.replace_replies(cursor.scope, api.kept, api.kept | api.replies)
+                self._state.replace_replies(cursor.scope, client.cache, client.cache | client.replies)
             raise
         return cycle
 
     def _keep(self, listed: Repo, cycle: Cycle, moves: list[Event]) -> str:
-        api = cycle.reader.api
-        outcome = Outcome(succeeded_at=time.time(), fault=cycle.fault, requests_left=api.transport.requests_left)
-        skew = api.transport.forge_clock.lead
+        client = cycle.api.client
+        outcome = Outcome(succeeded_at=time.time(), fault=cycle.fault, requests_left=client.connection.requests_left)
+        skew = client.connection.forge_clock.lead
         with self._inbox.db.transaction():
             self._inbox.accept(replace(event, polled=True, skew=skew) for event in (*moves, *cycle.news))
             self._state.cursors.put(listed.key, cycle.cursor)
             self._state.outcomes.put(listed.key, outcome)
-            self._state.replace_replies(cycle.cursor.scope, api.kept, api.replies)
+            self._state.replace_replies(cycle.cursor.scope, client.cache, client.replies)
             for key, wording in cycle.texts.items():
                 self._state.texts.put(key, wording)
         return cycle.fault

@@ -13,7 +13,7 @@ SLACK = 10  # seconds by which a review's own time may lie before its webhook's
 _KEPT = 20
 
 
-class _Told(Struct, frozen=True):
+class _Entry(Struct, frozen=True):
     key: str
     hint: bool
     earliest: float
@@ -32,19 +32,19 @@ class _Told(Struct, frozen=True):
         return together and self.hint != other.hint and self.twin in ("", other.key)
 
 
-def likeness(review: Event) -> str:
+def review_digest(review: Event) -> str:
     return text_digest(review.actor.lower(), review.verdict or "", review.text)
 
 
 class ReviewDeduplicator:
     def __init__(self, db: Database) -> None:
-        self._told = Shelf(db, "reviews told", tuple[_Told, ...])
+        self._told = Shelf(db, "reviews told", tuple[_Entry, ...])
 
     def settle(self, review: Event) -> Event:
         """The review, or else an `ignored` event if its twin came first. Asking again gives the same answer."""
         assert review.ref
-        name = f"{review.ref.key} {likeness(review)}"
-        this, told = _Told.of(review), list(self._told.get(name) or ())
+        name = f"{review.ref.key} {review_digest(review)}"
+        this, told = _Entry.of(review), list(self._told.get(name) or ())
         if any(one.key == review.key for one in told):
             return review
         for place, one in enumerate(told):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from registry.refs import Repo
-from router.forges.http import Limits, Pause, Reply
+from router.forges.http import CachedReply, Pause, RateLimits
 from router.inbox import Database, Shelf
 
 
@@ -38,18 +38,18 @@ class Outcome(Struct, frozen=True, kw_only=True):
     requests_left: int | None = None
 
 
-class State:
+class PollState:
     def __init__(self, db: Database) -> None:
-        self.limits = Limits(Shelf(db, "rate limits", Pause))
+        self.limits = RateLimits(Shelf(db, "rate limits", Pause))
         self.outcomes = Shelf(db, "poll outcomes", Outcome)  # by the repository's name in the config
         self.cursors = Shelf(db, "poll cursors", Cursor)  # likewise
         self.texts = Shelf(db, "poll texts", str)  # a digest of each item's title and body
-        self._replies = Shelf(db, "poll replies", Reply)
+        self._replies = Shelf(db, "poll replies", CachedReply)
 
-    def replies(self, scope: str) -> dict[str, Reply]:
+    def replies(self, scope: str) -> dict[str, CachedReply]:
         return {key.removeprefix(scope): reply for key, reply in self._replies.items(scope)}
 
-    def replace_replies(self, scope: str, old: dict[str, Reply], new: dict[str, Reply]) -> None:
+    def replace_replies(self, scope: str, old: dict[str, CachedReply], new: dict[str, CachedReply]) -> None:
         for url in old.keys() - new.keys():
             self._replies.delete(scope + url)
         for url, reply in new.items():

@@ -5,14 +5,15 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from registry import RefError, Repo
-from router.config import Config, Forge
+from router.config import Config
+from router.config import Forge as ForgeConfig
 from router.errors import ConfigError, UsageError
 from router.forges import install as hooks
 from router.forges.base import ForgeError
 from router.forges.building import Origin
-from router.forges.http import Api, Transport
+from router.forges.http import Client, Connection
 from router.forges.readers import reader_for
-from router.ingest.state import State
+from router.ingest.state import PollState
 from router.wiring import Seat
 
 _NEEDS = {
@@ -23,7 +24,7 @@ _NEEDS = {
 
 
 class Installed(NamedTuple):
-    forge: Forge
+    forge: ForgeConfig
     repo: Repo
     url: str
     replaced: bool
@@ -35,8 +36,8 @@ def install(seat: Seat, repository: str, url: str) -> Installed:
     if not (secrets := forge.secrets()):
         raise ConfigError(f"the forge {name} has no webhook secret: set forges.{name}.secret_file or secret_env")
     try:
-        with closing(Transport(name, forge, State(seat.inbox.db).limits)) as transport:
-            replaced = hooks.install(reader_for(Api(transport), Origin(name, repo)), url, secrets[0])
+        with closing(Connection(name, forge, PollState(seat.inbox.db).limits)) as connection:
+            replaced = hooks.install(reader_for(Client(connection), Origin(name, repo)), url, secrets[0])
     except ForgeError as error:
         needs = f"; it takes an administrator's token with {_NEEDS[forge.kind]}" if error.status in (403, 404) else ""
         raise ForgeError(f"cannot install the webhook on {repo}: {error}{needs}") from None
@@ -54,7 +55,7 @@ def _find(config: Config, text: str) -> tuple[str, Repo]:
     raise UsageError(f"say which one you mean: {' or '.join(str(repo) for _, repo in listed or found)}")
 
 
-def _read(forge: Forge, text: str) -> Repo | None:
+def _read(forge: ForgeConfig, text: str) -> Repo | None:
     """A repository's name, its web URL, or its name with the forge's kind and host."""
     if text.lower().startswith(f"{forge.web.lower()}/"):
         text = text[len(forge.web) + 1 :].rstrip("/").removesuffix(".git")

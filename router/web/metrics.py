@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from router.inbox import Inbox
 from router.inbox.tally import LATENCY_BOUNDS
-from router.ingest.state import State
+from router.ingest.state import PollState
 from router.wiring import Seat
 
 
@@ -68,7 +68,7 @@ def _queues(inbox: Inbox) -> Iterator[Metric]:
 
 def _polls(seat: Seat) -> Iterator[Metric]:
     configured = {seat.config.repo_of(entry).key for entry in seat.config.repos}
-    outcomes = {repo: outcome for repo, outcome in State(seat.inbox.db).outcomes.items() if repo in configured}
+    outcomes = {repo: outcome for repo, outcome in PollState(seat.inbox.db).outcomes.items() if repo in configured}
     ages = {repo: time.time() - outcome.succeeded_at for repo, outcome in outcomes.items()}
     yield _labelled(GaugeMetricFamily, "poll_age_seconds", "Since the last good poll.", "repo", ages)
     left = {repo: outcome.requests_left for repo, outcome in outcomes.items() if outcome.requests_left is not None}

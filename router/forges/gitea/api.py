@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from registry.refs import Ref
 from router.events import Check, Event
-from router.forges.base import Changes, FailedJob, Mark, Pull
+from router.forges.base import Changes, FailedJob, HistoryEntry, Pull
 from router.forges.building import Topic
 from router.forges.decoding import Id, Time, seconds
-from router.forges.github_style.api import CommonReader, Job, ListedComment
+from router.forges.github_style.api import GitHubStyleApi, Job, ListedComment
 from router.forges.github_style.webhook import Comment, Issue, Label, Review, Status, User, login
 from router.forges.http import stamp
 
@@ -30,17 +30,17 @@ class _Entry(Struct):
     label: Label | None = None
     review_id: Id | None = None
 
-    def mark(self) -> Mark | None:
+    def mark(self) -> HistoryEntry | None:
         who, at = login(self.user), seconds(self.created_at)
         match self.type:
             case "label" if self.label and self.body == "1":  # it is empty for a removal
-                return Mark("labeled", who, at, self.label.name)
+                return HistoryEntry("labeled", who, at, self.label.name)
             case "close":
-                return Mark("closed", who, at)
+                return HistoryEntry("closed", who, at)
             case "merge_pull":
-                return Mark("merged", who, at)
+                return HistoryEntry("merged", who, at)
             case "reopen":
-                return Mark("reopened", who, at)
+                return HistoryEntry("reopened", who, at)
         return None
 
 
@@ -53,25 +53,25 @@ class _Run(Struct):
     html_url: str = ""
 
 
-class GiteaReader(CommonReader):
+class GiteaApi(GitHubStyleApi):
     def open_items(self) -> Iterator[Topic]:
-        for issue in self.api.pages(f"{self.url}/issues", Issue, state="open", limit=_PAGE):
+        for issue in self.client.pages(f"{self.url}/issues", Issue, state="open", limit=_PAGE):
             if not issue.pull_request:  # `type=issues` is refused where issues are turned off
                 yield issue.topic(self.origin)
         # There is no such list in a repository without commits, or with pull requests turned off.
-        for pull in self.api.pages_if_there(f"{self.url}/pulls", Issue, state="open", limit=_PAGE):
+        for pull in self.client.pages_if_there(f"{self.url}/pulls", Issue, state="open", limit=_PAGE):
             yield pull.topic(self.origin, pull=True)
 
     def changes(self, since: float) -> Changes:
         changes = Changes([], [])
-        for issue in list(self.api.pages(f"{self.url}/issues", Issue, state="all", since=stamp(since), limit=_PAGE)):
+        for issue in list(self.client.pages(f"{self.url}/issues", Issue, state="all", since=stamp(since), limit=_PAGE)):
             timeline = self._timeline(issue.number, since)
             marks = [mark for entry in timeline if (mark := entry.mark())]
             changes.items.append(changed := self._changed(issue, self._with_branches(issue), marks))
             if changed.topic.item.pull:
                 changes.words.extend(self._review_words(changed.topic, timeline))
-        comments = self.api.pages(f"{self.url}/issues/comments", ListedComment, since=stamp(since))
-        said = [comment.event(topic) for comment, topic in self._placed(comments, changes.items, since)]
+        comments = self.client.pages(f"{self.url}/issues/comments", ListedComment, since=stamp(since))
+        said = [comment.event(topic) for comment, topic in self._with_topics(comments, changes.items, since)]
         return Changes(changes.items, said + changes.words)
 
     def pull(self, ref: Ref) -> Pull:
@@ -89,12 +89,12 @@ class GiteaReader(CommonReader):
 
     def checks(self, pull: Topic, since: float) -> list[Event]:
         sha = pull.item.head or ""
-        statuses = self.api.pages(f"{self.url}/commits/{sha}/status", Status, within="statuses", page=1, limit=_PAGE)
+        statuses = self.client.pages(f"{self.url}/commits/{sha}/status", Status, within="statuses", page=1, limit=_PAGE)
         return [status.event(self.origin, sha) for status in statuses]
 
     def comments(self, topic: Topic) -> list[Event]:
         url = f"{self.url}/issues/{topic.ref.number}/comments"
-        return [comment.event(topic) for comment in self.api.pages(url, Comment)]
+        return [comment.event(topic) for comment in self.client.pages(url, Comment)]
 
     def reviews(self, topic: Topic, since: float) -> list[list[Event]]:
         submitted = _submissions(self._timeline(topic.ref.number, since))
@@ -104,17 +104,17 @@ class GiteaReader(CommonReader):
         """Gitea Actions reports a job as the status `workflow / job (trigger)`, with a link into its run."""
         if "/actions/runs/" not in url:
             return None
-        for run in self.api.pages(f"{self.url}/actions/runs", _Run, within="workflow_runs", head_sha=check.sha):
+        for run in self.client.pages(f"{self.url}/actions/runs", _Run, within="workflow_runs", head_sha=check.sha):
             if f"{urlsplit(run.html_url).path}/" in url:
-                jobs = self.api.pages(f"{self.url}/actions/runs/{run.id}/jobs", Job, within="jobs")
+                jobs = self.client.pages(f"{self.url}/actions/runs/{run.id}/jobs", Job, within="jobs")
                 return self._first_failed(job for job in jobs if f"/ {job.name} (" in check.name)
         return None
 
     def _timeline(self, number: int, since: float) -> list[_Entry]:
-        return self.api.pages_if_there(f"{self.url}/issues/{number}/timeline", _Entry, since=stamp(since))
+        return self.client.pages_if_there(f"{self.url}/issues/{number}/timeline", _Entry, since=stamp(since))
 
     def _reviews(self, topic: Topic) -> list[_Review]:
-        reviews = self.api.pages_if_there(f"{self.url}/pulls/{topic.ref.number}/reviews", _Review)
+        reviews = self.client.pages_if_there(f"{self.url}/pulls/{topic.ref.number}/reviews", _Review)
         return [review for review in reviews if review.event(topic).kind == "review"]
 
     def _review_words(self, topic: Topic, timeline: list[_Entry]) -> Iterator[Event]:
@@ -125,7 +125,7 @@ class GiteaReader(CommonReader):
 
     def _words(self, topic: Topic, review: _Review, submitted_at: float) -> list[Event]:
         url = f"{self.url}/pulls/{topic.ref.number}/reviews/{review.id}/comments"
-        inline = [] if review.comments_count == 0 else self.api.pages_if_there(url, ListedComment)
+        inline = [] if review.comments_count == 0 else self.client.pages_if_there(url, ListedComment)
         return [
             replace(review.event(topic), at=submitted_at),
             *(one.inline_event(topic, submitted_at) for one in sorted(inline, key=lambda one: one.id)),

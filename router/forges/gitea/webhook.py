@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from router.config.settings import Forge
+from router.config.settings import Forge as ForgeConfig
 from router.events import Event, Verdict
 from router.forges.building import Topic
 from router.forges.decoding import decode, need
@@ -17,12 +17,12 @@ _VERDICTS: dict[str, Verdict] = {
 }
 
 
-def parse(name: str, forge: Forge, headers: Mapping[str, str], payload: bytes) -> list[Event]:
+def parse(name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: bytes) -> list[Event]:
     kind = need(headers.get("x-gitea-event") or headers.get("x-forgejo-event"), "X-Gitea-Event")
     return [_event(name, forge, kind, payload)]
 
 
-def _event(name: str, forge: Forge, kind: str, payload: bytes) -> Event:
+def _event(name: str, forge: ForgeConfig, kind: str, payload: bytes) -> Event:
     match kind:
         case "issues" | "pull_request":
             hook = decode(payload, ItemHook)

@@ -10,13 +10,13 @@ from msgspec import Struct, field
 
 from registry.refs import Ref, Repo
 from router.events import Check, Event
-from router.forges.base import Changed, Changes, FailedJob, ForgeError, Mark, Pull
+from router.forges.base import ChangedItem, Changes, FailedJob, ForgeError, HistoryEntry, Pull
 from router.forges.building import Topic
 from router.forges.decoding import Name, Number, Time, seconds
 from router.forges.github.webhook import CheckRun, WorkflowRun
-from router.forges.github_style.api import CommonReader, Job, ListedComment
+from router.forges.github_style.api import GitHubStyleApi, Job, ListedComment
 from router.forges.github_style.webhook import Comment, Issue, Label, Review, Status, User, login
-from router.forges.http import Api, Query, stamp
+from router.forges.http import Client, Query, stamp
 
 T = TypeVar("T")
 Dated = TypeVar("Dated", Issue, ListedComment)
@@ -40,7 +40,7 @@ class _IssueEvent(Struct):
     issue: Issue | None = None
 
 
-class GitHubReader(CommonReader):
+class GitHubApi(GitHubStyleApi):
     def open_items(self) -> Iterator[Topic]:
         for issue in self._list("issues", Issue, state="open"):
             if not issue.pull_request:
@@ -56,7 +56,9 @@ class GitHubReader(CommonReader):
             full = pulls.get(issue.number) or self._with_branches(issue)
             changes.items.append(self._changed(issue, full, marks[issue.number]))
         comments = self._updated("issues/comments", ListedComment, since)
-        changes.words.extend(comment.event(topic) for comment, topic in self._placed(comments, changes.items, since))
+        changes.words.extend(
+            comment.event(topic) for comment, topic in self._with_topics(comments, changes.items, since)
+        )
         changes.words.extend(self._review_words(changes.items, since))
         return changes
 
@@ -76,11 +78,11 @@ class GitHubReader(CommonReader):
         return [comment.event(topic) for comment in self._list(f"issues/{topic.ref.number}/comments", Comment)]
 
     def closes(self, pull: Ref) -> tuple[Ref, ...] | None:
-        return closing_references(self.api, pull)
+        return closing_references(self.client, pull)
 
     def may_be_reworded(self, ref: Ref, after: float) -> bool:
         with suppress(ForgeError):
-            at = reworded_at(self.api, ref)
+            at = reworded_at(self.client, ref)
             return at is None or at >= after
         return True
 
@@ -92,17 +94,17 @@ class GitHubReader(CommonReader):
         suite = check.reporter == "suite"
         job = self._first_failed_check(check.job) if suite else check.job
         # A job of Actions has the id of its check run. Another app's check has no job.
-        return self._first_failed([self.api.get(f"{self.url}/actions/jobs/{job}", Job)]) if job else None
+        return self._first_failed([self.client.get(f"{self.url}/actions/jobs/{job}", Job)]) if job else None
 
     def _first_failed_check(self, suite: str) -> str:
         runs = self._list(f"check-suites/{suite}/check-runs", CheckRun, "check_runs")
         return next((str(run.id) for run in runs if run.event(self.origin).kind == "ci_failed"), "")
 
     def _list(self, path: str, shape: type[T], within: str = "", **query: Query) -> Iterator[T]:
-        return self.api.pages(f"{self.url}/{path}", shape, within=within, per_page=_PAGE, **query)
+        return self.client.pages(f"{self.url}/{path}", shape, within=within, per_page=_PAGE, **query)
 
     def _offered(self, path: str, shape: type[T], within: str, **query: Query) -> list[T] | None:
-        return self.api.pages_if_offered(f"{self.url}/{path}", shape, within=within, per_page=_PAGE, **query)
+        return self.client.pages_if_offered(f"{self.url}/{path}", shape, within=within, per_page=_PAGE, **query)
 
     def _pulls(self, since: float) -> dict[int, Issue]:
         pulls = self._list("pulls", Issue, state="all", sort="updated", direction="desc")
@@ -114,19 +116,21 @@ class GitHubReader(CommonReader):
         entries = self._list(path, shape, "", sort="updated", direction="desc", since=held, **query)
         return list(takewhile(lambda entry: seconds(entry.updated_at) >= since, entries))
 
-    def _marks(self, since: float) -> dict[int, list[Mark]]:
+    def _marks(self, since: float) -> dict[int, list[HistoryEntry]]:
         marks = defaultdict(list)
         recent = takewhile(lambda entry: seconds(entry.created_at) >= since, self._list("issues/events", _IssueEvent))
         for entry in reversed(list(recent)):
             if entry.issue and (kind := _MARKS.get(entry.event)):
                 label = entry.label.name if entry.label else ""
-                marks[entry.issue.number].append(Mark(kind, login(entry.actor), seconds(entry.created_at), label))
+                marks[entry.issue.number].append(
+                    HistoryEntry(kind, login(entry.actor), seconds(entry.created_at), label)
+                )
         return marks
 
-    def _review_words(self, items: list[Changed], since: float) -> Iterator[Event]:
+    def _review_words(self, items: list[ChangedItem], since: float) -> Iterator[Event]:
         pulls = {changed.topic.ref: changed.topic for changed in items if changed.topic.item.pull}
         inline = defaultdict(list)
-        for comment, topic in self._placed(self._updated("pulls/comments", ListedComment, since), items, since):
+        for comment, topic in self._with_topics(self._updated("pulls/comments", ListedComment, since), items, since):
             pulls[topic.ref] = topic
             inline[topic.ref].append(comment)
         for topic in pulls.values():
@@ -134,12 +138,12 @@ class GitHubReader(CommonReader):
 
     def _words(self, topic: Topic, updated: list[ListedComment], since: float) -> Iterator[Event]:
         url = f"{self.url}/pulls/{topic.ref.number}/reviews"
-        reviews: dict[int | None, Review] = {r.id: r for r in self.api.pages_if_there(url, Review, per_page=_PAGE)}
+        reviews: dict[int | None, Review] = {r.id: r for r in self.client.pages_if_there(url, Review, per_page=_PAGE)}
         inline = {comment.id: comment for comment in updated}
         for review in reviews.values():
             if seconds(review.submitted_at) >= since:
                 yield review.event(topic)
-                for comment in self.api.pages_if_there(f"{url}/{review.id}/comments", ListedComment, per_page=_PAGE):
+                for comment in self.client.pages_if_there(f"{url}/{review.id}/comments", ListedComment, per_page=_PAGE):
                     comment.pull_request_review_id = review.id
                     inline.setdefault(comment.id, comment)  # this list has no `line`; the other may keep a draft's time
         for _, comment in sorted(inline.items()):
@@ -176,9 +180,9 @@ class _Answer(Struct):
     data: _Data | None = None
 
 
-def closing_references(api: Api, pull: Ref) -> tuple[Ref, ...] | None:
+def closing_references(client: Client, pull: Ref) -> tuple[Ref, ...] | None:
     """By keyword, and as linked by hand."""
-    item = _ask(api, pull, _CLOSES)
+    item = _ask(client, pull, _CLOSES)
     if not (item and item.closing_issues_references):
         return None
     return tuple(
@@ -191,21 +195,21 @@ def closing_references(api: Api, pull: Ref) -> tuple[Ref, ...] | None:
     )
 
 
-def reworded_at(api: Api, ref: Ref) -> float | None:
+def reworded_at(client: Client, ref: Ref) -> float | None:
     """When the title or body last changed; 0 if never."""
-    if not (item := _ask(api, ref, _REWORDED)):
+    if not (item := _ask(client, ref, _REWORDED)):
         return None
     return max(
         [seconds(item.last_edited_at), *(seconds(node.created_at) for node in item.timeline_items.nodes if node)]
     )
 
 
-def _ask(api: Api, ref: Ref, selection: str) -> _Item | None:
+def _ask(client: Client, ref: Ref, selection: str) -> _Item | None:
     owner, name = ref.repo.path.split("/")
     head = "query($owner: String!, $name: String!, $number: Int!)"
     query = f"{head} {{ repository(owner: $owner, name: $name) {{ {selection} }} }}"
-    url = api.transport.forge.api.removesuffix("/v3") + "/graphql"
-    data = api.post(
+    url = client.connection.forge.api.removesuffix("/v3") + "/graphql"
+    data = client.post(
         url, {"query": query, "variables": {"owner": owner, "name": name, "number": ref.number}}, _Answer
     ).data
     return next(iter(data.repository.values()), None) if data and data.repository else None

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from registry.refs import Ref
-from router.config.settings import Forge
+from router.config.settings import Forge as ForgeConfig
 from router.events import Check, Event
 from router.forges import keys
 from router.forges.building import Origin, Topic, unused
@@ -108,11 +108,11 @@ class WorkflowRun(_Report):
         return origin.checked(subject, check, attempt=attempt, at=at, url=self.html_url, actor=actor)
 
 
-def parse(name: str, forge: Forge, headers: Mapping[str, str], payload: bytes) -> list[Event]:
+def parse(name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: bytes) -> list[Event]:
     return [_event(name, forge, need(headers.get("x-github-event"), "X-GitHub-Event"), payload)]
 
 
-def _event(name: str, forge: Forge, kind: str, payload: bytes) -> Event:
+def _event(name: str, forge: ForgeConfig, kind: str, payload: bytes) -> Event:
     match kind:
         case "issues" | "pull_request":
             hook = decode(payload, ItemHook)
@@ -199,7 +199,7 @@ class _RepositoryHook(Envelope):
     repository: _DatedRepository | None = None
     changes: _Move | None = None
 
-    def event(self, name: str, forge: Forge) -> Event:
+    def event(self, name: str, forge: ForgeConfig) -> Event:
         if self.action not in ("renamed", "transferred"):
             return self.unused(name, forge, "repository")
         origin, at = self.origin(name, forge), seconds(need(self.repository, "repository").updated_at)

@@ -8,7 +8,16 @@ from msgspec.structs import replace
 
 from registry.refs import Ref
 from router.events import Event, Item
-from router.forges.base import NOT_OFFERED, Changed, FailedJob, ForgeError, Identity, Mark, Reader, tolerating
+from router.forges.base import (
+    NOT_OFFERED,
+    ChangedItem,
+    FailedJob,
+    ForgeError,
+    HistoryEntry,
+    RepoApi,
+    RepoIdentity,
+    tolerating,
+)
 from router.forges.building import Topic
 from router.forges.decoding import Id, seconds
 from router.forges.github_style.webhook import Comment, Issue, Repository
@@ -53,46 +62,46 @@ class Job(Struct):
     steps: list[_Step] | None = None
 
 
-class CommonReader(Reader):
+class GitHubStyleApi(RepoApi):
     @property
     def url(self) -> str:
-        return f"{self.api.transport.forge.api}/repos/{self.origin.repo.path}"
+        return f"{self.client.connection.forge.api}/repos/{self.origin.repo.path}"
 
-    def identify(self) -> Identity:
+    def identify(self) -> RepoIdentity:
         with tolerating(*NOT_OFFERED):
-            repository = self.api.get(self.url, Repository)
-            return Identity(repository.full_name, str(repository.id or ""))
-        return Identity()
+            repository = self.client.get(self.url, Repository)
+            return RepoIdentity(repository.full_name, str(repository.id or ""))
+        return RepoIdentity()
 
     def item(self, ref: Ref) -> Topic:
-        topic = self.api.get(f"{self.url}/issues/{ref.number}", Issue).topic(self.origin)
+        topic = self.client.get(f"{self.url}/issues/{ref.number}", Issue).topic(self.origin)
         if topic.ref != ref:
             raise ForgeError(f"{ref} was moved to another repository", 410)
         return self._pull_request(ref.number).topic(self.origin, pull=True) if topic.item.pull else topic
 
     def _pull_request(self, number: int) -> PullRequest:
-        return self.api.get(f"{self.url}/pulls/{number}", PullRequest)
+        return self.client.get(f"{self.url}/pulls/{number}", PullRequest)
 
     def _with_branches(self, listed: Issue) -> Issue:
         with tolerating(*NOT_OFFERED):
             return self._pull_request(listed.number) if listed.pull_request else listed
         return listed
 
-    def _changed(self, listed: Issue, issue: Issue, marks: list[Mark]) -> Changed:
+    def _changed(self, listed: Issue, issue: Issue, marks: list[HistoryEntry]) -> ChangedItem:
         """`issue` is the same item, with its branches."""
         topic = issue.topic(self.origin, pull=listed.pull_request is not None)
         # Its end is taken from the list, which was read before the words were.
         ended_at = (
             seconds((issue.pull_request or issue).merged_at or issue.closed_at) if listed.state == "closed" else 0
         )
-        return Changed(topic, seconds(issue.created_at), ended_at, marks)
+        return ChangedItem(topic, seconds(issue.created_at), ended_at, marks)
 
-    def _placed(
-        self, comments: Iterable[ListedComment], items: list[Changed], since: float
+    def _with_topics(
+        self, comments: Iterable[ListedComment], items: list[ChangedItem], since: float
     ) -> Iterator[tuple[ListedComment, Topic]]:
         """Each comment with its item, oldest first."""
         topics = {changed.topic.ref.number: changed.topic for changed in items}
-        listed, read_again_from = set(topics), self.api.transport.forge_clock.now - self.overlap
+        listed, read_again_from = set(topics), self.client.connection.forge_clock.now - self.overlap
         for comment in sorted(comments, key=lambda comment: comment.id):
             if not (number := comment.number):
                 continue

@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from registry.refs import Ref
-from router.config.settings import Forge
+from router.config.settings import Forge as ForgeConfig
 from router.events import Check, Event, Item, State, Verdict
 from router.forges import keys
 from router.forges.building import Origin, Topic, Words, ignored, unused
@@ -200,12 +200,12 @@ class Envelope(Struct):
     def actor(self) -> str:
         return login(self.sender)
 
-    def origin(self, name: str, forge: Forge) -> Origin:
+    def origin(self, name: str, forge: ForgeConfig) -> Origin:
         repository = need(self.repository, "repository")
         announces_renames = forge.kind == "github"
         return Origin(name, repo_at(forge, repository.full_name), "" if announces_renames else str(repository.id or ""))
 
-    def unused(self, name: str, forge: Forge, kind: str) -> Event:
+    def unused(self, name: str, forge: ForgeConfig, kind: str) -> Event:
         reason = "a ping: the hook works" if kind == "ping" else unused(kind, self.action)
         if self.repository and self.repository.full_name:
             return self.origin(name, forge).ignored(reason, self.actor)
@@ -225,7 +225,7 @@ class ItemHook(Envelope):
     def subject(self) -> Issue:
         return need(self.pull_request or self.issue, "issue` or `pull_request")
 
-    def topic(self, name: str, forge: Forge) -> Topic:
+    def topic(self, name: str, forge: ForgeConfig) -> Topic:
         return self.subject.topic(self.origin(name, forge), pull=self.is_pull or self.pull_request is not None)
 
     def change(self, topic: Topic, kind: str) -> Event:
@@ -260,6 +260,6 @@ class _StatusHook(Status, kw_only=True):
     sha: Name
 
 
-def status_event(name: str, forge: Forge, payload: bytes) -> Event:
+def status_event(name: str, forge: ForgeConfig, payload: bytes) -> Event:
     envelope, status = decode(payload, Envelope), decode(payload, _StatusHook)
     return status.event(envelope.origin(name, forge), status.sha, envelope.actor)

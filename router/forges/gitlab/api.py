@@ -13,14 +13,14 @@ from registry.refs import Ref, RefError
 from router.events import Check, Event
 from router.forges.base import (
     NOT_OFFERED,
-    Changed,
+    ChangedItem,
     Changes,
     FailedJob,
     ForgeError,
-    Identity,
-    Mark,
+    HistoryEntry,
     Pull,
-    Reader,
+    RepoApi,
+    RepoIdentity,
     tolerating,
 )
 from router.forges.building import Topic, Words
@@ -87,17 +87,17 @@ class _Closed(Struct):
     references: _References | None = None
 
 
-class GitLabReader(Reader):
+class GitLabApi(RepoApi):
     overlap = 150  # a note moves its item's time at most once a minute
     _failed: list[Pipeline] | None = None  # one list serves all merge requests of a cycle
 
     @property
     def url(self) -> str:
-        return f"{self.api.transport.forge.api}/projects/{quote(self.origin.repo.path, safe='')}"
+        return f"{self.client.connection.forge.api}/projects/{quote(self.origin.repo.path, safe='')}"
 
-    def identify(self) -> Identity:
+    def identify(self) -> RepoIdentity:
         project = self._project()
-        return Identity(project.path_with_namespace, str(project.id or ""))
+        return RepoIdentity(project.path_with_namespace, str(project.id or ""))
 
     def open_items(self) -> Iterator[Topic]:
         return (issue.topic(self.origin, pull) for issue, pull in self._items(state="opened"))
@@ -107,12 +107,12 @@ class GitLabReader(Reader):
         for issue, pull in list(self._items(updated_after=stamp(since), order_by="updated_at", sort="desc")):
             topic = issue.topic(self.origin, pull)
             ended_at = 0 if topic.item.state == "open" else seconds(issue.merged_at or issue.closed_at)
-            changes.items.append(Changed(topic, seconds(issue.created_at), ended_at, self._marks(topic.ref)))
+            changes.items.append(ChangedItem(topic, seconds(issue.created_at), ended_at, self._marks(topic.ref)))
             changes.words.extend(self._words(topic, since))
         return changes
 
     def pull(self, ref: Ref) -> Pull:
-        request = self.api.get(f"{self.url}/{_path(ref)}", _MergeRequest)
+        request = self.client.get(f"{self.url}/{_path(ref)}", _MergeRequest)
         unknown = request.merge_status in _UNCHECKED or request.detailed_merge_status in _UNCHECKED
         return Pull(request.topic(self.origin, pull=True), None if unknown else request.has_conflicts)
 
@@ -124,7 +124,7 @@ class GitLabReader(Reader):
         return [self._in_full(one).event(self.origin) for one in reversed(ours) if one.status == "failed"]
 
     def item(self, ref: Ref) -> Topic:
-        return self.api.get(f"{self.url}/{_path(ref)}", Issue).topic(self.origin, ref.merge_request)
+        return self.client.get(f"{self.url}/{_path(ref)}", Issue).topic(self.origin, ref.merge_request)
 
     def comments(self, topic: Topic) -> list[Event]:
         return [event for event in self._words(topic, 0) if event.kind == "comment"]
@@ -148,11 +148,11 @@ class GitLabReader(Reader):
         return FailedJob(f"{job.stage} / {job.name}", f"{self.url}/jobs/{job.id}/trace") if job else None
 
     def _list(self, path: str, shape: type[T], **query: Query) -> Iterator[T]:
-        return self.api.pages(f"{self.url}/{path}", shape, within="", per_page=100, **query)
+        return self.client.pages(f"{self.url}/{path}", shape, within="", per_page=100, **query)
 
     def _project(self) -> _Project:
         with tolerating(*NOT_OFFERED):
-            return self.api.get(self.url, _Project)
+            return self.client.get(self.url, _Project)
         return _Project()
 
     def _items(self, **query: Query) -> Iterator[tuple[Issue, bool]]:
@@ -169,17 +169,17 @@ class GitLabReader(Reader):
             return issue.references.full
         if not (issue.iid and issue.project_id):
             return ""
-        project = self.api.get(f"{self.api.transport.forge.api}/projects/{issue.project_id}", _Project)
+        project = self.client.get(f"{self.client.connection.forge.api}/projects/{issue.project_id}", _Project)
         return f"{project.path_with_namespace}#{issue.iid}"
 
-    def _marks(self, ref: Ref) -> list[Mark]:
+    def _marks(self, ref: Ref) -> list[HistoryEntry]:
         marks, url = [], f"{self.url}/{_path(ref)}"
-        for change in self.api.pages_if_there(f"{url}/resource_label_events", _Change, per_page=100):
+        for change in self.client.pages_if_there(f"{url}/resource_label_events", _Change, per_page=100):
             if change.action == "add" and change.label:
-                marks.append(Mark("labeled", login(change.user), seconds(change.created_at), change.label.name))
-        for change in self.api.pages_if_there(f"{url}/resource_state_events", _Change, per_page=100):
+                marks.append(HistoryEntry("labeled", login(change.user), seconds(change.created_at), change.label.name))
+        for change in self.client.pages_if_there(f"{url}/resource_state_events", _Change, per_page=100):
             if kind := _MARKS.get(change.state):
-                marks.append(Mark(kind, login(change.user), seconds(change.created_at)))
+                marks.append(HistoryEntry(kind, login(change.user), seconds(change.created_at)))
         return sorted(marks, key=lambda mark: mark.at)
 
     def _words(self, topic: Topic, since: float) -> list[Event]:
@@ -196,10 +196,10 @@ class GitLabReader(Reader):
 
     def _in_full(self, pipeline: Pipeline) -> Pipeline:
         with tolerating(*NOT_OFFERED):
-            pipeline = self.api.get(f"{self.url}/pipelines/{pipeline.id}", Pipeline)
+            pipeline = self.client.get(f"{self.url}/pipelines/{pipeline.id}", Pipeline)
         if (pipeline.ref or "").startswith("refs/merge-requests/") and (pipeline.ref or "").endswith("/merge"):
             with tolerating(*NOT_OFFERED):  # merged results: the head that it ran on is its commit's second parent
-                parents = self.api.get(f"{self.url}/repository/commits/{pipeline.sha}", _Commit).parent_ids
+                parents = self.client.get(f"{self.url}/repository/commits/{pipeline.sha}", _Commit).parent_ids
                 pipeline.source_sha = parents[-1] if parents else None
         return pipeline
 

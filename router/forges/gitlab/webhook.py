@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from registry.refs import Ref
-from router.config.settings import Forge
+from router.config.settings import Forge as ForgeConfig
 from router.events import Check, Event, Item, State
 from router.forges import keys
 from router.forges.building import Origin, Topic, Words, ignored, unused
@@ -167,7 +167,7 @@ class Pipeline(Struct):
         )
 
 
-def parse(name: str, forge: Forge, headers: Mapping[str, str], payload: bytes) -> list[Event]:
+def parse(name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: bytes) -> list[Event]:
     envelope = decode(payload, _Envelope)
     kind, actor = need(envelope.object_kind or envelope.event_name, "object_kind"), login(envelope.user)
     origin = envelope.origin(name, forge)
@@ -201,7 +201,7 @@ class _Envelope(Struct):
     user: User | None = None
     user_username: Name | None = None
 
-    def origin(self, name: str, forge: Forge) -> Origin | None:
+    def origin(self, name: str, forge: ForgeConfig) -> Origin | None:
         if not self.project:
             return None
         return Origin(

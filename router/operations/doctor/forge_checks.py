@@ -6,15 +6,15 @@ from contextlib import closing
 
 from registry import Repo
 from registry.records import timestamp
-from router.config import Forge
+from router.config import Forge as ForgeConfig
 from router.forges.base import LIMITED, ForgeError, tolerating
 from router.forges.building import Origin
-from router.forges.http import Api, Limits, Transport
+from router.forges.http import Client, Connection, RateLimits
 from router.forges.readers import reader_for
-from router.ingest.state import Outcome, State
+from router.ingest.state import Outcome, PollState
 from router.operations.doctor.findings import Finding, Patient, fault, note, ok
 
-PATIENCE = 10.0
+TIMEOUT = 10.0
 STALE_AFTER = 3600
 _SCOPES = {
     "github": "read access to issues, pull requests, commit statuses and Actions",
@@ -25,15 +25,15 @@ _SCOPES = {
 
 def tokens(patient: Patient) -> Iterator[Finding]:
     config = patient.config
-    limits = State(patient.inbox.db).limits if patient.inbox else Limits(None)
+    limits = PollState(patient.inbox.db).limits if patient.inbox else RateLimits(None)
     for name, forge in config.forges.items():
         repos = [config.repo_of(entry) for entry in config.repos if entry.forge == name]
         if not forge.token():
             say = fault if config.polling.every and repos else note
             yield say(f"{name}: there is no token, so no polling and no look-ups", _token_advice(name, forge))
             continue
-        with closing(Transport(name, forge, limits)) as transport:
-            yield from [_try_token(transport, repo) for repo in repos] or [_try_token(transport, None)]
+        with closing(Connection(name, forge, limits)) as connection:
+            yield from [_try_token(connection, repo) for repo in repos] or [_try_token(connection, None)]
 
 
 def last_heard(patient: Patient) -> Iterator[Finding]:
@@ -42,40 +42,40 @@ def last_heard(patient: Patient) -> Iterator[Finding]:
         at = inbox.journal.last_webhook(name) if inbox else None
         yield ok(f"{name}: the last webhook came at {timestamp(at)}") if at else note(f"{name}: no webhook has come")
     for repo in map(config.repo_of, config.repos):
-        yield _last_poll(repo, State(inbox.db).outcomes.get(repo.key) if inbox else None, config.polling.every)
+        yield _last_poll(repo, PollState(inbox.db).outcomes.get(repo.key) if inbox else None, config.polling.every)
     if config.polling.every and not config.repos:
         yield fault("polling.every is set, but there is nothing to poll", "list your repositories under [[repos]]")
 
 
-def _try_token(transport: Transport, repo: Repo | None) -> Finding:
-    transport.deadline, where = (
-        time.monotonic() + PATIENCE,
-        f"{transport.name}: {repo.path}" if repo else transport.name,
+def _try_token(connection: Connection, repo: Repo | None) -> Finding:
+    connection.deadline, where = (
+        time.monotonic() + TIMEOUT,
+        f"{connection.name}: {repo.path}" if repo else connection.name,
     )
     try:
         if repo:
-            return _try_repository(transport, repo)
+            return _try_repository(connection, repo)
         with tolerating(403):  # the token is known, though it may not read its own account
-            Api(transport).send("GET", f"{transport.forge.api}/user")
+            Client(connection).send("GET", f"{connection.forge.api}/user")
         return ok(f"{where}: the token works")
     except ForgeError as error:
         if error.status == LIMITED:
             return note(f"{where}: {error}")
         refused = error.status in (401, 403, 404)
-        fix = _token_advice(transport.name, transport.forge) if refused else f"check forges.{transport.name}.url"
+        fix = _token_advice(connection.name, connection.forge) if refused else f"check forges.{connection.name}.url"
         return fault(f"{where}: {error}", fix)
 
 
-def _try_repository(transport: Transport, repo: Repo) -> Finding:
-    reader = reader_for(Api(transport), Origin(transport.name, repo))
-    path = reader.identify().path
-    next(reader.open_items(), None)
+def _try_repository(connection: Connection, repo: Repo) -> Finding:
+    api = reader_for(Client(connection), Origin(connection.name, repo))
+    path = api.identify().path
+    next(api.open_items(), None)
     if path and path.lower() != repo.path.lower():
-        return fault(f"{transport.name}: {repo.path} is now {path}", "correct its `name` under [[repos]]")
-    return ok(f"{transport.name}: the token reads {repo.path}")
+        return fault(f"{connection.name}: {repo.path} is now {path}", "correct its `name` under [[repos]]")
+    return ok(f"{connection.name}: the token reads {repo.path}")
 
 
-def _token_advice(name: str, forge: Forge) -> str:
+def _token_advice(name: str, forge: ForgeConfig) -> str:
     place = forge.token_file or (
         f"${forge.token_env}" if forge.token_env else f"a file named by forges.{name}.token_file"
     )
