@@ -10,9 +10,10 @@ import click
 from router.cli.base import command, current_home
 from router.cli.output import say
 from router.config import Config
+from router.config.settings import FORGE_KINDS
 from router.operations import remotes
 
-_KINDS = click.Choice(["github", "gitea", "gitlab"], case_sensitive=False)
+_KINDS = click.Choice(FORGE_KINDS, case_sensitive=False)
 
 
 @command("init", "cd ~/src/repo && router init", "router init --allow octo --kind gitea  # asks nothing")
@@ -31,7 +32,7 @@ def init(allow: tuple[str, ...], kind: str | None) -> None:
     if sys.stdin.isatty() and sys.stdout.isatty() and not allow:
         remote = _offer(remote, kind) if remote else None
         allow = (click.prompt("Your login on the forge", default="", show_default=False),)
-    config = init.init(home, remote.kind if remote else kind or "github", remote, allow)
+    config = init.init(home, remote.kind if remote else kind or FORGE_KINDS[0], remote, allow)
     say(f"Wrote {home.config_file}" + (f" for {remote.name} on {remote.url} ({remote.kind})." if remote else "."))
     for number, step in enumerate(_next_steps(config), 1):
         say(f"\n{number}. " + step.replace("\n", "\n   "))

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple, NewType
+from typing import Literal, NamedTuple, NewType, get_args
 from urllib.parse import urlsplit
 
 from registry.refs import GITHUB_HOST, RefError, Repo
@@ -20,7 +20,10 @@ SeatName = NewType("SeatName", str)
 
 SEAT_NAME = "[a-z0-9][a-z0-9_-]{0,62}"
 
-_PUBLIC_FORGES = {"github": "https://github.com", "gitlab": "https://gitlab.com", "gitea": "https://gitea.com"}
+ForgeKind = Literal["github", "gitea", "gitlab"]
+FORGE_KINDS: tuple[str, ...] = get_args(ForgeKind)  # the first is the default
+# The first host of a kind is the one that is meant when a forge has no `url`.
+PUBLIC_HOSTS = {GITHUB_HOST: "github", "gitlab.com": "gitlab", "gitea.com": "gitea", "codeberg.org": "gitea"}
 _API_PATHS = {"github": "/api/v3", "gitlab": "/api/v4", "gitea": "/api/v1"}
 
 
@@ -55,7 +58,7 @@ class Routing:
 
 @dataclass(frozen=True)
 class Forge:
-    kind: Literal["github", "gitea", "gitlab"]
+    kind: ForgeKind
     url: Url | None = None
     api_url: Url | None = None
     secret_env: str | None = None
@@ -67,7 +70,7 @@ class Forge:
 
     @property
     def web(self) -> str:
-        return self.url or _PUBLIC_FORGES[self.kind]
+        return self.url or next(f"https://{host}" for host, kind in PUBLIC_HOSTS.items() if kind == self.kind)
 
     @cached_property
     def host(self) -> str:

@@ -1,45 +1,46 @@
-"""Verifies a forge's webhooks and turns them into events. No I/O."""
+"""All that differs between forges, behind `Forge`. Nothing outside this package asks which kind a forge is."""
 
-from collections.abc import Mapping
+from __future__ import annotations
 
-from msgspec.structs import replace
+import re
+from typing import TYPE_CHECKING
 
-from router.config.settings import Forge as ForgeConfig
-from router.events import Event
-from router.forges import keys
-from router.forges.base import Refusal
-from router.forges.decoding import payload_of
-from router.forges.gitea import webhook as gitea
-from router.forges.github import webhook as github
-from router.forges.gitlab import webhook as gitlab
-from router.forges.signatures import precheck, verify
+from registry.refs import Ref, RefError, Repo
+from router.forges.base import Forge, ForgeError, Refusal
+from router.forges.gitea import Gitea
+from router.forges.github import GitHub
+from router.forges.gitlab import GitLab
 
-__all__ = ["Refusal", "precheck", "receive"]
+if TYPE_CHECKING:
+    from router.forges.base import RepoApi
+    from router.forges.building import Origin
+    from router.forges.http import Client
 
-_DELIVERY_IDS = (
-    "x-github-delivery",
-    "x-gitea-delivery",
-    "x-forgejo-delivery",
-    "idempotency-key",
-    "x-gitlab-event-uuid",
-)
-_PARSERS = {"github": github.parse, "gitea": gitea.parse, "gitlab": gitlab.parse}
+__all__ = ["FORGES", "Forge", "ForgeError", "Refusal", "forge_of", "guess_kind", "ref_of_page", "repo_api"]
+
+FORGES: dict[str, Forge] = {forge.kind: forge for forge in (GitLab(), GitHub(), Gitea())}  # in the order of guessing
+_ITEM_PAGE = r"(?i)/(.+?)((?:/-)?/(?:issues|work_items|pull|pulls|merge_requests))/([0-9]+)(?:/.*)?"
 
 
-def receive(name: str, forge: ForgeConfig, secrets: list[str], headers: Mapping[str, str], body: bytes) -> list[Event]:
-    """The events of one delivery, at least one, or else a `Refusal`. Header names are in lower case.
-
-    It is safe without `precheck`, which refuses sooner and names the cause more closely.
-    """
-    payload = payload_of(body)
-    verify(forge, secrets, headers, payload if forge.kind == "gitea" else body)
-    return [_identified(event, headers, payload) for event in _PARSERS[forge.kind](name, forge, headers, payload)]
+def forge_of(repo: Repo) -> Forge:
+    return FORGES[repo.provider]
 
 
-def _identified(event: Event, headers: Mapping[str, str], payload: bytes) -> Event:
-    """Add what tells an event from another with the same key."""
-    if event.kind == "ignored":
-        return replace(event, key=keys.of_payload(event.key, payload))
-    if event.kind in ("closed", "reopened"):
-        return replace(event, delivery=next((headers[name][:100] for name in _DELIVERY_IDS if name in headers), ""))
-    return event
+def repo_api(client: Client, origin: Origin) -> RepoApi:
+    return forge_of(origin.repo).api()(client, origin)
+
+
+def guess_kind(host: str) -> str:
+    """Guess a server's kind from its name."""
+    return next(kind for kind, forge in FORGES.items() if re.search(forge.host_pattern, host))
+
+
+def ref_of_page(host: str, path: str, kind: str | None) -> Ref:
+    """Return the item that a web page shows. Without `kind`, the shape of the path has to tell it."""
+    if not (page := re.fullmatch(_ITEM_PAGE, path)):
+        raise RefError(f"{host}{path} is not the page of an issue or a pull request")
+    section = page[2].lower()
+    by_shape = (forge.kind for forge in FORGES.values() if re.fullmatch(forge.page_pattern, section))
+    if not (kind := kind or next(by_shape, None)):
+        raise RefError(f"no forge in the config has the host {host}; add it, or give a ref")
+    return Ref.parse(f"{Repo(kind, host, page[1])}{'!' if section.endswith('merge_requests') else '#'}{page[3]}")

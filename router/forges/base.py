@@ -1,53 +1,149 @@
-"""What the rest of the router asks of a forge, and the errors that it gets back."""
+"""What a forge must provide: `Forge`, and through it a `Webhook` and a `RepoApi`. Also the errors that they raise.
+
+Most commands import this module, so it loads neither httpx nor any forge's payload types.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
-from registry.refs import Ref
+from registry.refs import Ref, Repo
 from router.errors import RouterError
-from router.events import Check, Event
 
 if TYPE_CHECKING:
+    from router.config.settings import Forge as ForgeConfig
+    from router.events import Check, Event
     from router.forges.building import Origin, Topic
     from router.forges.http import Client
 
 Cause = Literal["no_secret", "no_signature", "bad_signature", "not_json", "too_deep", "wrong_shape"]
 _UNAUTHORIZED = ("no_secret", "no_signature", "bad_signature")
+
 GONE = (404, 410)
 NOT_OFFERED = (403, *GONE)  # by the server, by a proxy before it, or to this token
-LIMITED = 429  # whichever status the forge gave
+LIMITED = 429  # stands for every rate limit, whichever status the forge gave
 
 
-class Refusal(Exception):
-    def __init__(self, cause: Cause, message: str) -> None:
-        super().__init__(message)
-        self.cause = cause
-        self.status = 401 if cause in _UNAUTHORIZED else 400
+class Forge(Protocol):
+    """One kind of forge. Subclass it to inherit the defaults, which are GitHub's ways."""
+
+    kind: str  # as in the config, and at the start of a ref
+    title: str
+    host_pattern: str  # found in the name of a server that is probably of this kind
+    page_pattern: str  # the part of an item's URL, between the repository and the number, that only this kind uses
+    delivery_headers: tuple[str, ...]  # the first of these that a webhook has is its id, which a retry keeps
+    read_scopes: str  # what a token needs for polling and look-ups, in words
+    hook_scopes: str  # the same for installing a webhook
+
+    nests_groups: bool = False  # a repository's path may have more than two parts
+    closing_keyword: str = "(?i:close[sd]?|fix(?:e[sd])?|resolve[sd]?)"  # a pattern: what precedes "#15"
+    closing_filler: str = ""  # a pattern: what may stand between the keyword and "#15"
+    closing_separator: str | None = None  # a pattern: what joins "#15" and "#16", if one keyword can close both
+    lists_closing_references: bool = True  # `RepoApi.closes` is implemented
+    sends_review_ids: bool = True  # if not, a review's webhook is a hint, and `RepoApi.reviews` is implemented
+
+    def webhook(self) -> Webhook:
+        """Import and return the module that verifies and parses this forge's webhooks."""
+
+    def api(self) -> type[RepoApi]:
+        """Import and return the class that speaks to this forge's API."""
+
+    def auth_headers(self, token: str) -> dict[str, str]: ...
+
+    def web_path(self, ref: Ref, pull: bool) -> str:
+        """Return the path of an item's web page, below that of its repository."""
+
+    def pull_ref(self, repo: Repo, number: int) -> Ref:
+        return Ref(repo, number)
+
+    def git_head_ref(self, pull: Ref) -> str:
+        """Return the git ref from which a pull request's head can be fetched, also if it is in a fork."""
+        return f"refs/pull/{pull.number}/head"
+
+    def mentioned_path(self, repo: Repo, path: str, in_url: bool) -> str:
+        """Return the path of the repository that a pull request in `repo` means when it writes `path`."""
+        return path
+
+    def webhook_advice(self, listen_host: str) -> str | None:
+        """Return what must be set on the forge before it sends webhooks to this address, if anything."""
+        return None
 
 
-class ForgeError(RouterError):
-    """`status` is that of the forge's refusal, or 0."""
+class Webhook(Protocol):
+    """Verifies and parses deliveries, with no I/O. Header names are in lower case. Each call may raise `Refusal`."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
+    def precheck(self, secrets: list[str], headers: Mapping[str, str]) -> None:
+        """Refuse what the headers alone show to be wrong."""
+
+    def verify(self, secrets: list[str], headers: Mapping[str, str], body: bytes, payload: bytes) -> None:
+        """Refuse a delivery that matches no secret. `payload` is the JSON within `body`, which may be a form."""
+
+    def parse(self, name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: bytes) -> list[Event]:
+        """Return the delivery's events, at least one. `name` is the forge's name in the config."""
 
 
-@contextmanager
-def tolerating(*statuses: int) -> Iterator[None]:
-    try:
-        yield
-    except ForgeError as error:
-        if error.status not in statuses:
-            raise
+class RepoApi(ABC):
+    """A forge's API for one repository. Times are by the forge's clock. Each call may raise `ForgeError`."""
+
+    overlap = 60  # seconds of the last poll that are read again, since a change shows a little after its time
+
+    def __init__(self, client: Client, origin: Origin) -> None:
+        self.client, self.origin = client, origin
+
+    @abstractmethod
+    def identify(self) -> RepoIdentity:
+        """Return the repository's current name and its id."""
+
+    @abstractmethod
+    def open_items(self) -> Iterator[Topic]: ...
+
+    @abstractmethod
+    def changes(self, since: float) -> Changes:
+        """Return what changed. Read histories before comments, so that no close is found without what preceded it."""
+
+    @abstractmethod
+    def item(self, ref: Ref) -> Topic: ...
+
+    @abstractmethod
+    def comments(self, topic: Topic) -> list[Event]:
+        """Return all of an item's comments, oldest first."""
+
+    @abstractmethod
+    def pull(self, ref: Ref) -> Pull: ...
+
+    @abstractmethod
+    def checks(self, pull: Topic, since: float) -> list[Event]:
+        """Return the CI results of a pull request's head, which include every failure after `since`."""
+
+    @abstractmethod
+    def failed_job(self, check: Check, url: str) -> FailedJob | None: ...
+
+    @abstractmethod
+    def install_hook(self, url: str, secret: str) -> bool:
+        """Leave exactly one webhook to `url`, with our events and this secret. Return True if there was one before."""
+
+    def reviews(self, topic: Topic, since: float) -> list[list[Event]]:
+        """Return each review submitted after `since`, followed by its inline comments."""
+        return []
+
+    def closes(self, pull: Ref) -> tuple[Ref, ...] | None:
+        """Return the forge's own list of the items that a pull request closes, if it has one."""
+        return None
+
+    def may_be_reworded(self, ref: Ref, after: float) -> bool:
+        """Return False only if the forge can show that the title and body have not changed since `after`."""
+        return True
+
+    def is_sure_of_conflict(self, pull: Ref) -> bool:
+        """Confirm a conflict that `pull` has just reported."""
+        return True
 
 
 class HistoryEntry(NamedTuple):
-    """A line of an item's history, which alone says who did it."""
+    """A change of an item's labels or state. Only the item's history says who made it."""
 
     kind: Literal["labeled", "closed", "merged", "reopened"]
     actor: str
@@ -73,7 +169,7 @@ class Pull(NamedTuple):
 
 
 class RepoIdentity(NamedTuple):
-    """Empty where the forge does not say."""
+    """A repository's name and id. Each is empty where the forge does not say."""
 
     path: str = ""
     id: str = ""
@@ -84,55 +180,28 @@ class FailedJob(NamedTuple):
     log_url: str
 
 
-class RepoApi(ABC):
-    overlap = 60  # seconds of the last cycle that are read again, since a change shows a little after its time
+class Refusal(Exception):
+    """Why a webhook was turned away, with the HTTP status to answer."""
 
-    def __init__(self, client: Client, origin: Origin) -> None:
-        self.client, self.origin = client, origin
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.status = 401 if cause in _UNAUTHORIZED else 400
 
-    @property
-    @abstractmethod
-    def url(self) -> str:
-        """The repository's, in the API."""
 
-    @abstractmethod
-    def identify(self) -> RepoIdentity: ...
+class ForgeError(RouterError):
+    """A forge's API gave no usable answer. `status` is the HTTP status of its refusal, or 0."""
 
-    @abstractmethod
-    def open_items(self) -> Iterator[Topic]: ...
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
 
-    @abstractmethod
-    def changes(self, since: float) -> Changes:
-        """Histories are read before words, so that a close is never found without what was said before it."""
 
-    @abstractmethod
-    def pull(self, ref: Ref) -> Pull: ...
-
-    @abstractmethod
-    def checks(self, pull: Topic, since: float) -> list[Event]:
-        """The CI results of its head, among them all failures `since`."""
-
-    @abstractmethod
-    def item(self, ref: Ref) -> Topic: ...
-
-    @abstractmethod
-    def comments(self, topic: Topic) -> list[Event]:
-        """All of them, oldest first."""
-
-    @abstractmethod
-    def failed_job(self, check: Check, url: str) -> FailedJob | None: ...
-
-    def reviews(self, topic: Topic, since: float) -> list[list[Event]]:
-        """Where a webhook names no review: each one submitted `since`, followed by its inline comments."""
-        return []
-
-    def closes(self, pull: Ref) -> tuple[Ref, ...] | None:
-        """The forge's own list of closing references, if it has one."""
-        return None
-
-    def may_be_reworded(self, ref: Ref, after: float) -> bool:
-        """False only if the forge can show that the title and body have stood since then."""
-        return True
-
-    def is_sure_of_conflict(self, pull: Ref) -> bool:
-        return True
+@contextmanager
+def tolerating(*statuses: int) -> Iterator[None]:
+    """Suppress a `ForgeError` that has one of these statuses."""
+    try:
+        yield
+    except ForgeError as error:
+        if error.status not in statuses:
+            raise

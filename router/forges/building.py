@@ -75,9 +75,8 @@ class Topic(Struct, frozen=True):
     def comment(self, words: Words) -> Event:
         return self._written("comment", "comment", words)
 
-    def inline_comment(self, words: Words, path: str, line: int | None) -> Event:
-        # Only GitHub numbers these apart. Gitea's hook does not even say that a reply is inline.
-        space: keys.Space = "inline" if self.ref.repo.provider == "github" else "comment"
+    def inline_comment(self, words: Words, path: str, line: int | None, space: keys.Space = "comment") -> Event:
+        """Build a comment on a line. `space` is "inline" on a forge that numbers these apart from other comments."""
         return replace(self._written("review_comment", space, words), path=path, line=line)
 
     def comment_deleted(self, subject: str, actor: str) -> Event:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import httpx
 import msgspec
@@ -15,8 +15,8 @@ from msgspec import Raw, Struct
 
 from router.config.settings import Forge as ForgeConfig
 from router.errors import ConfigError
+from router.forges import FORGES
 from router.forges.base import GONE, LIMITED, NOT_OFFERED, ForgeError, tolerating
-from router.inbox.shelf import Shelf
 from router.text import one_line
 
 _AGREEMENT = 1.0  # a `Date` is in whole seconds, and some servers make a new one only once a second
@@ -72,9 +72,17 @@ class Pause(Struct, frozen=True):
     seconds: float
 
 
+class PauseStore(Protocol):
+    def get(self, key: str) -> Pause | None: ...
+
+    def put(self, key: str, value: Pause) -> None: ...
+
+
 class RateLimits:
-    def __init__(self, pauses: Shelf[Pause] | None) -> None:
-        """With no shelf, a refusal is still told from a fault, but is not remembered."""
+    """Stops requests while a forge's rate limit is reached. The pause is stored, so that it binds other runs too."""
+
+    def __init__(self, pauses: PauseStore | None) -> None:
+        """With no store, a rate limit is still reported as one, but is not remembered."""
         self._pauses = pauses
 
     def check(self, budget: str) -> None:
@@ -204,9 +212,7 @@ def _credentials(name: str, forge: ForgeConfig) -> dict[str, str]:
         raise ForgeError(f"there is no token: {unset}{advice}")
     if not re.fullmatch(r"[!-~]+", token):  # httpx would quote it in its own error
         raise ForgeError("the token must be one word of ASCII characters")
-    if forge.kind == "gitlab":
-        return {"PRIVATE-TOKEN": token}
-    return {"Authorization": f"{'Bearer' if forge.kind == 'github' else 'token'} {token}"}
+    return FORGES[forge.kind].auth_headers(token)
 
 
 def _time_left(deadline: float) -> float:

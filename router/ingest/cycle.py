@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from registry.refs import Ref
 from router.events import Event, Item, text_digest
+from router.forges import forge_of
 from router.forges.base import NOT_OFFERED, ChangedItem, ForgeError, RepoApi, tolerating
 from router.forges.building import Topic
 from router.forges.http import ForgeClock
@@ -183,7 +184,7 @@ class Cycle:
         return self._closes.get(ref)
 
     def _pull_ref(self, number: int) -> Ref:
-        return Ref(self.cursor.repo, number, merge_request=self.cursor.repo.provider == "gitlab")
+        return forge_of(self.cursor.repo).pull_ref(self.cursor.repo, number)
 
     def _text_key(self, ref: Ref) -> str:
         return self.cursor.scope + ref.key.removeprefix(ref.repo.key)

@@ -16,6 +16,7 @@ from registry import Ref, Store
 from router.config import Config
 from router.errors import ConfigError
 from router.events import Event, Item
+from router.forges import forge_of
 from router.forges.base import ForgeError
 from router.forges.building import Origin, Topic
 from router.inbox import Database, Inbox
@@ -61,7 +62,7 @@ class Lookups:
             return real
         if event.check:
             return [self._with_log(event)]
-        if event.kind == "review" and event.repo and event.repo.provider != "github":
+        if event.kind == "review" and event.repo and not forge_of(event.repo).sends_review_ids:
             event = self._reviews.settle(event)
         return [self._with_closes(self._with_item(event))]
 
@@ -99,9 +100,13 @@ class Lookups:
 
     def _with_closes(self, event: Event) -> Event:
         ref, item = event.ref, event.item
-        if not (ref and item and item.pull) or ref.repo.provider == "gitea" or event.kind in ("closed", "merged"):
+        if not (ref and item and item.pull) or not forge_of(ref.repo).lists_closing_references:
             return event
-        if not self._asker.can_ask(event) or not self._wants_closes(event, ref, item):
+        if (
+            event.kind in ("closed", "merged")
+            or not self._asker.can_ask(event)
+            or not self._wants_closes(event, ref, item)
+        ):
             return event
         closes = self._asker.ask(event, lambda api: api.closes(ref))
         return event if closes is None else replace(event, item=replace(item, closes=closes))
@@ -187,15 +192,15 @@ class Asker:
 
     def _reader(self, origin: Origin) -> RepoApi:
         # A seat without a token never pays for loading httpx.
+        from router.forges import repo_api
         from router.forges.http import Client, Connection
-        from router.forges.readers import reader_for
         from router.ingest.state import PollState
 
         name = origin.forge
         if name not in self._connections:
             self._connections[name] = Connection(name, self._config.forges[name], PollState(self._db).limits)
         self._connections[name].deadline = self._deadline
-        return reader_for(Client(self._connections[name]), origin)
+        return repo_api(Client(self._connections[name]), origin)
 
 
 def log_ending(log: str) -> str:

@@ -14,11 +14,10 @@ from registry.files import try_lock
 from router.config import Config
 from router.errors import RouterError, StorageError
 from router.events import Event
-from router.forges import keys
+from router.forges import keys, repo_api
 from router.forges.base import ForgeError
 from router.forges.building import Origin
 from router.forges.http import Client, Connection
-from router.forges.readers import reader_for
 from router.inbox import Inbox
 from router.ingest.cycle import Cycle
 from router.ingest.state import Cursor, Outcome, PollState
@@ -91,7 +90,7 @@ class Poller:
 
     def _locate(self, connection: Connection, listed: Repo) -> tuple[Cursor, Repo]:
         """The repository's cursor, under whichever name we had it, and that name."""
-        identity = reader_for(Client(connection), Origin(connection.name, listed)).identify()
+        identity = repo_api(Client(connection), Origin(connection.name, listed)).identify()
         if not identity.path:
             cursor = self._state.cursors.get(listed.key) or Cursor(repo=listed, id="")
             return cursor, cursor.repo
@@ -108,7 +107,7 @@ class Poller:
         client = Client(connection, self._state.replies(cursor.scope))
         policy = Policy.of(self._config, listed, lambda _harness: False, connection.name)
         subscriptions = Subscriptions(self._store, self._inbox.memory, policy, tuple({cursor.repo, former}))
-        api = reader_for(client, Origin(connection.name, cursor.repo, cursor.id))
+        api = repo_api(client, Origin(connection.name, cursor.repo, cursor.id))
         cycle = Cycle(api, cursor, subscriptions, self._state.texts)
         try:
             cycle.run()

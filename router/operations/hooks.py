@@ -8,19 +8,12 @@ from registry import RefError, Repo
 from router.config import Config
 from router.config import Forge as ForgeConfig
 from router.errors import ConfigError, UsageError
-from router.forges import install as hooks
+from router.forges import forge_of, repo_api
 from router.forges.base import ForgeError
 from router.forges.building import Origin
 from router.forges.http import Client, Connection
-from router.forges.readers import reader_for
 from router.ingest.state import PollState
 from router.wiring import Seat
-
-_NEEDS = {
-    "github": "the scope admin:repo_hook, or write access to Webhooks",
-    "gitea": "the scope write:repository",
-    "gitlab": "the scope api",
-}
 
 
 class Installed(NamedTuple):
@@ -37,9 +30,10 @@ def install(seat: Seat, repository: str, url: str) -> Installed:
         raise ConfigError(f"the forge {name} has no webhook secret: set forges.{name}.secret_file or secret_env")
     try:
         with closing(Connection(name, forge, PollState(seat.inbox.db).limits)) as connection:
-            replaced = hooks.install(reader_for(Client(connection), Origin(name, repo)), url, secrets[0])
+            replaced = repo_api(Client(connection), Origin(name, repo)).install_hook(url, secrets[0])
     except ForgeError as error:
-        needs = f"; it takes an administrator's token with {_NEEDS[forge.kind]}" if error.status in (403, 404) else ""
+        scopes = forge_of(repo).hook_scopes
+        needs = f"; it takes an administrator's token with {scopes}" if error.status in (403, 404) else ""
         raise ForgeError(f"cannot install the webhook on {repo}: {error}{needs}") from None
     return Installed(forge, repo, url, replaced)
 
@@ -56,7 +50,7 @@ def _find(config: Config, text: str) -> tuple[str, Repo]:
 
 
 def _read(forge: ForgeConfig, text: str) -> Repo | None:
-    """A repository's name, its web URL, or its name with the forge's kind and host."""
+    """Parse a repository's name, its web URL, or its ref. Return None if it is not on this forge."""
     if text.lower().startswith(f"{forge.web.lower()}/"):
         text = text[len(forge.web) + 1 :].rstrip("/").removesuffix(".git")
     try:
@@ -67,7 +61,7 @@ def _read(forge: ForgeConfig, text: str) -> Repo | None:
 
 
 def _route(url: str, forge_name: str) -> str:
-    """A URL with no path gets the forge's route."""
+    """Check the webhook's URL, and add the forge's route if it has no path."""
     try:
         parts = urlsplit(url)
     except ValueError:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from registry.refs import RefError, Repo
+from router.config.settings import PUBLIC_HOSTS
+from router.forges import FORGES, guess_kind
 
-PUBLIC_FORGES = {"github.com": "github", "gitlab.com": "gitlab", "gitea.com": "gitea", "codeberg.org": "gitea"}
 _SCP_STYLE = re.compile(r"(?:[^/]*@)?(?P<host>[\w.-]+):(?!//)(?P<path>.+)")
 
 
@@ -20,11 +21,11 @@ class Remote(NamedTuple):
 
     @property
     def is_public(self) -> bool:
-        return urlsplit(self.url).hostname in PUBLIC_FORGES
+        return urlsplit(self.url).hostname in PUBLIC_HOSTS
 
 
 def find(folder: Path, kind: str | None = None) -> Remote | None:
-    """The remote of the checkout that holds `folder`: `origin`, or else the first."""
+    """Return the remote of the checkout that holds `folder`: `origin`, or else the first."""
     if not (names := _git(folder, "remote").split()):
         return None
     address = _git(folder, "remote", "get-url", "--", "origin" if "origin" in names else names[0])
@@ -32,7 +33,7 @@ def find(folder: Path, kind: str | None = None) -> Remote | None:
 
 
 def parse(address: str, checkout: Path, kind: str | None = None) -> Remote | None:
-    """None for an address that is no forge's, such as a folder. A user name, password or query is dropped."""
+    """Parse a remote's address, without its user name, password or query. Return None for one such as a folder."""
     if scp := _SCP_STYLE.fullmatch(address):
         address = f"ssh://{scp['host']}/{scp['path']}"
     try:
@@ -42,30 +43,24 @@ def parse(address: str, checkout: Path, kind: str | None = None) -> Remote | Non
         return None
     if not host or "@" in parts.path:  # a password with a slash in it ends up in the path
         return None
-    if (public := re.sub(r"^(www|ssh|altssh)\.", "", host)) in PUBLIC_FORGES:
-        url, kind = f"https://{public}", PUBLIC_FORGES[public]
+    if (public := re.sub(r"^(www|ssh|altssh)\.", "", host)) in PUBLIC_HOSTS:
+        url, kind = f"https://{public}", PUBLIC_HOSTS[public]
     elif parts.scheme in ("http", "https"):
         url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}"
     else:
         url = f"https://{host}"  # the port of ssh says nothing of the web's
-    return _split(kind or _guess_kind(host), url, parts.path.strip("/").removesuffix(".git"), checkout)
+    return _split(kind or guess_kind(host), url, parts.path.strip("/").removesuffix(".git"), checkout)
 
 
 def _split(kind: str, url: str, path: str, checkout: Path) -> Remote | None:
-    """Only GitLab nests groups. On another forge, what precedes the owner is the folder that it is served from."""
+    """Split the repository's name off a path. Unless groups nest, what precedes the owner belongs to the URL."""
     words = path.split("/")
-    prefix, name = ([], path) if kind == "gitlab" else (words[:-2], "/".join(words[-2:]))
+    prefix, name = ([], path) if FORGES[kind].nests_groups else (words[:-2], "/".join(words[-2:]))
     try:
         Repo.parse(f"{kind}:{urlsplit(url).netloc}/{name}")
     except RefError:
         return None
     return Remote(kind, "/".join([url, *prefix]), name, checkout) if "/" in name else None
-
-
-def _guess_kind(host: str) -> str:
-    if "gitlab" in host:
-        return "gitlab"
-    return "github" if re.search(r"github|\bghe\b", host) else "gitea"
 
 
 def _git(folder: Path, *arguments: str) -> str:

@@ -8,6 +8,7 @@ from registry import Record, Ref, Session
 from router.dispatch.delivery import adoption
 from router.dispatch.planning import outbox
 from router.errors import RouterError, UsageError
+from router.forges import forge_of
 from router.operations import agents, callers
 from router.operations.dispatching import dispatch
 from router.operations.naming import url_of
@@ -38,7 +39,7 @@ def register(seat: Seat, ref: Ref, target: str | None = None, harness: str = "",
 
 
 def link(seat: Seat, ref: Ref, pull: Ref) -> Session:
-    if pull.is_local or (pull.repo.provider == "gitlab" and not pull.merge_request):
+    if pull.is_local or pull != forge_of(pull.repo).pull_ref(pull.repo, pull.number):
         raise UsageError(f"{pull} is not a pull request; a GitLab merge request is written with '!'")
     change = link_for(ref, seat.inbox.memory.seen(pull))
     outbox.apply(seat.store, replace(change, url=change.url or url_of(seat, pull, pull=True)))

@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from registry.refs import Ref, RefError
+from router.forges import FORGES, forge_of
 from router.routing.markdown import prose
 
 MAX_LINKS = 50
 
-_GITHUB_WORDS = "(?i:close[sd]?|fix(?:e[sd])?|resolve[sd]?)"
-_GITLAB_WORDS = "(?:(?:[Cc]los|[Rr]esolv)(?:e[sd]?|ing)|[Ff]ix(?:e[sd]|ing)?|[Ii]mplement(?:s|ed|ing)?)"
-_GITHUB_KEYWORD = re.compile(rf"(?<![^\W_])(?<!\w-){_GITHUB_WORDS}(?::\s*+|\s++)")
-_GITLAB_KEYWORD = re.compile(rf"(?<![^\W_])(?<!\w-){_GITLAB_WORDS}(?::\s*+|\s++)(?:issues?\s++)?")
-_GITLAB_LIST = re.compile(r"\s*+,?\s*+(?:and\s++)?(?:issues?\s++)?")
 _NUMBER = r"(?P<number>[0-9]{1,18})(?![^\W_])"
 _SHORT = re.compile(rf"(?:(?P<path>[\w.+/-]{{1,255}}+)?#|GH-){_NUMBER}", re.IGNORECASE)
 _URL = re.compile(
@@ -36,8 +33,7 @@ def linked_items(pr: Ref, title: str, body: str, branch: str) -> tuple[Ref, ...]
 
 
 def _mentions(pr: Ref, title: str, body: str, branch: str) -> Iterator[re.Match[str]]:
-    on_gitlab = pr.repo.provider == "gitlab"
-    keyword = _GITLAB_KEYWORD if on_gitlab else _GITHUB_KEYWORD
+    keyword, separator = _closing_patterns(pr.repo.provider)
     for line in prose(title.strip()) + prose(body):
         position = 0
         while lead := keyword.search(line, position):
@@ -45,19 +41,23 @@ def _mentions(pr: Ref, title: str, body: str, branch: str) -> Iterator[re.Match[
             while lead and (mention := _SHORT.match(line, lead.end()) or _URL.match(line, lead.end())):
                 yield mention
                 position = mention.end()
-                lead = _GITLAB_LIST.match(line, position) if on_gitlab else None
+                lead = separator.match(line, position) if separator else None
     yield from _BRANCH.finditer(branch)
+
+
+@cache
+def _closing_patterns(kind: str) -> tuple[re.Pattern[str], re.Pattern[str] | None]:
+    """Compile what precedes the first item that is closed, and what precedes a further one."""
+    forge = FORGES[kind]
+    keyword = rf"(?<![^\W_])(?<!\w-){forge.closing_keyword}(?::\s*+|\s++){forge.closing_filler}"
+    return re.compile(keyword), re.compile(forge.closing_separator) if forge.closing_separator else None
 
 
 def _resolve(pr: Ref, mention: dict[str, str | None]) -> Ref | None:
     repo, host = pr.repo, mention.get("host")
     if host and _bare(host) != _bare(repo.host):
         return None
-    path = mention.get("path") or repo.path
-    if repo.provider == "gitlab" and "/" not in path:  # a project of the same group
-        path = f"{repo.path.rpartition('/')[0]}/{path}"
-    elif repo.provider == "gitea" and host:  # it may be served under a folder
-        path = "/".join(path.split("/")[-2:])
+    path = forge_of(repo).mentioned_path(repo, mention.get("path") or repo.path, in_url=bool(host))
     try:
         return Ref.parse(f"{repo.provider}:{repo.host}/{path}#{mention['number']}") if "/" in path else None
     except RefError:

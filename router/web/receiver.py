@@ -11,10 +11,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from router import forges
 from router.config import Forge
 from router.errors import ConfigError, StorageError
 from router.events import Event
+from router.forges import Refusal, receiving
 from router.web.commits import GroupCommit
 from router.wiring import Seat
 
@@ -53,7 +53,7 @@ class Receiver:
         try:
             events = await self._read(name, request)
             new = await self._store(events)
-        except (Rejection, forges.Refusal) as refusal:
+        except (Rejection, Refusal) as refusal:
             self.refusals[refusal.cause] += 1
             log.warning("refused a delivery to /webhooks/%.100s with %d: %s", name, refusal.status, refusal)
             return JSONResponse({"error": str(refusal)}, refusal.status)
@@ -70,11 +70,11 @@ class Receiver:
         length = headers.get("content-length", "")
         if length.isdecimal() and int(length) > MAX_BODY:
             raise _too_large()
-        forges.precheck(forge, secrets, headers)
+        receiving.precheck(forge, secrets, headers)
         chunks = await _body(request)
 
         def parse() -> list[Event]:
-            return forges.receive(name, forge, secrets, headers, b"".join(chunks))
+            return receiving.receive(name, forge, secrets, headers, b"".join(chunks))
 
         if sum(map(len, chunks)) <= LARGE_BODY:
             return parse()

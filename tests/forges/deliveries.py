@@ -4,7 +4,7 @@ import hmac
 import json
 
 from router.config.settings import Forge
-from router.forges import receive
+from router.forges.receiving import receive
 
 SECRET = "s3cret"
 FORGES = {

@@ -14,8 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from registry.refs import Ref
-from router.forges import Refusal, receive
+from router.forges import Refusal
 from router.forges.decoding import MAX_DEPTH, payload_of, seconds
+from router.forges.receiving import receive
 from tests.forges import deliveries as d
 from tests.forges.deliveries import FORGES, send
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from router.forges import receive
+from router.forges.receiving import receive
 from tests.forges.deliveries import FORGES, SECRET, send
 
 FOLDER = Path(__file__).parents[3] / "shared" / "payloads"

@@ -5,7 +5,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from router.forges import Refusal, precheck, receive
+from router.forges import Refusal
+from router.forges.receiving import precheck, receive
 from tests.forges.deliveries import FORGES, SECRET, comment, headers_for, hook, issue
 
 BODY = b'{"object_kind": "push"}'

@@ -3,7 +3,8 @@ import time
 import pytest
 
 from registry import Record, Ref
-from router import forges, wiring
+from router import wiring
+from router.forges.receiving import receive
 from router.home import Home
 from router.operations import hooks
 from tests.support.forges import connect
@@ -60,7 +61,7 @@ class Desk:
         while self._letterbox.requests:
             request = self._letterbox.requests.pop(0)
             headers = {header.lower(): value for header, value in request.headers.items()}
-            self.seat.inbox.accept(forges.receive(name, forge, [SECRET], headers, request.raw))
+            self.seat.inbox.accept(receive(name, forge, [SECRET], headers, request.raw))
         self.plan()
 
     def events(self, ref):

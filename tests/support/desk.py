@@ -3,7 +3,8 @@
 import json
 
 from registry import Record, Ref
-from router import forges, wiring
+from router import wiring
+from router.forges.receiving import receive
 from router.home import Home
 from tests.support.seat import SECRET, signed
 
@@ -42,7 +43,7 @@ class Desk:
         """Route these, and return the key of the last."""
         for name, payload in hooks:
             body = json.dumps(payload).encode()
-            events = forges.receive("github", self.seat.config.forges["github"], [SECRET], signed(name, body), body)
+            events = receive("github", self.seat.config.forges["github"], [SECRET], signed(name, body), body)
             self.accept(*events)
         return events[-1].key
 

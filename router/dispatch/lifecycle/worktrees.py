@@ -10,6 +10,7 @@ from pathlib import Path
 from registry import Ref
 from router.errors import Undeliverable
 from router.events import Item
+from router.forges import forge_of
 from router.text import one_line, quote
 
 TIMEOUT = 120
@@ -118,7 +119,7 @@ def _default_head(checkout: Path, ref: Ref) -> str:
 
 
 def _pull_head(checkout: Path, ref: Ref, pull: Item) -> str:
-    forge_ref = f"refs/{'merge-requests' if ref.merge_request else 'pull'}/{ref.number}/head"
+    forge_ref = forge_of(ref.repo).git_head_ref(ref)
     if not (branch := _own_branch(checkout, pull)):
         return _start_from(checkout, ref, [forge_ref], [])
     local = [f"refs/remotes/origin/{branch}", f"refs/heads/{branch}"]

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from registry.refs import Ref
 from router.events import Check, Event
+from router.forges import hooks
 from router.forges.base import Changes, FailedJob, HistoryEntry, Pull
 from router.forges.building import Topic
 from router.forges.decoding import Id, Time, seconds
-from router.forges.github_style.api import GitHubStyleApi, Job, ListedComment
+from router.forges.github_style.api import HOOK_EVENTS, GitHubStyleApi, Job, ListedComment, hook_settings
 from router.forges.github_style.webhook import Comment, Issue, Label, Review, Status, User, login
 from router.forges.http import stamp
 
@@ -109,6 +110,11 @@ class GiteaApi(GitHubStyleApi):
                 jobs = self.client.pages(f"{self.url}/actions/runs/{run.id}/jobs", Job, within="jobs")
                 return self._first_failed(job for job in jobs if f"/ {job.name} (" in check.name)
         return None
+
+    def install_hook(self, url: str, secret: str) -> bool:
+        """Gitea's `pull_request` includes reviews. It cannot change a hook's secret, so the hook is replaced."""
+        settings = hook_settings(url, secret, HOOK_EVENTS) | {"type": "gitea"}
+        return hooks.install(self.client, f"{self.url}/hooks", url, settings, update_method=None)
 
     def _timeline(self, number: int, since: float) -> list[_Entry]:
         return self.client.pages_if_there(f"{self.url}/issues/{number}/timeline", _Entry, since=stamp(since))

@@ -6,15 +6,26 @@ from msgspec import Struct
 
 from router.config.settings import Forge as ForgeConfig
 from router.events import Event, Verdict
+from router.forges import signatures
 from router.forges.building import Topic
 from router.forges.decoding import decode, need
 from router.forges.github_style.webhook import Envelope, ItemHook, status_event
 
+_SIGNATURE_HEADERS = ("X-Gitea-Signature", "X-Forgejo-Signature")
 _VERDICTS: dict[str, Verdict] = {
     "pull_request_approved": "approved",
     "pull_request_rejected": "changes_requested",
     "pull_request_comment": "commented",
 }
+
+
+def precheck(secrets: list[str], headers: Mapping[str, str]) -> None:
+    signatures.require_header(headers, *_SIGNATURE_HEADERS)
+
+
+def verify(secrets: list[str], headers: Mapping[str, str], body: bytes, payload: bytes) -> None:
+    """Gitea signs the JSON, also when it sends a form."""
+    signatures.require_hmac(signatures.first_header(headers, *_SIGNATURE_HEADERS), secrets, payload)
 
 
 def parse(name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: bytes) -> list[Event]:

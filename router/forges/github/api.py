@@ -10,17 +10,27 @@ from msgspec import Struct, field
 
 from registry.refs import Ref, Repo
 from router.events import Check, Event
+from router.forges import hooks
 from router.forges.base import ChangedItem, Changes, FailedJob, ForgeError, HistoryEntry, Pull
 from router.forges.building import Topic
 from router.forges.decoding import Name, Number, Time, seconds
 from router.forges.github.webhook import CheckRun, WorkflowRun
-from router.forges.github_style.api import GitHubStyleApi, Job, ListedComment
+from router.forges.github_style.api import HOOK_EVENTS, GitHubStyleApi, Job, ListedComment, hook_settings
 from router.forges.github_style.webhook import Comment, Issue, Label, Review, Status, User, login
 from router.forges.http import Client, Query, stamp
 
 T = TypeVar("T")
 Dated = TypeVar("Dated", Issue, ListedComment)
 
+_HOOK_EVENTS = (
+    *HOOK_EVENTS,
+    "pull_request_review",
+    "pull_request_review_comment",
+    "check_run",
+    "check_suite",
+    "workflow_run",
+    "repository",
+)
 _PAGE = 100
 _WEEK = 7 * 24 * 3600
 _MARKS: dict[str, Any] = {kind: kind for kind in ("labeled", "closed", "merged", "reopened")}
@@ -95,6 +105,9 @@ class GitHubApi(GitHubStyleApi):
         job = self._first_failed_check(check.job) if suite else check.job
         # A job of Actions has the id of its check run. Another app's check has no job.
         return self._first_failed([self.client.get(f"{self.url}/actions/jobs/{job}", Job)]) if job else None
+
+    def install_hook(self, url: str, secret: str) -> bool:
+        return hooks.install(self.client, f"{self.url}/hooks", url, hook_settings(url, secret, _HOOK_EVENTS), "PATCH")
 
     def _first_failed_check(self, suite: str) -> str:
         runs = self._list(f"check-suites/{suite}/check-runs", CheckRun, "check_runs")

@@ -8,10 +8,45 @@ from msgspec.structs import replace
 from registry.refs import Ref
 from router.config.settings import Forge as ForgeConfig
 from router.events import Check, Event
-from router.forges import keys
+from router.forges import keys, signatures
 from router.forges.building import Origin, Topic, unused
 from router.forges.decoding import Id, Name, Number, Time, decode, need, repo_at, seconds
 from router.forges.github_style.webhook import Envelope, ItemHook, Repository, Review, User, login, status_event
+
+_SIGNATURE_HEADERS = ("X-Hub-Signature-256",)
+
+
+def precheck(secrets: list[str], headers: Mapping[str, str]) -> None:
+    signatures.require_header(headers, *_SIGNATURE_HEADERS)
+
+
+def verify(secrets: list[str], headers: Mapping[str, str], body: bytes, payload: bytes) -> None:
+    signatures.require_hmac(signatures.first_header(headers, *_SIGNATURE_HEADERS), secrets, body, prefix="sha256=")
+
+
+def parse(name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: bytes) -> list[Event]:
+    return [_event(name, forge, need(headers.get("x-github-event"), "X-GitHub-Event"), payload)]
+
+
+def _event(name: str, forge: ForgeConfig, kind: str, payload: bytes) -> Event:
+    match kind:
+        case "issues" | "pull_request":
+            hook = decode(payload, ItemHook)
+            return hook.change(hook.topic(name, forge), kind)
+        case "issue_comment" | "pull_request_review_comment":
+            hook = decode(payload, ItemHook)
+            return hook.commented(hook.topic(name, forge), kind)
+        case "pull_request_review":
+            review = decode(payload, _ReviewHook)
+            return review.event(review.topic(name, forge))
+        case "check_run" | "check_suite" | "workflow_run":
+            ci = decode(payload, _CheckHook)
+            return need(ci.check_run or ci.check_suite or ci.workflow_run, kind).event(ci.origin(name, forge), ci.actor)
+        case "status":
+            return status_event(name, forge, payload)
+        case "repository":
+            return decode(payload, _RepositoryHook).event(name, forge)
+    return decode(payload, Envelope).unused(name, forge, kind)
 
 
 class _Link(Struct):
@@ -44,6 +79,8 @@ class _Output(Struct):
 
 
 class _Report(Struct):
+    """One of the three reports that GitHub gives of a CI run: the check run, its suite, or its workflow."""
+
     id: Id
     head_sha: Name
     status: str | None = None
@@ -106,31 +143,6 @@ class WorkflowRun(_Report):
         check = self._check(origin, self.name or "workflow", "workflow")
         attempt = f"{self.id}/{self.run_attempt or at}"
         return origin.checked(subject, check, attempt=attempt, at=at, url=self.html_url, actor=actor)
-
-
-def parse(name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: bytes) -> list[Event]:
-    return [_event(name, forge, need(headers.get("x-github-event"), "X-GitHub-Event"), payload)]
-
-
-def _event(name: str, forge: ForgeConfig, kind: str, payload: bytes) -> Event:
-    match kind:
-        case "issues" | "pull_request":
-            hook = decode(payload, ItemHook)
-            return hook.change(hook.topic(name, forge), kind)
-        case "issue_comment" | "pull_request_review_comment":
-            hook = decode(payload, ItemHook)
-            return hook.commented(hook.topic(name, forge), kind)
-        case "pull_request_review":
-            review = decode(payload, _ReviewHook)
-            return review.event(review.topic(name, forge))
-        case "check_run" | "check_suite" | "workflow_run":
-            ci = decode(payload, _CheckHook)
-            return need(ci.check_run or ci.check_suite or ci.workflow_run, kind).event(ci.origin(name, forge), ci.actor)
-        case "status":
-            return status_event(name, forge, payload)
-        case "repository":
-            return decode(payload, _RepositoryHook).event(name, forge)
-    return decode(payload, Envelope).unused(name, forge, kind)
 
 
 class _CheckHook(Envelope):

@@ -22,8 +22,13 @@ from router.forges.building import Topic
 from router.forges.decoding import Id, seconds
 from router.forges.github_style.webhook import Comment, Issue, Repository
 
+HOOK_EVENTS = ("issues", "issue_comment", "pull_request", "status")
 _FAILED = ("failure", "timed_out")
 _ITEM_URL = re.compile(r"/(?:issues|pulls?)/([1-9][0-9]{0,17})(?:#.*)?$")
+
+
+def hook_settings(url: str, secret: str, events: tuple[str, ...]) -> dict[str, object]:
+    return {"active": True, "config": {"url": url, "content_type": "json", "secret": secret}, "events": events}
 
 
 class ListedComment(Comment):

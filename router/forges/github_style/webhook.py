@@ -135,12 +135,11 @@ class Comment(Struct):
             url=self.html_url,
             edit=0 < created < updated if edit is None else edit,
         )
-        return topic.inline_comment(words, self.path, self._line(topic)) if self.path else topic.comment(words)
-
-    def _line(self, topic: Topic) -> int | None:
-        if topic.ref.repo.provider == "gitea":  # on GitHub, a position counts lines of the diff
-            return self.position or self.original_position or None
-        return self.line or self.original_line
+        if not self.path:
+            return topic.comment(words)
+        if topic.ref.repo.provider == "github":  # there, `position` counts the lines of the diff
+            return topic.inline_comment(words, self.path, self.line or self.original_line, space="inline")
+        return topic.inline_comment(words, self.path, self.position or self.original_position or None)
 
 
 class Review(Struct):

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from registry.refs import Ref, RefError
 from router.events import Check, Event
+from router.forges import hooks
 from router.forges.base import (
     NOT_OFFERED,
     ChangedItem,
@@ -30,6 +31,7 @@ from router.forges.http import Query, stamp
 
 T = TypeVar("T")
 
+_HOOK_EVENTS = ("issues", "confidential_issues", "note", "confidential_note", "merge_requests", "pipeline")
 _LISTS = {False: "issues", True: "merge_requests"}
 _MARKS: dict[str, Any] = {"closed": "closed", "merged": "merged", "reopened": "reopened", "opened": "reopened"}
 _APPROVAL = "approved this merge request"
@@ -146,6 +148,11 @@ class GitLabApi(RepoApi):
         jobs = self._list(f"pipelines/{check.job}/jobs", _Job, **{"scope[]": "failed"})
         job = min((j for j in jobs if j.status == "failed" and not j.allow_failure), key=lambda j: j.id, default=None)
         return FailedJob(f"{job.stage} / {job.name}", f"{self.url}/jobs/{job.id}/trace") if job else None
+
+    def install_hook(self, url: str, secret: str) -> bool:
+        events = {f"{name}_events": True for name in _HOOK_EVENTS}
+        settings = {"url": url, "token": secret, "push_events": False, **events}
+        return hooks.install(self.client, f"{self.url}/hooks", url, settings, "PUT")
 
     def _list(self, path: str, shape: type[T], **query: Query) -> Iterator[T]:
         return self.client.pages(f"{self.url}/{path}", shape, within="", per_page=100, **query)

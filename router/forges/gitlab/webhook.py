@@ -1,5 +1,7 @@
 """GitLab's objects and webhooks. Each object reads both a webhook's spelling and the API's."""
 
+import base64
+import hmac
 import re
 from collections.abc import Mapping
 
@@ -9,10 +11,13 @@ from msgspec.structs import replace
 from registry.refs import Ref
 from router.config.settings import Forge as ForgeConfig
 from router.events import Check, Event, Item, State
-from router.forges import keys
+from router.forges import keys, signatures
+from router.forges.base import Refusal
 from router.forges.building import Origin, Topic, Words, ignored, unused
 from router.forges.decoding import Id, Name, Number, Time, decode, need, repo_at, seconds
 
+_ELSEWHERE = "the note is on neither an issue nor a merge request"
+_SIGNING_TOKEN = "whsec_"
 _STATES: dict[str | None, State] = {
     "opened": "open",
     "reopened": "open",
@@ -21,6 +26,55 @@ _STATES: dict[str | None, State] = {
     "merged": "merged",
 }
 _MERGE_REQUEST_REF = re.compile(r"refs/merge-requests/([1-9][0-9]{0,17})/(head|merge|train)")
+
+
+def precheck(secrets: list[str], headers: Mapping[str, str]) -> None:
+    signatures.require_header(headers, "X-Gitlab-Token", "webhook-signature")
+    may_be_signed = "webhook-signature" in headers and any(map(_signing_key, secrets))
+    if not (may_be_signed or _has_token(secrets, headers)):
+        raise Refusal("bad_signature", "bad signature: the hook's token is not the configured secret")
+
+
+def verify(secrets: list[str], headers: Mapping[str, str], body: bytes, payload: bytes) -> None:
+    if not (_has_token(secrets, headers) or _has_signature(secrets, headers, body)):
+        raise signatures.wrong_secret()
+
+
+def _has_token(secrets: list[str], headers: Mapping[str, str]) -> bool:
+    return signatures.matches(headers.get("x-gitlab-token", ""), signatures.as_keys(secrets))
+
+
+def _has_signature(secrets: list[str], headers: Mapping[str, str], body: bytes) -> bool:
+    """The timestamp's age is not checked: a replay has the key of its original, and is dropped as a duplicate."""
+    message = signatures.header_bytes(f"{headers.get('webhook-id', '')}.{headers.get('webhook-timestamp', '')}.") + body
+    signing_keys = filter(None, map(_signing_key, secrets))
+    expected = [b"v1," + base64.b64encode(hmac.digest(key, message, "sha256")) for key in signing_keys]
+    return any(signatures.matches(offered, expected) for offered in headers.get("webhook-signature", "").split())
+
+
+def _signing_key(secret: str) -> bytes:
+    try:
+        return base64.b64decode(secret.removeprefix(_SIGNING_TOKEN)) if secret.startswith(_SIGNING_TOKEN) else b""
+    except ValueError:
+        return b""
+
+
+def parse(name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: bytes) -> list[Event]:
+    envelope = decode(payload, _Envelope)
+    kind, actor = need(envelope.object_kind or envelope.event_name, "object_kind"), login(envelope.user)
+    origin = envelope.origin(name, forge)
+    match kind:
+        case "issue" | "merge_request":
+            return decode(payload, _ItemHook).events(need(origin, "project"), kind)
+        case "work_item" if origin:  # an epic belongs to no project
+            return decode(payload, _ItemHook).events(origin, kind)
+        case "note":
+            return [decode(payload, _NoteHook).event(origin) if origin else ignored(name, _ELSEWHERE, actor)]
+        case "pipeline":
+            return [decode(payload, _PipelineHook).event(need(origin, "project"))]
+    reason = "a job's failure is told with its pipeline's" if kind == "build" else unused(kind)
+    actor = actor or envelope.user_username or ""
+    return [origin.ignored(reason, actor) if origin else ignored(name, reason, actor)]
 
 
 class User(Struct):
@@ -165,27 +219,6 @@ class Pipeline(Struct):
         return origin.checked(
             subject, check, attempt=str(at), at=at, url=self.web_url or self.url, actor=actor, text=text
         )
-
-
-def parse(name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: bytes) -> list[Event]:
-    envelope = decode(payload, _Envelope)
-    kind, actor = need(envelope.object_kind or envelope.event_name, "object_kind"), login(envelope.user)
-    origin = envelope.origin(name, forge)
-    match kind:
-        case "issue" | "merge_request":
-            return decode(payload, _ItemHook).events(need(origin, "project"), kind)
-        case "work_item" if origin:  # an epic belongs to no project
-            return decode(payload, _ItemHook).events(origin, kind)
-        case "note":
-            return [decode(payload, _NoteHook).event(origin) if origin else ignored(name, _ELSEWHERE, actor)]
-        case "pipeline":
-            return [decode(payload, _PipelineHook).event(need(origin, "project"))]
-    reason = "a job's failure is told with its pipeline's" if kind == "build" else unused(kind)
-    actor = actor or envelope.user_username or ""
-    return [origin.ignored(reason, actor) if origin else ignored(name, reason, actor)]
-
-
-_ELSEWHERE = "the note is on neither an issue nor a merge request"
 
 
 class _Project(Struct):

@@ -7,20 +7,15 @@ from contextlib import closing
 from registry import Repo
 from registry.records import timestamp
 from router.config import Forge as ForgeConfig
+from router.forges import FORGES, repo_api
 from router.forges.base import LIMITED, ForgeError, tolerating
 from router.forges.building import Origin
 from router.forges.http import Client, Connection, RateLimits
-from router.forges.readers import reader_for
 from router.ingest.state import Outcome, PollState
 from router.operations.doctor.findings import Finding, Patient, fault, note, ok
 
 TIMEOUT = 10.0
 STALE_AFTER = 3600
-_SCOPES = {
-    "github": "read access to issues, pull requests, commit statuses and Actions",
-    "gitea": "the scopes read:issue and read:repository",
-    "gitlab": "the scope read_api",
-}
 
 
 def tokens(patient: Patient) -> Iterator[Finding]:
@@ -67,7 +62,7 @@ def _try_token(connection: Connection, repo: Repo | None) -> Finding:
 
 
 def _try_repository(connection: Connection, repo: Repo) -> Finding:
-    api = reader_for(Client(connection), Origin(connection.name, repo))
+    api = repo_api(Client(connection), Origin(connection.name, repo))
     path = api.identify().path
     next(api.open_items(), None)
     if path and path.lower() != repo.path.lower():
@@ -79,7 +74,7 @@ def _token_advice(name: str, forge: ForgeConfig) -> str:
     place = forge.token_file or (
         f"${forge.token_env}" if forge.token_env else f"a file named by forges.{name}.token_file"
     )
-    return f"put a token with {_SCOPES[forge.kind]} in {place}"
+    return f"put a token with {FORGES[forge.kind].read_scopes} in {place}"
 
 
 def _last_poll(repo: Repo, outcome: Outcome | None, every: float) -> Finding:

@@ -1,10 +1,10 @@
 """Checks of a config that loads, but may not do what its author means."""
 
-import ipaddress
 from collections.abc import Iterator
 
 from router.config import Config, Forge
 from router.errors import ConfigError
+from router.forges import FORGES
 from router.operations.doctor.findings import Finding, Patient, fault, note, ok
 
 
@@ -16,19 +16,12 @@ def forges(patient: Patient) -> Iterator[Finding]:
         yield from _audience(config, name, forge)
         reaches_us = patient.inbox and patient.inbox.journal.last_webhook(name)
         if not reaches_us and (advice := allowed_hosts_advice(config, forge)):
-            yield note(f"{name}: Gitea sends no webhook to a loopback or private address unless told to", advice)
+            title = FORGES[forge.kind].title
+            yield note(f"{name}: {title} sends no webhook to a loopback or private address unless told to", advice)
 
 
 def allowed_hosts_advice(config: Config, forge: Forge) -> str | None:
-    if forge.kind != "gitea":
-        return None
-    try:
-        address = ipaddress.ip_address(config.server.listen.host.replace("localhost", "127.0.0.1"))
-    except ValueError:
-        return None
-    hosts = "loopback" if address.is_loopback else "loopback,private" if address.is_unspecified else address
-    setting = f"ALLOWED_HOST_LIST = external,{hosts}"
-    return None if address.is_global else f"without a public proxy, set {setting} under [webhook] in Gitea's app.ini"
+    return FORGES[forge.kind].webhook_advice(config.server.listen.host)
 
 
 def secrets(patient: Patient) -> Iterator[Finding]:
