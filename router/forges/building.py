@@ -17,7 +17,7 @@ def ignored(forge: str, reason: str, actor: str = "", repo: Repo | None = None) 
 
 
 def unused(*names: str | None) -> str:
-    """The reason for ignoring a kind of event, or one of its actions."""
+    """Return the reason for ignoring a kind of event, or one of its actions."""
     return f"{'.'.join(one_line(name[:60]) for name in names if name)} events are not routed"
 
 
@@ -46,7 +46,7 @@ class Origin(Struct, frozen=True):
     def checked(
         self, subject: str, check: Check, *, attempt: str, at: float, url: str | None, actor: str, text: str = ""
     ) -> Event:
-        """One report of a CI run. `attempt` tells a re-run from a replay."""
+        """Build the event for one report of a CI run. `attempt` tells a re-run from a replay."""
         if check.conclusion not in _FAILURES:
             return self.ignored(f"CI has not failed: {check.name[:100]} is {check.conclusion[:40]}", actor)
         key = keys.report(subject, check.reporter, attempt)
@@ -87,12 +87,12 @@ class Topic(Struct, frozen=True):
         return replace(self._written("review", "review", words), verdict=verdict)
 
     def review_hint(self, verdict: Verdict, text: str, actor: str, at: float, mark: str = "") -> Event:
-        """A review whose webhook names no id. `mark` is whatever else tells it from one just like it."""
+        """Build a review whose webhook has no id. `mark` is anything else that tells it from an identical one."""
         name = keys.unnamed_review(at, actor.lower(), verdict, text, self.item.head or "", mark)
         return replace(self.review(Words(id=name, text=text, actor=actor, at=at), verdict), hint=True)
 
     def changed(self, kind: Kind, actor: str, at: float = 0, added: tuple[str, ...] = ()) -> Event:
-        """Opened, edited, labeled, pushed, closed, merged or reopened; by default at the item's last update."""
+        """Build the event for a change to the item itself. `at` defaults to the item's last update."""
         at = at or self.item.updated_at
         event = self.origin.event(keys.change(self.ref, kind, self.item, at, added), kind, actor, at, self.item.url)
         return replace(event, ref=self.ref, item=self.item, labels=added)

@@ -1,4 +1,4 @@
-"""From a body to typed objects, within limits."""
+"""Decodes a forge's JSON into typed objects, with limits on nesting and on values."""
 
 import binascii
 from array import array
@@ -30,7 +30,7 @@ Time = str | None
 
 
 def payload_of(body: bytes) -> bytes:
-    """The JSON of a delivery: the body itself, or the one field of a form."""
+    """Return the JSON of a delivery: the body itself, or the one field of a form."""
     if not body.startswith(_FORM):
         return body
     # Gitea's signature cannot be checked before this is done, and urllib would take seconds over a large form.
@@ -55,7 +55,7 @@ def decode(payload: bytes, shape: type[T]) -> T:
 
 
 def _is_too_deep(json: bytes) -> bool:
-    """How deep the decoder goes depends on the Python version and the caller's stack. This limit does not."""
+    """Return True if the JSON nests deeper than `MAX_DEPTH`. The decoder's own limit varies with the stack."""
     past_limit = MAX_DEPTH + 1
     openings = len(json) - len(json.replace(b"[", b"", past_limit).replace(b"{", b"", past_limit))  # beats `count`
     if openings <= MAX_DEPTH:
@@ -86,7 +86,7 @@ def repo_at(forge: ForgeConfig, path: str) -> Repo:
 
 
 def seconds(time: Time) -> int:
-    """Whole seconds, as a GitLab hook has no finer ones to match its API's; 0 for a missing or absurd time."""
+    """Parse a time into whole seconds, the finest that all webhooks have. Return 0 if it is missing or absurd."""
     try:
         moment = datetime.fromisoformat((time or "").replace(" UTC", "Z").replace(" +", "+").replace(" -", "-"))
     except ValueError:

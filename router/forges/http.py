@@ -52,18 +52,20 @@ def stamp(seconds: float) -> str:
 
 
 class ForgeClock(NamedTuple):
+    """The forge's time. Our own clock may be wrong, so it only measures how long ago something was."""
+
     now: float  # when it was read
     lead: float  # how far our clock is ahead of it, at most
 
     @classmethod
     def read(cls, date: str, asked: float, answered: float) -> Self:
-        """From the `Date` of a reply, and our own times before and after the request."""
+        """Read the clock from the `Date` of a reply, and from our own times before and after the request."""
         now = http_date(date) or int(asked)
         agrees = asked - 1 - _AGREEMENT <= now <= answered
         return cls(now, 0 if agrees else answered - now)
 
     def translate(self, ours: float) -> int:
-        """The forge's second at a time of ours; an earlier one if in doubt."""
+        """Convert a time of ours to the forge's, erring on the early side."""
         return int(min(ours - self.lead, self.now))
 
 
@@ -91,7 +93,7 @@ class RateLimits:
             raise _limited(pause)
 
     def note(self, budget: str, reply: httpx.Response, message: str) -> None:
-        """Take up what a reply says of the limit, and raise if it is a refusal for that cause."""
+        """Store the pause that a reply asks for, and raise if the rate limit refused the request."""
         wait = _named_wait(reply.headers)
         refused = reply.status_code == 429 or (
             reply.status_code in (403, 503) and (wait is not None or "rate limit" in message.lower())
@@ -137,6 +139,8 @@ class Answer(NamedTuple):
 
 
 class Connection:
+    """Sends requests to one forge, bounded in time and size. It serves one thread at a time."""
+
     def __init__(self, name: str, forge: ForgeConfig, limits: RateLimits) -> None:
         self.name, self.forge, self._limits = name, forge, limits
         self._credentials = _credentials(name, forge)
@@ -159,7 +163,7 @@ class Connection:
         return (url.scheme, url.host, url.port) == (home.scheme, home.host, home.port)
 
     def request(self, method: str, url: str, *, json: object = None, etag: str = "", log: bool = False) -> Answer:
-        """Only a log may lie on another host, which gets no token; and only a log's end is kept."""
+        """Send a request and follow redirects. A `log` may be on another host, which gets no token, and is cut."""
         try:
             target = httpx.URL(url)
             for _ in range(_MAX_REDIRECTS):
@@ -246,7 +250,7 @@ def _error_message(body: bytes) -> str:
 
 
 class CachedReply(Struct, frozen=True, omit_defaults=True):
-    """Kept whole, so that a 304 reads just as the 200 did."""
+    """An earlier reply with its whole body, so that a 304 reads just as the 200 did."""
 
     etag: str = ""
     packed: bytes = b""
@@ -255,6 +259,8 @@ class CachedReply(Struct, frozen=True, omit_defaults=True):
 
 
 class Client:
+    """Reads typed JSON and paged lists, with a conditional request wherever `cache` has an earlier reply."""
+
     def __init__(self, connection: Connection, cache: dict[str, CachedReply] | None = None) -> None:
         self.connection = connection
         self.cache = cache or {}
@@ -273,7 +279,7 @@ class Client:
         return self.connection.request("GET", url, log=True).body.decode(errors="replace")
 
     def pages(self, url: str, shape: type[T], *, within: str = "", **query: Query) -> Iterator[T]:
-        """The entries of a list, which may lie `within` a field. A page is asked for only when it is reached."""
+        """Yield the entries of a list, which may be `within` a field. Each page is fetched when it is reached."""
         url, count = str(httpx.URL(url, params=query)), 0
         for _ in range(MAX_PAGES):
             body, following, total = self._fetch(url)
@@ -314,13 +320,13 @@ class Client:
         return str(asked.copy_set_param("page", page)) if page else ""
 
     def pages_if_there(self, url: str, shape: type[T], **query: Query) -> list[T]:
-        """For a list whose absence must not take the comments of its item with it."""
+        """Return a list's entries, or none if the forge does not have that list."""
         with tolerating(*GONE):
             return list(self.pages(url, shape, within="", **query))
         return []
 
     def pages_if_offered(self, url: str, shape: type[T], *, within: str, **query: Query) -> list[T] | None:
-        """None if we may not read this. The refusal is kept, as asking again would use up the rate limit."""
+        """Return a list's entries, or None if we may not read it. A refusal is cached, to spare the rate limit."""
         kept = self.cache.get(url)
         if not (kept and abs(time.time() - kept.refused_at) < _REFUSAL_LASTS):
             with tolerating(*NOT_OFFERED):

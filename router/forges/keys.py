@@ -1,4 +1,4 @@
-"""Keys, made from what happened: a webhook, its replay and a poll must agree on them. They are stored, so they last."""
+"""Builds event keys, on which a webhook, its replay and a poll must agree. They are stored, so they cannot change."""
 
 import hashlib
 from typing import Literal
@@ -14,13 +14,13 @@ def text_subject(ref: Ref, space: Space, number: int | str) -> str:
 
 
 def text_version(subject: str, text: str, edited_at: float | None) -> str:
-    """An edit has its time too, since a text can be changed back."""
+    """Return the key of one version of a text. An edit's has its time too, since a text can be changed back."""
     key = f"{subject}/{text_digest(text)}"
     return key if edited_at is None else f"{key}/{edited_at:.0f}"
 
 
 def unnamed_review(at: float, *content: str) -> str:
-    """Stands in for the id of a review whose webhook has none."""
+    """Return a substitute for the id of a review whose webhook has none."""
     return f"{text_digest(*content)}-{at:.0f}"
 
 
@@ -60,5 +60,5 @@ def ignored(scope: str, reason: str) -> str:
 
 
 def of_payload(key: str, payload: bytes) -> str:
-    """What we ignore is not read closely enough to say what happened, so its bytes tell it apart."""
+    """Add a digest of the payload to an ignored event's key, since we parse too little of it to tell it apart."""
     return f"{key}-{hashlib.sha256(payload).hexdigest()[:12]}"

@@ -43,7 +43,7 @@ class Cycle:
         self.fault = ""  # in watching CI, which holds nothing else back
 
     def run(self) -> None:
-        """Fills `news`, in order, and advances `cursor` to go with it."""
+        """Fill `news`, in order, and advance `cursor` to go with it."""
         our_time, start = time.time(), self._beginning() if self._first else self.cursor.read_at
         checked_at = self.cursor.checked_at or start
         self._since = checked_at - self.api.overlap
@@ -87,7 +87,7 @@ class Cycle:
                 self._found.append(as_vouched(event, self.api, self._subscriptions.policy) if reworded else event)
 
     def _note_open_items(self) -> None:
-        """Later edits are found by comparing with this, and an older pull request may belong to a record too."""
+        """Note every open item: later edits are found by comparison, and an old pull request may have an owner."""
         for topic in self.api.open_items():
             is_for_next_cycle = topic.item.updated_at >= self._clock.now
             if not is_for_next_cycle and self._text_key(topic.ref) not in self.texts:
@@ -96,7 +96,7 @@ class Cycle:
                     self._note_pull(topic)
 
     def _note_wording(self, topic: Topic) -> str | None:
-        """Gives the one before."""
+        """Note the digest of an item's title and body, and return the previous one."""
         key, wording = self._text_key(topic.ref), wording_digest(topic.item)
         last = self.texts.get(key) or self._texts.get(key)
         if wording != last:
@@ -114,8 +114,8 @@ class Cycle:
             self._pulls.pop(pull.ref.number, None)
 
     def _watch(self, ref: Ref) -> None:
-        """Neither a CI result nor a conflict moves a pull request's time, so each one that is worked on is asked."""
-        if not self._subscriptions.wants_checks(ref, self._items.get(ref)):
+        """Check an owned pull request for conflicts and failed CI. Neither puts it among the changed items."""
+        if not self._subscriptions.is_owned(ref, self._items.get(ref)):
             return
         item = self._items.get(ref) or Item(pull=True, head=self._pulls[ref.number].head)
         pull = Topic(self.api.origin, ref, item)
@@ -148,7 +148,7 @@ class Cycle:
             self._found.append(replace(event, key=f"{event.key}/{known.conflicts}"))
 
     def _is_news(self, event: Event) -> bool:
-        """Not history: a record hears what happened since it was registered, and the first poll starts nothing."""
+        """Return False for what happened before its record was registered, and for a start in the first poll."""
         if not (event.ref and event.item) or event.kind == "conflict":
             return event.key not in self._old_failures
         if is_snapshot(event):
@@ -176,7 +176,7 @@ class Cycle:
         return at >= self._clock.translate(registered) or (is_older and at >= self._since)
 
     def _closes_of(self, ref: Ref, item: Item) -> tuple[Ref, ...] | None:
-        """The first poll drops what no record hears, so it cannot leave a link made by hand to the look-ups."""
+        """Fetch a pull request's closing references. The first poll drops unowned events before any look-up."""
         if ref not in self._closes and item.pull and self._subscriptions.policy.may_link(item.author):
             self._closes[ref] = None
             with suppress(ForgeError):
@@ -195,6 +195,7 @@ def wording_digest(item: Item) -> str:
 
 
 def item_events(changed: ChangedItem, since: float, last_wording: str | None) -> Iterator[Event]:
+    """Yield the events that webhooks would have brought for a changed item."""
     topic, item = changed.topic, changed.topic.item
     if last_wording is None and changed.created_at >= since:
         yield _opening(changed)
@@ -207,12 +208,12 @@ def item_events(changed: ChangedItem, since: float, last_wording: str | None) ->
 
 
 def snapshot(pull: Topic) -> Event:
-    """Brings a pull request's head and linkage up to date. A poll cannot see who pushed."""
+    """Build an event that updates a pull request's head and linkage. It has no actor: a poll cannot see who pushed."""
     return pull.changed("pushed", "")
 
 
 def _opening(changed: ChangedItem) -> Event:
-    """Its labels count as its author's doing, so it keeps only those that nobody else can have added."""
+    """Build the `opened` event. Its labels count as the author's, so those that others may have added are left out."""
     item, added = changed.topic.item, {mark.label for mark in changed.marks}
     own = [label for label in item.labels or () if label not in added and item.updated_at == changed.created_at]
     topic = replace(changed.topic, item=replace(item, labels=tuple(own)))
@@ -220,7 +221,10 @@ def _opening(changed: ChangedItem) -> Event:
 
 
 def _state_changes(changed: ChangedItem) -> Iterator[Event]:
-    """The last end has the item's own time, as its webhook has. GitHub marks a merge as a close too."""
+    """Yield closes, merges and reopenings. The last has the item's own time, as its webhook has.
+
+    GitHub's history lists a merge as a close too, and that close is left out.
+    """
     topic, actor = changed.topic, ""
     marks = [mark for mark in changed.marks if mark.kind in _STATE_CHANGES]
     while changed.ended_at and marks and marks[-1].kind != "reopened":
@@ -239,7 +243,7 @@ def is_snapshot(event: Event) -> bool:
 
 
 def in_order(events: list[Event]) -> list[Event]:
-    """By time. Within one second, in the order that lets the most be heard, and else in the order given."""
+    """Sort events by time. Within one second, openings come first and closes last, so that the most is delivered."""
     reopened = {(e.ref, e.at): e.kind == "reopened" for e in events if e.kind in _STATE_CHANGES}
 
     def place(event: Event) -> tuple[float, int]:
@@ -254,7 +258,10 @@ def in_order(events: list[Event]) -> list[Event]:
 
 
 def as_vouched(event: Event, api: RepoApi, policy: Policy) -> Event:
-    """For an event on an item that is new or reworded since the last poll."""
+    """Withhold the title and body from an event that starts an agent, if a stranger may have changed them since.
+
+    Whoever asks for an agent vouches for the text as it stood then, but a poll sees the text only later.
+    """
     item, ref = event.item, event.ref
     asks = policy.label.lower() in map(str.lower, event.labels) or "start" in commands_in(event.text)
     if not (item and ref and asks) or policy.may_link(item.author) or policy.objection(event):

@@ -63,7 +63,7 @@ class Lookups:
         if event.check:
             return [self._with_log(event)]
         if event.kind == "review" and event.repo and not forge_of(event.repo).sends_review_ids:
-            event = self._reviews.settle(event)
+            event = self._reviews.deduplicate(event)
         return [self._with_closes(self._with_item(event))]
 
     def comments(self, event: Event) -> list[Event] | None:

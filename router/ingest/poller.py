@@ -33,7 +33,7 @@ class Poller:
         self._state = PollState(inbox.db)
 
     def poll(self, timeout: float = 0) -> list[str]:
-        """One line for each thing that went wrong. Does nothing if another poll outlasts our `timeout`."""
+        """Poll once, and return a line for each fault. Do nothing if another poll still runs after `timeout`."""
         with try_lock(self._lock, timeout) as taken:
             return self._poll_all() if taken else []
 
@@ -77,7 +77,7 @@ class Poller:
         return fault
 
     def _poll(self, connection: Connection, listed: Repo) -> str:
-        """While its name holds, the repository itself is not asked for: on GitHub its ETag moves with every star."""
+        """Poll one repository. Its own page is fetched only to find a rename, as each star changes that ETag."""
         connection.clock, connection.redirected = None, False
         stored = self._state.cursors.get(listed.key)
         if stored and stored.repo == listed:
@@ -89,7 +89,7 @@ class Poller:
         return self._keep(listed, cycle, _move(cycle.api.origin, former, cycle.cursor.read_at))
 
     def _locate(self, connection: Connection, listed: Repo) -> tuple[Cursor, Repo]:
-        """The repository's cursor, under whichever name we had it, and that name."""
+        """Return the repository's cursor with its current name, and the name under which we knew it."""
         identity = repo_api(Client(connection), Origin(connection.name, listed)).identify()
         if not identity.path:
             cursor = self._state.cursors.get(listed.key) or Cursor(repo=listed, id="")

@@ -1,4 +1,4 @@
-"""Pairs a review with the webhook that stood in for it. They share no key, and only the first is to be told."""
+"""Drops the second copy of a review that came both from the API and as a webhook with no id. Their keys differ."""
 
 import time
 from typing import Self
@@ -22,7 +22,7 @@ class _Entry(Struct, frozen=True):
 
     @classmethod
     def of(cls, review: Event) -> Self:
-        """A hint has only its item's time, which GitLab may not have moved yet."""
+        """Note when a review can have been given. A hint has only its item's time, which may be out of date."""
         if review.hint:
             return cls(review.key, True, review.at - SLACK, max(review.at, time.time()) + SLACK)
         return cls(review.key, False, review.at, review.at)
@@ -40,8 +40,8 @@ class ReviewDeduplicator:
     def __init__(self, db: Database) -> None:
         self._told = Shelf(db, "reviews told", tuple[_Entry, ...])
 
-    def settle(self, review: Event) -> Event:
-        """The review, or else an `ignored` event if its twin came first. Asking again gives the same answer."""
+    def deduplicate(self, review: Event) -> Event:
+        """Return the review, or an `ignored` event if its other copy came first. A repeat gives the same answer."""
         assert review.ref
         name = f"{review.ref.key} {review_digest(review)}"
         this, told = _Entry.of(review), list(self._told.get(name) or ())

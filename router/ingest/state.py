@@ -26,7 +26,7 @@ class Cursor(Struct, frozen=True, kw_only=True):
 
     @property
     def scope(self) -> str:
-        """A prefix for keys, which outlasts a rename."""
+        """The prefix of this repository's stored keys, which stays the same after a rename."""
         return f"{self.repo.host}/{self.id or self.repo.key} "
 
 

@@ -1,4 +1,4 @@
-"""Which records would hear of an item, and since when. A poll finds what happened before they were there, too."""
+"""Says which records would hear of an item, and since when."""
 
 from contextlib import suppress
 
@@ -11,10 +11,10 @@ from router.routing.policy import Policy
 
 
 class Subscriptions:
-    """Times are by our clock, as those in the records are."""
+    """Reads the records and the items that we have seen. Times are by our clock, as those in the records are."""
 
     def __init__(self, store: Store, memory: Memory, policy: Policy, names: tuple[Repo, ...]) -> None:
-        """`names` are those of one repository. It has two while a rename is not yet applied."""
+        """`names` has the polled repository's name, and its former one while a rename is not yet applied."""
         self._store, self._memory, self.policy, self._names = store, memory, policy, names
 
     def first_registration(self) -> float | None:
@@ -23,7 +23,7 @@ class Subscriptions:
         return min(filter(None, (seconds(record.created_at) for record in here)), default=None)
 
     def listens_since(self, ref: Ref, item: Item | None) -> float | None:
-        """None if no record has to do with the item."""
+        """Return when a record began to listen to the item, or None if none does."""
         try:
             if own := self._records(ref):
                 return seconds(own[0].created_at)
@@ -33,7 +33,7 @@ class Subscriptions:
             return 0  # its events wait in the inbox for the repair
 
     def started_at(self, ref: Ref) -> float | None:
-        """By the forge's clock: when the label or command came that made its record, which a poll does only later."""
+        """Return the forge's time of the label or command that made the item's record, if one did."""
         at = self._memory.seen(ref).started_at
         if not at or at % 1:  # a start by hand has our own time, which is not in whole seconds
             return None
@@ -43,21 +43,22 @@ class Subscriptions:
         return at
 
     def is_listed(self, pull: Ref) -> bool:
-        """Whether a record takes this pull request to be open."""
+        """Return True if a record that still listens has this pull request as an open endpoint."""
         with suppress(Unreadable):
             return any(listens for listens, _ in self._links(pull))
         return True
 
-    def wants_checks(self, pull: Ref, item: Item | None = None) -> bool:
+    def is_owned(self, pull: Ref, item: Item | None = None) -> bool:
+        """Return True if a live record is the pull request's own, lists it, or is named by it."""
         with suppress(Unreadable):
             return self.is_listed(pull) or any(r.live for r in (*self._records(pull), *self._named(pull, item)))
         return True
 
     def wants_report(self, event: Event) -> bool:
-        """Whether a CI failure is on a pull request that anybody works on."""
+        """Return True if a CI failure is on a pull request that a record owns."""
         if not (event.check and event.repo):
             return False
-        return any(map(self.wants_checks, event.check.pulls or self._memory.pulls_at(event.repo, event.check.sha)))
+        return any(map(self.is_owned, event.check.pulls or self._memory.pulls_at(event.repo, event.check.sha)))
 
     def _spellings(self, ref: Ref) -> list[Ref]:
         return [ref.within(name) for name in self._names] if ref.repo in self._names else [ref]
@@ -73,7 +74,7 @@ class Subscriptions:
         return [record for ref in dict.fromkeys(linkage) for record in self._records(ref)]
 
     def _links(self, pull: Ref) -> list[tuple[bool, float]]:
-        """For each record that lists it: whether it would hear of it now, and when it was linked."""
+        """For each record that lists the pull request, return whether it listens now, and when it was linked."""
         return [
             (endpoint.live and (record.live or bool(endpoint.target)), seconds(endpoint.created_at))
             for name in self._spellings(pull)

@@ -8,7 +8,7 @@ WAIT_FOR_AGENTS = 30.0  # to start: with no `serve`, what they cannot take now w
 
 
 def poll(seat: Seat) -> list[str]:
-    """One line for each thing that went wrong."""
+    """Poll, deliver, and return a line for each fault."""
     seat.check_config()
     faults = seat.poller.poll(WAIT_FOR_OTHER_POLL)
     dispatch(seat, WAIT_FOR_AGENTS)

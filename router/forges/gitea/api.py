@@ -22,7 +22,7 @@ MERGE_CHECK_SECONDS = 5
 
 
 class _Entry(Struct):
-    """Of a timeline."""
+    """An entry of an item's timeline."""
 
     type: str = ""
     body: str | None = None
@@ -81,7 +81,7 @@ class GiteaApi(GitHubStyleApi):
         return Pull(pull.topic(self.origin, pull=True), None if unknown else not pull.mergeable)
 
     def is_sure_of_conflict(self, pull: Ref) -> bool:
-        """Gitea says the same of a conflict and of a check that is still running."""
+        """Ask again for a few seconds: Gitea also reports a conflict while its merge check is still running."""
         for _ in range(MERGE_CHECK_SECONDS):
             time.sleep(1)
             if not self.pull(pull).conflicted:
@@ -124,7 +124,7 @@ class GiteaApi(GitHubStyleApi):
         return [review for review in reviews if review.event(topic).kind == "review"]
 
     def _review_words(self, topic: Topic, timeline: list[_Entry]) -> Iterator[Event]:
-        """Old reviews are read too, since a reply joins the review that it answers."""
+        """Yield reviews and inline comments. Old reviews are read too, since a reply joins the one it answers."""
         submitted = _submissions(timeline)
         for review in self._reviews(topic):
             yield from self._words(topic, review, submitted.get(review.id) or seconds(review.submitted_at))
@@ -139,5 +139,5 @@ class GiteaApi(GitHubStyleApi):
 
 
 def _submissions(timeline: list[_Entry]) -> dict[int | None, float]:
-    """When each review was submitted. Its own times are those of its draft."""
+    """Return when each review was submitted. A review's own times are those of its draft."""
     return {entry.review_id: seconds(entry.created_at) for entry in timeline if entry.type == "review"}

@@ -124,7 +124,7 @@ class GitHubApi(GitHubStyleApi):
         return {pull.number: pull for pull in takewhile(lambda pull: seconds(pull.updated_at) >= since, pulls)}
 
     def _updated(self, path: str, shape: type[Dated], since: float, **query: Query) -> list[Dated]:
-        """Newest first: then any change alters the first page, and one made between two pages hides no entry."""
+        """List what changed, newest first: any change then alters page one, and none hides an entry as we page."""
         held = stamp(since // _WEEK * _WEEK)  # an ETag belongs to one URL
         entries = self._list(path, shape, "", sort="updated", direction="desc", since=held, **query)
         return list(takewhile(lambda entry: seconds(entry.updated_at) >= since, entries))
@@ -194,7 +194,7 @@ class _Answer(Struct):
 
 
 def closing_references(client: Client, pull: Ref) -> tuple[Ref, ...] | None:
-    """By keyword, and as linked by hand."""
+    """Return the issues that a pull request closes, by keyword or by a link made by hand. Only GraphQL has them."""
     item = _ask(client, pull, _CLOSES)
     if not (item and item.closing_issues_references):
         return None
@@ -209,7 +209,7 @@ def closing_references(client: Client, pull: Ref) -> tuple[Ref, ...] | None:
 
 
 def reworded_at(client: Client, ref: Ref) -> float | None:
-    """When the title or body last changed; 0 if never."""
+    """Return when the title or body last changed: 0 if never, None if GitHub does not say."""
     if not (item := _ask(client, ref, _REWORDED)):
         return None
     return max(

@@ -63,7 +63,7 @@ class _Pull(Struct):
     base: _Side | None = None
 
     def is_in(self, origin: Origin) -> bool:
-        """GitHub also lists pull requests from this branch into other repositories, under their numbers there."""
+        """Return False for a pull request from this branch into another repository, which GitHub lists too."""
         url = self.base and self.base.repo and self.base.repo.url
         return not url or self.base == self.head or url.lower().endswith(f"/{origin.repo.path.lower()}")
 

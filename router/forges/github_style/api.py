@@ -42,7 +42,7 @@ class ListedComment(Comment):
         return int(named[1]) if named else 0
 
     def inline_event(self, topic: Topic, submitted_at: float) -> Event:
-        """It happens when its review is submitted, however long before it was drafted and redrafted."""
+        """Build the event for an inline comment, dated when its review was submitted and not when it was drafted."""
         updated, published = seconds(self.updated_at), max(seconds(self.created_at), submitted_at)
         event = self.event(topic, edit=updated > published + 1)
         return event if event.edit else replace(event, at=published)
@@ -59,7 +59,7 @@ class _Step(Struct):
 
 
 class Job(Struct):
-    """Of GitHub Actions or Gitea Actions."""
+    """A job of GitHub Actions or Gitea Actions."""
 
     id: Id
     name: str = ""
@@ -93,7 +93,7 @@ class GitHubStyleApi(RepoApi):
         return listed
 
     def _changed(self, listed: Issue, issue: Issue, marks: list[HistoryEntry]) -> ChangedItem:
-        """`issue` is the same item, with its branches."""
+        """Combine an entry of the list of issues with `issue`, which is the same item with its branches."""
         topic = issue.topic(self.origin, pull=listed.pull_request is not None)
         # Its end is taken from the list, which was read before the words were.
         ended_at = (
@@ -104,7 +104,7 @@ class GitHubStyleApi(RepoApi):
     def _with_topics(
         self, comments: Iterable[ListedComment], items: list[ChangedItem], since: float
     ) -> Iterator[tuple[ListedComment, Topic]]:
-        """Each comment with its item, oldest first."""
+        """Yield each comment with its item, oldest first."""
         topics = {changed.topic.ref.number: changed.topic for changed in items}
         listed, read_again_from = set(topics), self.client.connection.forge_clock.now - self.overlap
         for comment in sorted(comments, key=lambda comment: comment.id):
@@ -117,7 +117,7 @@ class GitHubStyleApi(RepoApi):
                 yield comment, topic
 
     def _unlisted(self, comment: ListedComment) -> Topic:
-        """The edit of a comment need not move its item."""
+        """Fetch the item of a comment whose edit did not put that item among the changed ones."""
         ref = Ref(self.origin.repo, comment.number)
         with tolerating(*NOT_OFFERED):
             return self.item(ref)

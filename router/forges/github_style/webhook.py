@@ -96,7 +96,7 @@ class Issue(Struct):
         return Topic(origin, Ref(origin.repo, self.number), item)
 
     def ending(self, topic: Topic, actor: str) -> Event:
-        """Its merge or its close."""
+        """Build the event for the item's merge or close."""
         if topic.item.state == "merged":
             return topic.changed("merged", actor, seconds((self.pull_request or self).merged_at or self.closed_at))
         return topic.changed("closed", actor, seconds(self.closed_at))
@@ -124,7 +124,7 @@ class Comment(Struct):
     original_position: Id | None = None
 
     def event(self, topic: Topic, edit: bool | None = None, editor: str = "") -> Event:
-        """Where no webhook says whether this is an edit, its times do."""
+        """Build the comment's event. If `edit` is None, its times tell whether it was edited."""
         created, updated = seconds(self.created_at), seconds(self.updated_at)
         words = Words(
             id=self.id,
@@ -189,7 +189,7 @@ class Status(Struct):
 
 
 class Envelope(Struct):
-    """What any kind of delivery may have."""
+    """The fields that any kind of delivery may have."""
 
     action: str | None = None
     repository: Repository | None = None

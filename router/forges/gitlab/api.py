@@ -163,7 +163,7 @@ class GitLabApi(RepoApi):
         return _Project()
 
     def _items(self, **query: Query) -> Iterator[tuple[Issue, bool]]:
-        """Each with whether it is a merge request. Their list is refused where they are turned off."""
+        """Yield issues and merge requests, with True for the latter. A project may have those turned off."""
         yield from ((issue, False) for issue in self._list("issues", Issue, **query))
         try:
             yield from ((request, True) for request in self._list("merge_requests", Issue, **query))

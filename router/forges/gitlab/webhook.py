@@ -45,7 +45,7 @@ def _has_token(secrets: list[str], headers: Mapping[str, str]) -> bool:
 
 
 def _has_signature(secrets: list[str], headers: Mapping[str, str], body: bytes) -> bool:
-    """The timestamp's age is not checked: a replay has the key of its original, and is dropped as a duplicate."""
+    """Check a signed delivery. Its age does not matter: a replay has the same key, and is dropped as a duplicate."""
     message = signatures.header_bytes(f"{headers.get('webhook-id', '')}.{headers.get('webhook-timestamp', '')}.") + body
     signing_keys = filter(None, map(_signing_key, secrets))
     expected = [b"v1," + base64.b64encode(hmac.digest(key, message, "sha256")) for key in signing_keys]
@@ -159,7 +159,7 @@ class Note(Struct):
     position: Position | None = None
 
     def event(self, topic: Topic, edit: bool | None = None) -> Event:
-        """Where no webhook says whether this is an edit, its times do. GitLab never names the editor."""
+        """Build the note's event. If `edit` is None, its times tell whether it was edited. No editor is named."""
         if self.system:
             return topic.ignored("the note is GitLab's own", login(self.author))
         created, updated = seconds(self.created_at), seconds(self.updated_at)
@@ -178,7 +178,7 @@ class Note(Struct):
 
 
 class Pipeline(Struct):
-    """The API's list of pipelines leaves out `finished_at`, which the key needs: fetch the one pipeline."""
+    """A pipeline. The key needs `finished_at`, which the API's list leaves out, so fetch each one by itself."""
 
     id: Id
     status: str
@@ -199,7 +199,7 @@ class Pipeline(Struct):
         text: str = "",
         parent: int | None = None,
     ) -> Event:
-        """A child pipeline is one more report of its parent's run, which it may well fail too."""
+        """Build the pipeline's event. A child pipeline counts as one more report of its parent's run."""
         named = _MERGE_REQUEST_REF.fullmatch(self.ref or "")
         number = merge_request or (int(named[1]) if named else None)
         # A merged-results pipeline runs on a commit of its own, and a hook looks the same for any other of an MR.
@@ -243,7 +243,7 @@ class _Envelope(Struct):
 
 
 def _with_author(issue: Issue, user: User | None) -> Issue:
-    """A hook gives the author's id alone, which tells us the name only when it is the author who acts."""
+    """Fill in the author if it is the author who acts. Otherwise a hook gives only the author's id."""
     return replace(issue, author=user) if user and user.id and user.id == issue.author_id else issue
 
 
