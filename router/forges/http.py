@@ -1,7 +1,9 @@
 """The HTTP client for a forge's API: time and size limits, rate limits, pagination and conditional requests."""
 
 import logging
+import os
 import re
+import ssl
 import time
 import zlib
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import httpx
 import msgspec
+import truststore
 from msgspec import Raw, Struct
 
 from router.config.settings import Forge as ForgeConfig
@@ -144,7 +147,7 @@ class Connection:
     def __init__(self, name: str, forge: ForgeConfig, limits: RateLimits) -> None:
         self.name, self.forge, self._limits = name, forge, limits
         self._credentials = _credentials(name, forge)
-        self._http = _client()
+        self._http = new_pool()
         self.deadline = float("inf")  # for all requests together, by `time.monotonic`
         self.clock: ForgeClock | None = None  # from the first reply since it was cleared
         self.redirected = False
@@ -197,9 +200,12 @@ class Connection:
         return Answer(reply, body)
 
 
-def _client() -> httpx.Client:
+def new_pool() -> httpx.Client:
+    """Make a pool of connections that trusts the system's certificates, or else those that the environment names."""
+    named = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")  # httpx reads these by itself
     try:
-        return httpx.Client(headers={"User-Agent": "forge-router"})
+        verify = True if named else truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return httpx.Client(headers={"User-Agent": "forge-router"}, verify=verify)
     except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
         cause = one_line(str(error), 200)
         raise ForgeError(f"the environment's proxy or certificate settings cannot be used: {cause}") from None

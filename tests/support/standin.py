@@ -23,14 +23,16 @@ def answer(status=200, body=None, **headers):
 class StandIn:
     """Serves `routes`, pairs of a pattern for `METHOD /path` and a function of the request and the pattern's groups."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.routes, self.requests, self._faults = [], [], []
         self.offset = 0  # of its clock from the real one
         self.ids = itertools.count(1001)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.stand_in = self
         self.host = f"127.0.0.1:{self._server.server_port}"
-        self.url = f"http://{self.host}"
+        self.url = f"{'https' if tls else 'http'}://{self.host}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
