@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from router.dispatch.planning.situations import Situations
     from router.harnesses import Harnesses
     from router.inbox import Inbox
+    from router.ingest.enrich import Enricher
     from router.ingest.lookups import Lookups
     from router.ingest.poller import Poller
     from router.seats.cluster import Cluster
@@ -52,6 +53,8 @@ class Seat:
         self.leave_cluster()
         if "terminal" in vars(self):
             self.terminal.close()
+        if "enricher" in vars(self):
+            self.enricher.close()
         if "lookups" in vars(self):
             self.lookups.close()
         if "inbox" in vars(self):
@@ -122,7 +125,7 @@ class Seat:
 
             follower = LoopFollower(self.loops, self.inbox, self.store, self.outbox)
         claims = self.cluster.holdings if self.cluster else None
-        return Intake(self.inbox, self.outbox, self.situations, self.lookups, follower, claims)
+        return Intake(self.inbox, self.outbox, self.situations, self.enricher, follower, claims)
 
     @cached_property
     def cluster(self) -> Cluster | None:
@@ -139,7 +142,13 @@ class Seat:
     def lookups(self) -> Lookups:
         from router.ingest.lookups import Lookups
 
-        return Lookups(self.config, self.inbox, self.store)
+        return Lookups(self.config, self.inbox.db)
+
+    @cached_property
+    def enricher(self) -> Enricher:
+        from router.ingest.enrich import Enricher
+
+        return Enricher(self.config, self.inbox, self.store, self.lookups)
 
     @cached_property
     def poller(self) -> Poller:

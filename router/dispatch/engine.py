@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -112,7 +112,11 @@ class Dispatcher:
         return self._stopping.wait(1)
 
     def _work_until(self, done: Callable[[bool], bool], strict: bool = False) -> None:
-        with ThreadPoolExecutor(WORKERS, "courier") as couriers, ThreadPoolExecutor(WORKERS, "chore") as helpers:
+        with (
+            ThreadPoolExecutor(WORKERS, "courier") as couriers,
+            ThreadPoolExecutor(WORKERS, "chore") as helpers,
+            closing(self._intake.enricher),
+        ):
             while True:
                 self._give_way()
                 self._inbox.bell.clear()
@@ -122,7 +126,7 @@ class Dispatcher:
                     if strict:
                         raise
                     more = self._back_off(error)
-                if done(more or self._busy()):
+                if done(more or self._busy() or self._intake.enricher.is_waiting()):
                     return
                 self._inbox.bell.wait(0 if more else self._time_to_next())
 

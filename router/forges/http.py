@@ -142,12 +142,12 @@ class Answer(NamedTuple):
 
 
 class Connection:
-    """Sends requests to one forge, bounded in time and size. It serves one thread at a time."""
+    """Sends requests to one forge, bounded in time and size. It serves one thread; a `pool` may serve many."""
 
-    def __init__(self, name: str, forge: ForgeConfig, limits: RateLimits) -> None:
+    def __init__(self, name: str, forge: ForgeConfig, limits: RateLimits, pool: httpx.Client | None = None) -> None:
         self.name, self.forge, self._limits = name, forge, limits
         self._credentials = _credentials(name, forge)
-        self._http = new_pool()
+        self._http = pool or new_pool()
         self.deadline = float("inf")  # for all requests together, by `time.monotonic`
         self.clock: ForgeClock | None = None  # from the first reply since it was cleared
         self.redirected = False

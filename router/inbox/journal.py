@@ -95,6 +95,10 @@ class Journal:
     def new(self, limit: int) -> list[Entry]:
         return self._select("WHERE state = 'new' ORDER BY seq LIMIT ?", limit)
 
+    def new_keys(self, limit: int) -> list[str]:
+        query = "SELECT key FROM events WHERE state = 'new' ORDER BY seq LIMIT ?"
+        return [key for (key,) in self._db.execute(query, limit)]
+
     def held(self) -> list[Entry]:
         return self._select("INDEXED BY events_held WHERE state = 'held' ORDER BY seq", load=0)
 

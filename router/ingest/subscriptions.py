@@ -56,9 +56,25 @@ class Subscriptions:
 
     def wants_report(self, event: Event) -> bool:
         """Return True if a CI failure is on a pull request that a record owns."""
+        return any(map(self.is_owned, self.pulls_checked(event)))
+
+    def pulls_checked(self, event: Event) -> list[Ref]:
+        """Return the pull requests that a CI failure names, or else those whose head it ran on."""
         if not (event.check and event.repo):
-            return False
-        return any(map(self.is_owned, event.check.pulls or self._memory.pulls_at(event.repo, event.check.sha)))
+            return []
+        return list(event.check.pulls) or self._memory.pulls_at(event.repo, event.check.sha or event.check.ran_on)
+
+    def has_live_record(self, ref: Ref) -> bool:
+        with suppress(Unreadable):
+            return any(record.live for record in self._records(ref))
+        return False
+
+    def related(self, ref: Ref, item: Item | None) -> set[Ref]:
+        """Return the item and, for a pull request, the work items that list it or that it may link itself to."""
+        related = {ref, *self._memory.seen(ref).owners, *self._linkage(ref, item)}
+        with suppress(Unreadable):
+            related.update(record.ref for record in self._store.records_listing(ref))
+        return related
 
     def _spellings(self, ref: Ref) -> list[Ref]:
         return [ref.within(name) for name in self._names] if ref.repo in self._names else [ref]
@@ -67,11 +83,13 @@ class Subscriptions:
         return [record for name in self._spellings(ref) if (record := self._store.get(name))]
 
     def _named(self, pull: Ref, item: Item | None) -> list[Record]:
+        return [record for ref in self._linkage(pull, item) for record in self._records(ref)]
+
+    def _linkage(self, pull: Ref, item: Item | None) -> list[Ref]:
         seen = self._memory.seen(pull)
-        if not self.policy.may_link((item or seen.item).author):
+        if not self.policy.may_link((item and item.author) or seen.item.author):
             return []
-        linkage = (*seen.linkage, *(linkage_of(pull, item) if item else ()))
-        return [record for ref in dict.fromkeys(linkage) for record in self._records(ref)]
+        return list(dict.fromkeys((*seen.linkage, *(linkage_of(pull, item) if item else ()))))
 
     def _links(self, pull: Ref) -> list[tuple[bool, float]]:
         """For each record that lists the pull request, return whether it listens now, and when it was linked."""

@@ -47,22 +47,31 @@ class Desk:
         return faults
 
     def plan(self):
-        while self.seat.intake.run(True):
-            pass
+        """Plans all events, and waits for their look-ups."""
+        self.plan_ready()
+        while self.seat.enricher.is_waiting():
+            self.seat.inbox.bell.wait(1)
+            self.plan_ready()
         assert not self.seat.inbox.journal.dead()
+
+    def plan_ready(self):
+        more = True
+        while more:
+            self.seat.inbox.bell.clear()
+            more = self.seat.intake.run(True)
 
     def listen(self, repo):
         hooks.install(self.seat, repo.name, self._letterbox.url)
 
-    def let_in(self, count=1):
-        """Waits for that many webhooks, and takes all that have come."""
+    def let_in(self, count=1, wait=True):
+        """Waits for that many webhooks, and takes all that have come. With `wait`, their look-ups too."""
         until(lambda: len(self._letterbox.requests) >= count, f"{count} webhooks")
         ((name, forge),) = self.seat.config.forges.items()
         while self._letterbox.requests:
             request = self._letterbox.requests.pop(0)
             headers = {header.lower(): value for header, value in request.headers.items()}
             self.seat.inbox.accept(receive(name, forge, [SECRET], headers, request.raw))
-        self.plan()
+        self.plan() if wait else self.plan_ready()
 
     def events(self, ref):
         return [delivery.event for delivery in self.seat.inbox.deliveries.pending(Ref.parse(ref), 1000)]

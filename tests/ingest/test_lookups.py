@@ -132,7 +132,9 @@ def test_each_kind_of_report_leads_to_the_job(desk, github, kind, reporter):
     sha, url = repo.pulls[pull]["head"]["sha"], f"/actions/runs/{job}/jobs/0"
     check = Check(name="CI / test (push)", sha=sha, reporter=reporter, job=str(job), pulls=(ref,))
     failure = Event(key="k", kind="ci_failed", forge="github", repo=ref.repo, url=url, check=check)
-    (event,) = desk.seat.lookups.complete(failure)
+    desk.seat.inbox.accept([failure])
+    desk.plan()
+    (event,) = desk.events(str(ref))
     assert (event.check.step, event.text) == ("test / Run tests", "it broke")
 
 

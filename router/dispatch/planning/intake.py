@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -26,14 +26,21 @@ RETRY_HELD_EVERY = 2.0
 PUSH_MAY_LAG = 600  # seconds by which a CI result may overtake the push that it tested
 
 
-class Lookups(Protocol):
-    """What a forge's API can add to an event. Neither call raises, or takes long."""
+class Enricher(Protocol):
+    """Adds what only a forge's API knows to new events. Its requests run on threads of its own."""
+
+    def ready(self, limit: int) -> Iterator[Entry]:
+        """Yield the new events that wait neither for a look-up nor for an earlier, related event."""
 
     def complete(self, event: Event) -> list[Event]:
-        """The event with what it lacked or, for a hint, the real events in its place."""
+        """Return the event with what it lacked or, for a hint, the real events in its place."""
 
-    def comments(self, event: Event) -> list[Event] | None:
-        """The comments so far on the event's item, if the forge can be asked."""
+    def comments(self, start: Event) -> list[Event]:
+        """Return the comments that were fetched for the brief of the agent that this event starts."""
+
+    def is_waiting(self) -> bool: ...
+
+    def close(self) -> None: ...
 
 
 class Follower(Protocol):
@@ -60,11 +67,11 @@ class Intake:
         inbox: Inbox,
         outbox: Outbox,
         situations: Situations,
-        lookups: Lookups | None,
+        enricher: Enricher,
         follower: Follower | None = None,
         claims: Claims | None = None,
     ) -> None:
-        self._inbox, self._outbox, self._situations, self._lookups = inbox, outbox, situations, lookups
+        self._inbox, self._outbox, self._situations, self.enricher = inbox, outbox, situations, enricher
         self._follower, self._claims, self._next_retry = follower, claims, 0.0
         self._awaited: dict[Ref | None, str] = {}  # the records that events are held for, each with the reason
 
@@ -79,14 +86,15 @@ class Intake:
             self._next_retry = time.monotonic() + RETRY_HELD_EVERY
         self._follow()
         sweeping = bool(self._follower and self._follower.sweep())
-        entries = self._inbox.journal.new(AT_ONCE)
+        took_any = False
         share_ends = time.monotonic() + SHARE_OF_A_RUSH
-        for entry in entries:
+        for entry in self.enricher.ready(AT_ONCE):
+            took_any = True
             self._take(entry)
             self._follow()
             if time.monotonic() > share_ends and self._inbox.rush_left() > 0:
                 break
-        return bool(entries) or sweeping
+        return took_any or sweeping
 
     def _is_still_behind(self, entry: Entry) -> bool:
         """Return True if an earlier event holds this one back as before. Its body then need not be read."""
@@ -116,8 +124,8 @@ class Intake:
         if event.damaged:
             log.error("event %s is dead: %s", entry.key, event.reason, extra={"key": entry.key})
             return self._inbox.journal.settle(entry.seq, "dead", event.reason)
-        if self._lookups and entry.state == "new" and event.kind != "ignored":
-            found = self._lookups.complete(event)
+        if entry.state == "new" and event.kind != "ignored":
+            found = self.enricher.complete(event)
             if [real.key for real in found] != [event.key]:
                 return self._replace(entry, found)
             if found[0] != event:
@@ -165,6 +173,8 @@ class Intake:
             if any(isinstance(change, Start) for change in plan.changes):
                 event = self._with_brief(event, case)
                 changes += self._situations.links_seen(case.ref)
+        if event.history and not any(isinstance(change, Start) for change in changes):
+            event = replace(event, history=())  # fetched for a start that did not happen
         if event.check and cases:
             event = replace(event, ref=cases[0].ref)
         tells = [tell for plan in plans for tell in plan.tells]
@@ -200,7 +210,7 @@ class Intake:
 
     def _with_brief(self, event: Event, case: Situation) -> Event:
         """Fix the item's text as it was vouched for, and the allowed comments so far."""
-        said = self._lookups.comments(event) if self._lookups else None
+        said = self.enricher.comments(event)
         latest = {e.subject: abridged(e) for e in said or self._inbox.journal.about(case.ref) if e.kind in WORDS}
         history = tuple(e for e in latest.values() if not (case.policy.objection(e) or self._is_deleted(e)))
         return replace(event, item=event.item or case.seen.item, history=history)

@@ -80,8 +80,8 @@ def _harness(seat: Seat, wish: Wish) -> Harness:
 
 def _item(seat: Seat, ref: Ref) -> Item:
     """From the forge, or else as it was last seen."""
-    (asked,) = seat.lookups.complete(Event(key=f"{ref.key}/start", kind="start", repo=ref.repo, ref=ref))
-    item = asked.item or seat.inbox.memory.seen(ref).item
+    asked = seat.lookups.item(Event(key=f"{ref.key}/start", kind="start", repo=ref.repo, ref=ref))
+    item = asked or seat.inbox.memory.seen(ref).item
     return replace(item, title=item.title and clean(item.title), body=item.body and clean(item.body), closes=None)
 
 

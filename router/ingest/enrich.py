@@ -1,0 +1,225 @@
+"""Hands new events to the planner once their look-ups are done, and makes only related events wait for those.
+
+Look-ups run on worker threads. All else here runs on the planner's thread, and makes no request. An event stays
+`new` in the inbox until it is planned, so a crash costs nothing but its look-ups, which are made again.
+"""
+
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from registry import Ref, Repo, Store
+from router.config import Config
+from router.errors import StorageError
+from router.events import WORDS, Event
+from router.forges import forge_of
+from router.inbox import Entry, Inbox
+from router.ingest.lookups import Lookups, Needs, has_start_command, may_link_itself
+from router.ingest.reviews import ReviewDeduplicator
+from router.ingest.subscriptions import Subscriptions
+from router.routing.observe import observe
+from router.routing.plans import Situation
+from router.routing.policy import Policy
+from router.routing.starting import asks_for_agent
+
+log = logging.getLogger(__name__)
+
+WORKERS = 4  # for each forge's urgent look-ups, and as many for its others
+CLOSES_CACHED_FOR = 60  # seconds for which a linked pull request's closing references are not fetched again
+
+Lookup = Future[list[Event]]
+
+
+class _Waiting(NamedTuple):
+    """An event that waits for its look-up, or for an earlier event. The sets name items, commits and repositories."""
+
+    waits_for: set[str]  # it stays behind every earlier event that blocks one of these
+    blocks: set[str]
+    lookup: Lookup | None = None
+
+    def must_wait(self, blocked: set[str]) -> bool:
+        return bool(self.lookup and not self.lookup.done()) or not blocked.isdisjoint(self.waits_for)
+
+
+class Enricher:
+    def __init__(self, config: Config, inbox: Inbox, store: Store, lookups: Lookups) -> None:
+        self._config, self._inbox, self._store, self._lookups = config, inbox, store, lookups
+        self._reviews = ReviewDeduplicator(inbox.db)
+        self._workers: dict[tuple[str, bool], ThreadPoolExecutor] = {}  # by forge and urgency
+        self._waiting: dict[str, _Waiting] = {}  # by the event's key
+        self._finished: dict[str, Lookup] = {}  # that of the event which `ready` has just yielded
+        self._closes_fetched: OrderedDict[Ref, float] = OrderedDict()  # oldest first
+
+    def ready(self, limit: int) -> Iterator[Entry]:
+        """Yield the new events that can be planned now, and start look-ups for others. Plan each before the next."""
+        keys = self._inbox.journal.new_keys(len(self._waiting) + limit)
+        self._waiting = {key: self._waiting[key] for key in keys if key in self._waiting}
+        blocked: set[str] = set()
+        for key in keys:
+            waiting = self._waiting.get(key)
+            if not (waiting and waiting.must_wait(blocked)):
+                yield from self._advance(key, blocked)
+            if waiting := self._waiting.get(key):
+                blocked |= waiting.blocks
+
+    def complete(self, event: Event) -> list[Event]:
+        """Return the event with what was fetched for it or, for a hint, the real events in its place."""
+        lookup = self._finished.pop(event.key, None)
+        found = lookup.result() if lookup else [event]
+        if [one.key for one in found] != [event.key]:
+            return found
+        if event.kind == "review" and event.repo and not forge_of(event.repo).sends_review_ids:
+            return [self._reviews.deduplicate(found[0])]
+        return found
+
+    def comments(self, start: Event) -> list[Event]:
+        """Return the comments that were fetched for a brief, but for those that will be delivered after it."""
+        return [comment for comment in start.history if not self._comes_later(comment, start)]
+
+    def is_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def close(self) -> None:
+        """Drop the look-ups that have not begun, and wait for the rest. `ready` would start them again."""
+        for workers in self._workers.values():
+            workers.shutdown(wait=False, cancel_futures=True)
+        while self._workers:
+            self._workers.popitem()[1].shutdown()
+        self._waiting.clear()
+        self._closes_fetched.clear()
+
+    def _advance(self, key: str, blocked: set[str]) -> Iterator[Entry]:
+        """Yield the event if nothing holds it back any longer. Otherwise, note what it waits for."""
+        before, entry = self._waiting.pop(key, None), self._inbox.journal.get(key)
+        if not entry or entry.state != "new":
+            return
+        lookup = before.lookup if before else None
+        try:
+            waiting = self._reason_to_wait(entry.event, lookup, blocked)
+        except StorageError:
+            raise
+        except Exception:  # a bug of ours, or an unreadable event: the planner says what becomes of it
+            log.exception("event %s is planned without waiting", key, extra={"key": key})
+            waiting = None
+        if waiting:
+            self._waiting[key] = waiting
+            self._inbox.bell.set()  # it took the place of an event beyond `limit`
+        else:
+            self._finished = {key: lookup} if lookup else {}
+            yield entry
+
+    def _reason_to_wait(self, event: Event, lookup: Lookup | None, blocked: set[str]) -> _Waiting | None:
+        if blocked:  # a look-up may have shown a link to a work item that has earlier events waiting
+            waiting = self._ordering(lookup.result()[0] if lookup else event, lookup)
+            if waiting.must_wait(blocked):
+                return waiting
+        if not lookup and (lookup := self._start_lookup(event)):
+            return self._ordering(event, lookup)
+        return None
+
+    def _ordering(self, event: Event, lookup: Lookup | None) -> _Waiting:
+        """Work out which events this one must not overtake, and which must not overtake it."""
+        if not (repo := event.ref.repo if event.ref else event.repo):
+            return _Waiting(set(), set(), lookup)
+        subscriptions, item, check = self._subscriptions(event, repo), event.item, event.check
+        refs = [event.ref] if event.ref else subscriptions.pulls_checked(event)
+        names = {related.key for ref in refs for related in subscriptions.related(ref, item)}
+        if commit := (check.sha or check.ran_on) if check else item and item.head:
+            names.add(f"{repo.key}@{commit}")
+        waits_for, blocks = {*names, f"rename to {repo.key}"}, {*names, repo.key}
+        if former := event.moved_from or self._former_name(event, repo):
+            waits_for.add(former.key)
+            blocks.add(f"rename to {repo.key}")
+        if event.kind == "closed" and event.ref and subscriptions.has_live_record(event.ref):
+            waits_for.add(repo.key)  # any look-up may yet show a link to it, and a closed record takes no new link
+        return _Waiting(waits_for, blocks, lookup)
+
+    def _former_name(self, event: Event, repo: Repo) -> Repo | None:
+        known = self._inbox.memory.repos.get(f"{repo.host}/{event.repo_id}") if event.repo_id else None
+        return None if known == repo else known
+
+    def _start_lookup(self, event: Event) -> Lookup | None:
+        """Give the event to its forge's workers, if it lacks something that a record could use."""
+        repo = event.ref.repo if event.ref else event.repo
+        if event.kind == "ignored" or not repo or not (forge := self._lookups.forge_to_ask(event)):
+            return None
+        subscriptions = self._subscriptions(event, repo)
+        if not any(needs := self._needs(event, subscriptions)):
+            return None
+        urgent = self._is_urgent(event, needs, subscriptions)
+        if not (urgent or self._may_show_a_link(event, subscriptions.policy)):
+            return None
+        if needs.closes and event.ref:
+            self._note_closes_fetched(event.ref)
+        if (forge, urgent) not in self._workers:
+            self._workers[forge, urgent] = ThreadPoolExecutor(WORKERS, f"lookup-{forge}")
+        lookup = self._workers[forge, urgent].submit(self._lookups.fetch, event, needs, subscriptions.policy)
+        lookup.add_done_callback(lambda _: self._inbox.bell.set())
+        return lookup
+
+    def _needs(self, event: Event, subscriptions: Subscriptions) -> Needs:
+        if event.check:
+            return Needs(log=not event.check.step and subscriptions.wants_report(event))
+        if not (ref := event.ref):
+            return Needs()
+        item, comments = event.item, self._may_start_agent(event, ref, subscriptions)
+        if not item:
+            starts = event.kind == "start"
+            return Needs(item=starts, closes=starts and forge_of(ref.repo).lists_closing_references, comments=comments)
+        if not item.pull:
+            return Needs(comments=comments)
+        seen = self._inbox.memory.seen(ref).item
+        author = item.author or seen.author
+        closes = may_link_itself(author, subscriptions.policy) and self._is_closes_stale(event, ref, subscriptions)
+        known = author and (item.branch or seen.branch)
+        return Needs(reviews=event.hint, item=not known, closes=closes, comments=comments)
+
+    def _may_start_agent(self, event: Event, ref: Ref, subscriptions: Subscriptions) -> bool:
+        """Return True if the rules are likely to start an agent. A wrong yes costs only a request."""
+        policy = subscriptions.policy
+        if event.kind in ("opened", "labeled") and policy.spawn != "never" and not policy.objection(event):
+            before = self._inbox.memory.seen(ref)
+            asks = asks_for_agent(Situation(event, policy, before, observe(before, event)))
+        else:
+            asks = event.kind in WORDS and has_start_command(event, policy)
+        return event.kind == "start" or (asks and not subscriptions.has_live_record(ref))
+
+    def _is_closes_stale(self, event: Event, ref: Ref, subscriptions: Subscriptions) -> bool:
+        """Return True if the closing references should be fetched. A link made by hand sends no event of its own."""
+        if not forge_of(ref.repo).lists_closing_references or event.kind in ("closed", "merged"):
+            return False
+        recent = time.monotonic() - self._closes_fetched.get(ref, float("-inf")) < CLOSES_CACHED_FOR
+        return not (recent and event.kind != "edited" and subscriptions.is_listed(ref))
+
+    def _note_closes_fetched(self, ref: Ref) -> None:
+        now, fetched = time.monotonic(), self._closes_fetched
+        fetched[ref] = now
+        fetched.move_to_end(ref)
+        while now - next(iter(fetched.values())) > CLOSES_CACHED_FOR:
+            fetched.popitem(last=False)
+
+    def _is_urgent(self, event: Event, needs: Needs, subscriptions: Subscriptions) -> bool:
+        """Return True if an agent is likely to hear of the event, so that it must not queue behind a crowd."""
+        policy = subscriptions.policy
+        if needs.log or needs.comments or (event.ref and subscriptions.is_owned(event.ref, event.item)):
+            return True
+        allowed_words = event.kind in WORDS and not policy.objection(event)
+        return allowed_words and (event.hint or self._may_show_a_link(event, policy))
+
+    def _may_show_a_link(self, event: Event, policy: Policy) -> bool:
+        """Return False for a stranger's pull request, which cannot link itself, and for a stranger's words."""
+        if not (event.ref and event.item) or (event.kind in WORDS and not policy.may_link(event.actor)):
+            return False
+        return may_link_itself(event.item.author or self._inbox.memory.seen(event.ref).item.author, policy)
+
+    def _comes_later(self, comment: Event, start: Event) -> bool:
+        if entry := self._inbox.journal.get(comment.key):
+            return entry.state in ("new", "held") and comment.key != start.key
+        return bool(start.forge) and comment.at > start.at > 0
+
+    def _subscriptions(self, event: Event, repo: Repo) -> Subscriptions:
+        policy = Policy.of(self._config, repo, lambda _harness: False, event.forge)
+        return Subscriptions(self._store, self._inbox.memory, policy, ())
