@@ -149,7 +149,9 @@ class Deliveries:
 
     def withdraw_waiting(self, owner: Ref, conversation: Ref, reason: str, in_flight: bool) -> None:
         """Withdraw what waits for a conversation. The work item's own stands for its pull requests' too."""
-        waiting = "state = 'pending' AND owner = ?1 AND ?2 IN (owner, conversation) AND (prompt = '' OR ?3)"
+        waiting = (
+            "(state = 'pending' OR overflow) AND owner = ?1 AND ?2 IN (owner, conversation) AND (prompt = '' OR ?3)"
+        )
         self._withdraw(reason, waiting, str(owner), str(conversation), in_flight)
 
     def withdraw_comment(self, ref: Ref, subject: str, reason: str) -> None:

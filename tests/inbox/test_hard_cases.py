@@ -12,6 +12,7 @@ from router.events import Event
 from router.inbox import Inbox, Shelf, deliveries
 from router.inbox.shelf import damaged_values
 from router.operations import events
+from tests.support.console import Listener
 from tests.support.payloads import comment, issue, pull_comment, ref
 from tests.support.seat import SECRET, signed
 
@@ -30,6 +31,7 @@ def record_path(desk):
 def test_one_spoiled_event_of_six_is_dead_and_five_are_heard(seat):
     """Given six waiting comments, one with a spoiled byte, when the record is resumed,
     then five are heard, and the commands say what became of the sixth."""
+    console = Listener(seat, "human")
     seat.adopt(ISSUE)
     seat.serve().send(comment("/router pause"))
     keys = [seat.send(comment(f"c{number}")) for number in range(6)]
@@ -41,6 +43,8 @@ def test_one_spoiled_event_of_six_is_dead_and_five_are_heard(seat):
     assert seat.heard(ISSUE) == ["c0", "c1", "c3", "c4", "c5"]
     assert [event["key"] for event in seat.json("events", "list") if event["outcome"] == "dead"] == [keys[2]]
     assert "damaged" in seat.run("explain", ISSUE).stdout
+    assert "damaged" in console.get("/events")
+    assert "1 dead" in seat.run("doctor", status=1).stdout
 
 
 def test_an_event_that_is_spoiled_before_it_is_routed_is_dead(desk):

@@ -4,6 +4,7 @@ import pytest
 
 from registry import Ref
 from router.errors import Wait
+from router.inbox import deliveries
 from router.operations import events, sessions
 from tests.support.payloads import comment, inline, issue, pull, pull_comment, ref
 
@@ -39,6 +40,13 @@ def test_a_stop_leaves_another_owners_delivery(desk):
     desk.send(comment("/router stop"))
     assert (desk.told(PULL), desk.told(OTHER), desk.reason(key)) == ([], ["hi"], None)
     assert any(f"withdrawn from {PULL}" in line for line in story(desk, key).in_words())
+
+
+def test_a_stop_withdraws_what_overflowed_the_backlog(linked, monkeypatch):
+    monkeypatch.setattr(deliveries, "BACKLOG_CAP", 1)
+    key = linked.send(comment("one"), comment("two"))
+    linked.send(comment("/router stop"))
+    assert story(linked, key).outcome == "ignored"
 
 
 def test_a_stop_reaches_a_record_that_the_forge_has_closed(linked):

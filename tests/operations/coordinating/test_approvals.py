@@ -84,6 +84,14 @@ def test_a_call_that_expired_unwatched_cannot_be_approved(asking):
     assert asking.data("local:a")["status"] == "active"
 
 
+def test_stopping_the_caller_withdraws_its_request(seat, asking):
+    _, request = asking.ask("close", ref="local:a")
+    seat.run("sessions", "close", LEAD)
+    with pytest.raises(RouterError, match="no call waits"):
+        asking.approve(request)
+    assert asking.data("local:a")["status"] == "active"
+
+
 def test_a_caller_has_only_so_many_waiting(asking, monkeypatch):
     monkeypatch.setattr(requests, "MOST", 1)
     asking.ask("close", ref="local:a")
