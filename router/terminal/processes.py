@@ -17,7 +17,7 @@ from router.terminal.panes import Pane
 
 START_SECONDS = 5.0
 _MAKES_A_TERMINAL = {"script", "sudo", "su", "doas"}
-_READING, _POLLING, _EPOLLING = map(re.compile, ("wait_woken|tty_read", "select|sys_poll|poll_schedule", "ep_?poll"))
+_READING, _POLLING, _EPOLLING = map(re.compile, ("wait_woken|tty_read", "select|sys_poll|poll_schedule", "ep(_p)?oll"))
 
 
 @dataclass(frozen=True)
