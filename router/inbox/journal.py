@@ -1,13 +1,13 @@
 """Every event that was accepted, in order, and what became of it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from registry.refs import Ref, Repo
-from router.events import Event, digest
+from router.events import Event, abridged, digest
 from router.inbox import codec
 from router.inbox.database import Database
 from router.inbox.tally import Tally
@@ -129,8 +129,8 @@ class Journal:
         told = "SELECT event FROM deliveries WHERE owner = ?1 OR conversation = ?1"
         return self._select(f"WHERE ref = ?1 OR seq IN ({told}) ORDER BY seq DESC LIMIT ?2", str(ref), limit)
 
-    def about(self, ref: Ref) -> Iterator[Event]:
-        return (entry.event for entry in self._select("WHERE ref = ? ORDER BY seq", str(ref), load=0))
+    def about(self, ref: Ref) -> list[Event]:
+        return [abridged(entry.event) for entry in self._select("WHERE ref = ? ORDER BY seq", str(ref), load=0)]
 
     def last_webhook(self, forge: str) -> float | None:
         """When this forge last sent us something new."""

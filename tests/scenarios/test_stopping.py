@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.console import report
 from tests.support.payloads import comment, pull, pull_comment, ref
 from tests.support.waiting import until
 
@@ -71,6 +72,19 @@ def test_a_stop_interrupts_the_agent(busy, how):
         (busy.serve() if "serve" in how else busy).run("sessions", "close", ISSUE)
     until((busy.logs / "interrupted").exists, "the agent to be interrupted")
     assert busy.record(ISSUE)["status"] == "closed"
+
+
+def test_a_stop_interrupts_an_adopted_agent_that_reports_work(seat):
+    """Given an adopted agent whose hook says that it works, when a person closes its record, then it gets Ctrl-C."""
+    script = BUSY.format(seat.logs)
+    program = f"import subprocess; subprocess.run(['sh', '-c', {script!r}])"  # a shell would not be taken for an agent
+    seat.tmux.session("busy", [sys.executable, "-c", program])
+    until((seat.logs / "started").exists, "the agent to start")
+    seat.run("sessions", "register", ISSUE, "--target", "busy", "--harness", "mine")
+    report(seat, ISSUE, "working")
+    seat.configure(harnesses={"mine": {"kind": "command", "argv": [sys.executable]}})
+    seat.run("sessions", "close", ISSUE)
+    until((seat.logs / "interrupted").exists, "the agent to be interrupted")
 
 
 def test_an_agent_that_closes_its_own_record_finishes_its_turn(busy):

@@ -12,7 +12,7 @@ from router.dispatch.planning import renames
 from router.dispatch.planning.outbox import Behind, Outbox
 from router.dispatch.planning.situations import Situations
 from router.errors import StorageError, Wait
-from router.events import WORDS, Event, abridged
+from router.events import WORDS, Event
 from router.inbox import Entry, Inbox, codec
 from router.routing import rules, versions
 from router.routing.plans import Change, Plan, Situation, Start
@@ -211,7 +211,7 @@ class Intake:
     def _with_brief(self, event: Event, case: Situation) -> Event:
         """Fix the item's text as it was vouched for, and the allowed comments so far."""
         said = self.enricher.comments(event)
-        latest = {e.subject: abridged(e) for e in said or self._inbox.journal.about(case.ref) if e.kind in WORDS}
+        latest = {e.subject: e for e in said or self._inbox.journal.about(case.ref) if e.kind in WORDS}
         history = tuple(e for e in latest.values() if not (case.policy.objection(e) or self._is_deleted(e)))
         return replace(event, item=event.item or case.seen.item, history=history)
 
