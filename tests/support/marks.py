@@ -4,7 +4,14 @@ import pytest
 
 from tests.support import tools
 
-MARK_OF_FIXTURE = {"gitea": "gitea", "scene": "agents", "browser": "browser", "team": "nats", "seat": "slow"}
+MARK_OF_FIXTURE = {
+    "gitea": "gitea",
+    "scene": "agents",
+    "model": "agents",
+    "browser": "browser",
+    "team": "nats",
+    "seat": "slow",
+}
 HEAVY = {*tools.MARK_OF_PROGRAM.values(), "faults"}
 
 
