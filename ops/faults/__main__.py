@@ -24,8 +24,6 @@ from router.inbox import Inbox
 from tests.support.tmux import Tmux
 from tests.support.waiting import until
 
-OTHER_FAILURES = ("unreadable records", "second agents", "wrongly dead or not dead", "still waiting", "tracebacks")
-
 
 def main():
     parser = argparse.ArgumentParser(prog="ops/chaos", description=__doc__)
@@ -62,7 +60,7 @@ def run(folder, seed, count, kinds):
     figures |= {"slowest answer in a crowd, s": f"{faults.slowest_answer:.2f}"}
     figures |= {"marked as possible repeats": verdict.marked, "  and heard before": verdict.repeats}
     figures |= {"  and never heard": verdict.needless}
-    figures |= {name: len(verdict.failures[name]) for name in (*checker.FAILURES, *OTHER_FAILURES)}
+    figures |= dict.fromkeys(checker.FAILURES, 0) | {name: len(lines) for name, lines in verdict.failures.items()}
     for name, figure in (figures | {"seconds": round(time.monotonic() - began)}).items():
         print(f"{name:32}{figure:>8}")
     for name, lines in verdict.failures.items():
@@ -89,33 +87,37 @@ def strike(plan, faults, traffic, chance, log):
 def judge(world, traffic):
     """A poll that succeeds acknowledges all that the forge held."""
     assert world.run("poll") == 0, "the last poll failed"
-    with contextlib.closing((inbox := Inbox(world.seat.home / "inbox.sqlite3")).db):
+    with contextlib.closing((inbox := Inbox(world.inbox)).db):
         with contextlib.suppress(AssertionError):
             until(lambda: not inbox.has_work(), timeout=PATIENCE)
         waiting = [f"{ref}: {log.reason}" for ref, log in inbox.deliveries.backlogs().items() if log.pending]
         waiting += [f"{entry.key}: {entry.reason}" for entry in inbox.journal.held()]
-    verdict = checker.check(traffic.sent, world.heard())
+    verdict = checker.check(traffic.sent, world.heard(), traffic.never_typed)
     running = collections.Counter(world.listeners().values())
-    others = (Store(world.sessions).scan().faults, [log for log in running if running[log] > 1])
-    verdict.failures.update(
-        zip(OTHER_FAILURES, (*others, misjudged(world, traffic), waiting, tracebacks(world)), strict=True)
-    )
+    verdict.failures |= {
+        "files that a shell changed": world.shell_damage(),
+        "unreadable records": Store(world.sessions).scan().faults,
+        "second agents": [log for log in running if running[log] > 1],
+        "wrongly dead or not dead": misjudged(world, traffic),
+        "still waiting": waiting,
+        "tracebacks": tracebacks(world),
+    }
     return verdict
 
 
 def misjudged(world, traffic):
-    """The events that raised must be dead with their error, and no other may be."""
+    """The events that raised or were spoiled must be dead with their reason, and no other may be."""
     listing = world.seat.run("events", "list", "--format", "json").stdout
-    wrong, expected = [], {str(comment) for comment in traffic.poisoned}
+    wrong, expected = [], set(traffic.doomed)
     for event in json.loads(listing):
         reasons = [one["reason"] for one in event["deliveries"] if one["state"] == "dead"]
         reasons += [event["reason"]] if "the router failed" in (event["reason"] or "") else []
-        poisoned = expected & set(event["key"].split("/"))
-        if reasons and poisoned and "ZeroDivisionError" in reasons[0]:
-            expected -= poisoned
+        doomed = expected & set(event["key"].split("/"))
+        if reasons and any(traffic.doomed[comment] in reasons[0] for comment in doomed):
+            expected -= doomed
         elif reasons:
             wrong.append(f"{event['key']} is dead: {reasons[0]}")
-    return wrong + [f"the comment {comment} raised, and is not dead" for comment in expected]
+    return wrong + [f"the comment {comment} cannot be told, and is not dead" for comment in expected]
 
 
 def tracebacks(world):

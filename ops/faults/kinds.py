@@ -2,17 +2,19 @@
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import resource
+import shlex
 import signal
 import socket
 import sqlite3
 import time
 from pathlib import Path
 
-from ops.faults import launcher
-from ops.faults.world import PATIENCE, finish
+from ops.faults import launcher, listener
+from ops.faults.world import PATIENCE, SHELLS, finish
 from registry import Ref, codec, files
 from router.terminal import client
 from tests.support.seat import signed
@@ -38,13 +40,25 @@ KINDS = {
     "deaf_pane": 2,
     "deaf_pane_exits": 2,
     "pane_exits": 3,
+    "pane_exits_in_copy_mode": 1,
+    "splitting_hook": 1,
+    "quit_to_shell": 2,
+    "quit_behind_script": 1,
+    "slow_quit": 1,
+    "hung_under_a_shell": 1,
+    "suspended": 1,
+    "editor_or_pager": 2,
+    "flushed_input": 1,
     "full_disk": 3,
     "full_disk_within_a_record": 1,
     "read_only_folder": 2,
-    "held_lock": 2,
+    "locked_record": 1,
+    "locked_inbox": 1,
     "broken_record": 3,
     "clock_jump": 2,
     "damaged_inbox": 1,
+    "removed_inbox": 1,
+    "spoiled_row": 1,
     "crowd": 1,
     "raising_event": 1,
 }
@@ -59,6 +73,8 @@ class Faults:
     def __init__(self, world, traffic, chance):
         self._world, self._traffic, self._chance = world, traffic, chance
         self._aims = {command: deal(AIMS, chance) for command in ("serve", "poll")}
+        self._shells = deal(list(SHELLS), chance)
+        self._overlays = deal([["vim", "--clean", "-n", "README.md"], ["less", "README.md"]], chance)
         self.slowest_answer = 0.0  # to a good delivery within a crowd
 
     def reload(self):
@@ -116,6 +132,73 @@ class Faults:
     def pane_exits(self):
         self._end(*self._any_listener())
 
+    def pane_exits_in_copy_mode(self):
+        with self._traffic.resting("picky") as lane:
+            self._world.tmux.run("copy-mode", "-t", "=picky:")
+            self._traffic.never_typed |= {self._traffic.comment(lane) for _ in range(5)}
+            self._traffic.await_attempt(lane)
+            self._end(self._world.pid_of(lane.log), lane.log)
+
+    def splitting_hook(self):
+        """A line of tmux.conf makes another pane the active one in each new session."""
+        world, traffic = self._world, self._traffic
+        stranger = shlex.quote("exec " + shlex.join(world.listener_argv("stranger")))
+        hook = self._chance.choice(["split-window -h", "split-window -b", "new-window"])
+        world.tmux.run("set-hook", "-g", "after-new-session", f"{hook} {stranger}")
+        traffic.open_pull(traffic.hooked)
+        lane = traffic.pulls[-1]
+        until(world.seat.log_of(lane.log).exists, "the new agent to hear something", PATIENCE)
+        world.tmux.run("set-hook", "-gu", "after-new-session")
+        for pid, log in world.listeners().items():
+            if log == "stranger":
+                os.kill(pid, signal.SIGTERM)
+
+    def quit_to_shell(self):
+        self._quit(self._chance.choice(["under-bash", "under-sh"]), signal.SIGTERM)
+
+    def quit_behind_script(self):
+        self._quit("behind-script", signal.SIGTERM)
+
+    def slow_quit(self):
+        self._quit(next(self._shells), listener.LEAVE)
+
+    def hung_under_a_shell(self):
+        """It stops reading, is sent more than its terminal holds, and is ended."""
+        with self._traffic.resting(log := next(self._shells)) as lane, self._deaf(log):
+            self._traffic.comment(lane, long=True)
+            self._traffic.await_attempt(lane)
+            self._end(self._world.pid_of(log), log)
+
+    def suspended(self):
+        world = self._world
+        with self._traffic.resting(log := next(self._shells)):
+            world.tmux.run("send-keys", "-t", f"={log}:", "C-z")
+            until(lambda: world.last_line(log) != "READY", "the shell's prompt", PATIENCE)
+            self._tempt([log])
+            world.type_command(log, "fg")
+            until(lambda: world.last_line(log) == "READY", "the program to be back", PATIENCE)
+
+    def editor_or_pager(self):
+        """In the agent's own process group, as after Ctrl-G."""
+        world = self._world
+        with self._traffic.resting(log := next(self._shells)):
+            (order := world.seat.log_of(f"{log}.over")).write_text(json.dumps(next(self._overlays)))
+            os.kill(pid := world.pid_of(log), listener.HAND_OVER)
+            child = until(Path(f"/proc/{pid}/task/{pid}/children").read_text, "an editor or a pager", PATIENCE)
+            order.unlink()
+            self._tempt([log])
+            with contextlib.suppress(ProcessLookupError):  # a prompt may have made it quit
+                os.kill(int(child), signal.SIGTERM)
+            until(lambda: world.last_line(log) == "READY", "the program to be back", PATIENCE)
+
+    def flushed_input(self):
+        """Ctrl-C throws away what a busy program has not read."""
+        log = self._chance.choice(["picky", "under-bash"])
+        with self._traffic.resting(log), self._deaf(log):
+            self._tempt([log])
+            self._world.tmux.run("send-keys", "-t", f"={log}:", "C-c")
+            self._pause()
+
     def full_disk(self):
         """No file may grow past some size: no size at all, or one that cuts a write to the inbox in two."""
         world, journal = self._world, self._world.seat.home / "inbox.sqlite3-wal"
@@ -144,15 +227,17 @@ class Faults:
         for folder in folders:
             folder.chmod(0o700)
 
-    def held_lock(self):
+    def locked_record(self):
         self._traffic.open_pull(self._traffic.hooked)
-        if self._chance.random() < 0.5:
-            with files.locked(self._any_record()[1], PATIENCE):
-                self._pause(outlast=files.LOCK_TIMEOUT)
-        else:
-            with contextlib.closing(sqlite3.connect(self._world.seat.home / "inbox.sqlite3", PATIENCE)) as inbox:
-                inbox.execute("BEGIN IMMEDIATE")
-                self._pause(outlast=5)
+        with files.locked(self._any_record()[1], PATIENCE):
+            self._pause(outlast=files.LOCK_TIMEOUT)
+
+    def locked_inbox(self):
+        self._traffic.open_pull(self._traffic.hooked)
+        with contextlib.closing(sqlite3.connect(self._world.inbox, PATIENCE)) as inbox:
+            inbox.execute("BEGIN IMMEDIATE")
+            self._pause(outlast=5)
+            assert self._world.health(), "with a locked inbox, /healthz did not answer"
 
     def broken_record(self):
         """In place, as most editors save. The lock keeps us from writing over a change ourselves."""
@@ -169,7 +254,7 @@ class Faults:
 
     def damaged_inbox(self):
         """Mended from a copy, as by someone who has a backup of that moment."""
-        world, inbox = self._world, self._world.seat.home / "inbox.sqlite3"
+        world, inbox = self._world, self._world.inbox
         with self._without_serve():
             with contextlib.closing(sqlite3.connect(inbox)) as connection:
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -182,6 +267,29 @@ class Faults:
             advice.unlink()
             assert inbox.read_bytes() == damaged, "a damaged inbox was changed"
             inbox.write_bytes(whole)
+
+    def removed_inbox(self):
+        """Under a running `serve`, which is then restarted."""
+        world = self._world
+        with world.polling:
+            for path in world.inbox.parent.glob(f"{world.inbox.name}*"):
+                path.unlink()
+            until(lambda: world.health() == 503, "/healthz to fail with no inbox", PATIENCE)
+            world.stop(signal.SIGTERM)
+            world.serve()
+
+    def spoiled_row(self):
+        """One byte of the middle one of three events that wait."""
+        world, traffic = self._world, self._traffic
+        with traffic.resting("picky") as lane:
+            world.tmux.run("copy-mode", "-t", "=picky:")
+            traffic.comment(lane)
+            traffic.doom(lane, "to be spoiled", reason="")
+            traffic.comment(lane)
+            traffic.await_attempt(lane)
+            spoil = "UPDATE events SET body = CAST('?' || substr(body, 2) AS BLOB) WHERE instr(body, ?) RETURNING 1"
+            assert world.sql(spoil, b"to be spoiled"), "the event to be spoiled is not in the inbox"
+            world.tmux.run("send-keys", "-t", "=picky:", "-X", "cancel")
 
     def crowd(self):
         """For a router that may grow by 256 MiB. A forge tries once, so no good delivery may be refused meanwhile."""
@@ -202,7 +310,8 @@ class Faults:
         assert self.slowest_answer < FORGE_WAITS, "a good delivery waited longer than a forge does"
 
     def raising_event(self):
-        self._traffic.poison(self._chance.choice(self._traffic.lanes), self._chance.choice(list(launcher.POISONS)))
+        poison = self._chance.choice(list(launcher.POISONS))
+        self._traffic.doom(self._chance.choice(self._traffic.lanes), poison, reason="ZeroDivisionError")
 
     def _bad_requests(self):
         """100 that are half sent, 20 unfinished bodies of 20 MiB, and 20 runs of requests that wait for no answer."""
@@ -261,13 +370,29 @@ class Faults:
     def _end(self, pid, log):
         with contextlib.suppress(ProcessLookupError):  # the router ends the agent of a merged pull request
             os.kill(pid, signal.SIGTERM)
-        if log in self._world.adopted:
+        if log in SHELLS:
+            self._leave_to_shell(pid, log)
+        elif log in self._world.adopted:
             sessions = ("list-sessions", "-F", "#{session_name}")
             until(lambda: log not in self._world.tmux.run(*sessions).split(), f"the pane {log} to end", PATIENCE)
             self._world.replace_panes([log], self._tempt)
 
+    def _quit(self, log, how):
+        """One comment races the exit, and another comes just after the order to quit."""
+        pid, lane = self._world.pid_of(log), self._traffic.lane_of(log)
+        self._traffic.comment(lane)
+        self._pause(0.05)
+        os.kill(pid, how)
+        self._traffic.comment(lane)
+        self._leave_to_shell(pid, log)
+
+    def _leave_to_shell(self, pid, log):
+        until(lambda: pid not in self._world.listeners(), f"the program in {log} to exit", PATIENCE)
+        self._tempt([log])
+        self._world.start_in_shell(log)
+
     def _tempt(self, logs):
-        """Has the router try these conversations while strangers hold the names of their panes."""
+        """Has the router try these conversations while something else has their panes, or their panes' names."""
         for lane in self._traffic.lanes:
             if lane.log in logs:
                 self._traffic.comment(lane)

@@ -1,6 +1,7 @@
 """Numbered comments on a stand-in forge, which reach the router by webhook, by poll, or both ways."""
 
 import collections
+import contextlib
 import itertools
 import json
 import random
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import httpx
 
 from ops.faults import checker
-from ops.faults.world import PATIENCE
+from ops.faults.world import PATIENCE, SHELLS
 from registry import Ref, Store
 from tests.support import agent
 from tests.support.github import GitHub, GitHubRepo
@@ -21,7 +22,8 @@ from tests.support.waiting import until
 
 PAUSE, POLL_PAUSE = 0.05, 3.0
 OPEN_PULLS = 3  # at least, in each repository
-PADDINGS = ["", "\n" + "é and so on " * 1000]  # the long one is more than a terminal holds at once
+# What follows an event's number. The long one is more than a terminal holds, and runs wherever it is cut.
+SHORT, LONG = " `touch ran`\nREADME.md true", "\n" + "é; touch ran; " * 800
 
 
 class Forge(GitHub):
@@ -66,7 +68,9 @@ class Traffic:
     def __init__(self, forge, seed):
         self._hooks, self._acknowledged = collections.deque(), collections.deque(maxlen=500)
         self.hooked, self.polled = (Repo(forge, f"octo/{name}", self._hooks) for name in ("hooked", "polled"))
-        self.sent, self.poisoned, self.counts = {}, [], collections.Counter()
+        self.sent, self.counts = {}, collections.Counter()
+        self.doomed = {}  # the ids of the comments that must end dead, each with a word of its reason
+        self.never_typed, self._resting = set(), None
         self.lanes, self.pulls, self._merged = [], [], collections.deque()
         self.refused = 0
         self.ending = threading.Event()
@@ -81,22 +85,45 @@ class Traffic:
         self._adopt("shared", self.hooked, "mine", "careful")
         self._adopt("polled", self.polled, "careful", hooked=False)
         self._adopt("twice-told", self.polled, "mine")
+        for name in SHELLS:
+            self._adopt(name, self.hooked, "mine")
         self._adopt("with-its-pull", self.hooked, "")
         issue = self.lanes.pop()
         self.lanes.append(issue._replace(items=(*issue.items, self.hooked.open_pull(f"Closes #{issue.items[0]}"))))
         self.open_pull(self.hooked)
         self.open_pull(self.polled)
 
-    def comment(self, lane):
+    def comment(self, lane, long=False):
+        """Returns the event's number."""
         with self._lock:
-            number, padding = next(self._numbers), PADDINGS[self._random.random() < 0.03]
+            number, padding = next(self._numbers), LONG if long or self._random.random() < 0.03 else SHORT
             self.sent[number] = (lane.ref, lane.log, text := f"event {number}{padding}")
             self.counts["by poll alone"] += not lane.hooked
             lane.forge().comment(self._random.choice(lane.items), text)
+            return number
 
-    def poison(self, lane, poison):
+    def doom(self, lane, text, reason):
         with self._lock:
-            self.poisoned.append(lane.forge().comment(lane.items[0], poison))
+            self.doomed[str(lane.forge().comment(lane.items[0], text))] = reason
+
+    def lane_of(self, log):
+        return next(lane for lane in self.lanes if lane.log == log)
+
+    @contextlib.contextmanager
+    def resting(self, log):
+        """Within this block the pane has nothing in flight, and gets only the comments that the caller writes."""
+        with self._lock:
+            self._resting = lane = self.lane_of(log)
+        self.await_delivery(lane)
+        yield lane
+        self._resting = None
+
+    def await_delivery(self, lane):
+        until(lambda: not self._waiting(lane), f"{lane.log} to be told all that waits", PATIENCE)
+
+    def await_attempt(self, lane):
+        """Waits until the router has tried the lane's comments: they wait with a reason, or count as delivered."""
+        until(lambda: all(self._waiting(lane)[:1]), f"a delivery to {lane.log} to be tried", PATIENCE)
 
     def open_pull(self, repo):
         """Its first comment has it linked, and an agent started."""
@@ -167,7 +194,15 @@ class Traffic:
 
     def _current(self):
         newest = ([lane for lane in self.pulls if lane.repo is repo] for repo in (self.hooked, self.polled))
-        return self.lanes + [lane for lanes in newest for lane in lanes[-OPEN_PULLS + 1 :]]
+        pulls = [lane for lanes in newest for lane in lanes[-OPEN_PULLS + 1 :]]
+        return [lane for lane in self.lanes + pulls if lane is not self._resting]
+
+    def _waiting(self, lane):
+        """The reason of each delivery that waits, oldest first. An event that is not planned yet has none."""
+        self.flush()
+        query = """SELECT reason FROM deliveries WHERE conversation = ?1 AND state = 'pending'
+            UNION ALL SELECT NULL FROM events WHERE ref = ?1 AND state IN ('new', 'held')"""
+        return [reason for (reason,) in self._world.sql(query, lane.ref)]
 
     def _adopt(self, name, repo, *harnesses, hooked=True):
         lanes = [Lane(repo, (repo.open_issue(),), name, hooked) for _ in harnesses]

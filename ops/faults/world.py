@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import os
+import shlex
 import signal
+import sqlite3
 import sys
 import threading
 from pathlib import Path
@@ -17,6 +19,13 @@ from tests.support.seat import Seat
 from tests.support.waiting import until
 
 PATIENCE = 60
+# The adopted panes whose program was started from a shell, which is left when it exits.
+SHELLS = {
+    "under-bash": ["bash", "--norc"],
+    "under-sh": ["sh", "-i"],
+    "behind-script": ["script", "-qc", "exec bash --norc", "/dev/null"],
+}
+CANARY = {"README.md": "Nothing may change this folder.\n"}
 
 
 class World:
@@ -24,12 +33,16 @@ class World:
         self.seat, self.tmux = Seat(folder, tmux), tmux
         self.orders, self.sessions = folder / "orders", self.seat.home / "sessions"
         self.orders.mkdir()
+        self.inbox, self._shell_folder = self.seat.home / "inbox.sqlite3", folder / "shells"
+        self._shell_folder.mkdir()
+        for name, text in CANARY.items():
+            (self._shell_folder / name).write_text(text)
         self.set_clock(0)
         self.server = None
         self.polling = threading.Lock()  # held for each `router poll`
         self.adopted = {}  # by the name of the session and of its log: the refs, each with its harness
         self._strangers = itertools.count()
-        spawned = {"argv": self._listener("{ref}"), "ready": "READY"}
+        spawned = {"argv": self.listener_argv("{ref}"), "ready": "READY"}
         connect(self.seat, polled_repo, harnesses={"mine": spawned, "careful": spawned | {"settle": 0.02}})
 
     def close(self):
@@ -66,14 +79,39 @@ class World:
 
     def adopt(self, name, refs):
         self.adopted[name] = refs
-        self.tmux.session(name, self._listener(name))
+        if name in SHELLS:
+            env = [f"HOME={self.seat.folder}", f"PATH={os.environ['PATH']}", "TERM=screen", "LANG=C.UTF-8"]
+            self.tmux.session(name, ["env", "-i", "-C", self._shell_folder, *env, *SHELLS[name]])
+            self.start_in_shell(name)
+        else:
+            self.tmux.session(name, self.listener_argv(name))
         for ref, harness in refs.items():
             options = ["--target", name, "--cwd", self.seat.work, *(["--harness", harness] if harness else [])]
             assert self.run("sessions", "register", ref, *options) == 0, f"{ref} could not be registered"
 
+    def start_in_shell(self, name):
+        self.type_command(name, f"stty sane; {shlex.join(self.listener_argv(name))}")
+        until(lambda: self.last_line(name) == "READY", f"the program in {name} to start", PATIENCE)
+
+    def type_command(self, name, command):
+        """With an Enter first, which submits whatever the router may have left on the shell's line."""
+        self.tmux.run("send-keys", "-t", f"={name}:", "-l", f"\necho; {command}\n")
+
+    def last_line(self, name):
+        return self.tmux.run("capture-pane", "-p", "-t", f"={name}:").rstrip().rpartition("\n")[2]
+
+    def shell_damage(self):
+        """The files that a shell, or an editor, has made, changed or removed."""
+        files = {path.name: path.read_text(errors="replace") for path in self._shell_folder.iterdir()}
+        return sorted({name for name, _ in files.items() ^ CANARY.items()})
+
+    def sql(self, statement, *values):
+        with contextlib.closing(sqlite3.connect(self.inbox, PATIENCE, isolation_level=None)) as inbox:
+            return inbox.execute(statement, values).fetchall()
+
     def replace_panes(self, names, meanwhile):
         """A stranger has each one's name for a while, and after a restart of tmux its id too."""
-        strangers = [self.tmux.session(name, self._listener("stranger")) for name in names]
+        strangers = [self.tmux.session(name, self.listener_argv("stranger")) for name in names]
         meanwhile(names)
         for name, stranger in zip(names, strangers, strict=True):
             self.tmux.run("rename-session", "-t", stranger, f"{name}-{next(self._strangers)}")
@@ -84,18 +122,22 @@ class World:
     def listeners(self):
         """The pid of each that runs, with the name of its log."""
         found = {}
-        for pid in self.tmux.run("list-panes", "-a", "-F", "#{?pane_dead,,#{pane_pid}}").split():
+        for path in Path("/proc").glob("[0-9]*/cmdline"):
             with contextlib.suppress(OSError, ValueError):
-                log = Path(f"/proc/{pid}/cmdline").read_text().rstrip("\0").rpartition("\0")[2]
-                found[int(pid)] = str(Path(log).relative_to(self.seat.logs))
+                _, _, program, log = path.read_text().rstrip("\0").split("\0")
+                if program == listener.__file__:
+                    found[int(path.parent.name)] = str(Path(log).relative_to(self.seat.logs))
         return found
+
+    def pid_of(self, log):
+        return next(pid for pid, name in self.listeners().items() if name == log)
 
     def heard(self):
         """The prompts in each log."""
         paths = (path for path in self.seat.logs.rglob("*") if path.is_file())
         return {str(path.relative_to(self.seat.logs)): agent.entries(path) for path in paths}
 
-    def _listener(self, log):
+    def listener_argv(self, log):
         return [sys.executable, "-IS", listener.__file__, str(self.seat.logs / log)]
 
 
