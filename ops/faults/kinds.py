@@ -52,7 +52,7 @@ KINDS = {
     "full_disk": 3,
     "full_disk_within_a_record": 1,
     "read_only_folder": 2,
-    "locked_record": 1,
+    "held_lock": 1,
     "locked_inbox": 1,
     "broken_record": 3,
     "clock_jump": 2,
@@ -227,7 +227,7 @@ class Faults:
         for folder in folders:
             folder.chmod(0o700)
 
-    def locked_record(self):
+    def held_lock(self):
         self._traffic.open_pull(self._traffic.hooked)
         with files.locked(self._any_record()[1], PATIENCE):
             self._pause(outlast=files.LOCK_TIMEOUT)
