@@ -23,7 +23,8 @@ PATIENCE = 60
 SHELLS = {
     "under-bash": ["bash", "--norc"],
     "under-sh": ["sh", "-i"],
-    "behind-script": ["script", "-qc", "exec bash --norc", "/dev/null"],
+    # `script` would outlive the tmux server.
+    "behind-script": ["setpriv", "--pdeathsig", "KILL", "script", "-qc", "exec bash --norc", "/dev/null"],
 }
 CANARY = {"README.md": "Nothing may change this folder.\n"}
 
