@@ -279,16 +279,19 @@ class Faults:
             world.serve()
 
     def spoiled_row(self):
-        """One byte of the middle one of three events that wait."""
+        """One byte of an event that waits between others."""
         world, traffic = self._world, self._traffic
         with traffic.resting("picky") as lane:
             world.tmux.run("copy-mode", "-t", "=picky:")
             traffic.comment(lane)
-            traffic.doom(lane, "to be spoiled", reason="")
+            traffic.doom(lane, "to be spoiled", reason="damaged")
             traffic.comment(lane)
             traffic.await_attempt(lane)
-            spoil = "UPDATE events SET body = CAST('?' || substr(body, 2) AS BLOB) WHERE instr(body, ?) RETURNING 1"
-            assert world.sql(spoil, b"to be spoiled"), "the event to be spoiled is not in the inbox"
+            spoil = "UPDATE events SET body = CAST('?' || substr(body, 2) AS BLOB) WHERE instr(body, ?) RETURNING seq"
+            (seq,) = max(world.sql(spoil, b"to be spoiled"))
+            traffic.comment(lane)  # has the router read the rows again
+            is_dead = "SELECT 1 FROM deliveries WHERE event = ? AND state = 'dead'"
+            until(lambda: world.sql(is_dead, seq), "the spoiled event to be dead", PATIENCE)
             world.tmux.run("send-keys", "-t", "=picky:", "-X", "cancel")
 
     def crowd(self):
