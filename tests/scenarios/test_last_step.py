@@ -124,6 +124,28 @@ def test_a_program_that_stops_in_mid_prompt_leaves_its_shell_only_whole_lines(se
         back_at_the_shell(seat, pane)
 
 
+def test_an_agent_that_is_restarted_in_mid_prompt_gets_the_whole_prompt(seat):
+    """Given a program that exits after the first piece of a long prompt, when its shell starts it again at once,
+    then the new process is given the prompt from its start."""
+    code = """
+tty.setraw(0, termios.TCSANOW)
+first = not os.path.getsize(sys.argv[1])
+while select.select([0], [], []):
+    chunk = os.read(0, 9999)
+    keep("gone" if first else chunk.decode())
+    if first: sys.exit()
+"""
+    (script := seat.folder / "program.py").write_text(PRELUDE + code)
+    (log := seat.folder / "kept").touch()
+    command = shlex.join([sys.executable, "-IS", str(script), str(log)])
+    with shell_behind(None, seat.serve(), seat.work) as pane:
+        type_line(seat, pane, f"{command}; {command}")
+        shows(seat, pane, "READY")
+        register(seat)
+        delivered(seat, seat.send(comment(LONG)))
+        assert "touch ran-0;" in log.read_text()
+
+
 @pytest.mark.parametrize(
     ("command", "found"),
     [

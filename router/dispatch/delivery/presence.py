@@ -16,6 +16,7 @@ class Presence:
     terminal: Terminal
     agent: Agent
     program: str  # as adopted; empty if the router started it
+    process: str  # the one that the prompt is for, as `stamp:pid`
     in_box: bool  # it is a known harness, which shows its input in a box
     _last_seen: str = ""
 
@@ -26,7 +27,7 @@ class Presence:
     def require_still(self, typed: str) -> None:
         """Raise Wait unless the agent is still there, and has taken in the text that was typed so far."""
         pane = self.agent.pane
-        if self.program and not foreground_pid(pane, self.program):
+        if self.program and f"{pane.stamp}:{foreground_pid(pane, self.program)}" != self.process:
             raise Wait(f"{self.program} has left the pane's foreground", soon=True)
         keyboard, screen = Keyboard.of(pane), self.agent.view
         if self.in_box or self._relay(keyboard):

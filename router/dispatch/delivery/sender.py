@@ -107,7 +107,7 @@ class Sender:
         pane, run, keyboard = agent.pane, agent.run, Keyboard.of(agent.pane)
         begun, sent = _has_begun(pane, prompt_id), pane.receipt == f"{prompt_id}.sent"
         in_box = run.in_box if begun else agent.has_box
-        presence = Presence(self.terminal, agent, session.binding.program if session.binding else "", in_box)
+        presence = Presence(self.terminal, agent, session.binding.program if session.binding else "", process, in_box)
         if not begun:
             self._require_free(agent, batch, prompt_id, presence, keyboard)
             instructs = self.instructions.are_due(session, agent, process)
