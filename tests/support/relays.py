@@ -22,8 +22,8 @@ def shell_behind(relay, seat, folder, shell=("bash", "--norc")):
     settings = seat.env | {"TERM": "tmux-256color", "PS1": f"{PROMPT} ", "HISTFILE": "", "EDITOR": "vim"}
     argv = ["env", "-i", "-C", str(folder), *(f"{name}={value}" for name, value in settings.items()), *shell]
     with contextlib.ExitStack() as stack:
-        if relay == "script":
-            argv = ["script", "-qc", shlex.join(argv), "/dev/null"]
+        if relay == "script":  # which would outlive its tmux server
+            argv = ["setpriv", "--pdeathsig", "KILL", "script", "-qc", shlex.join(argv), "/dev/null"]
         elif relay == "ssh":
             argv = [*stack.enter_context(_sshd(seat.folder / "ssh")), shlex.join(argv)]
         elif relay == "tmux":
