@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -33,6 +34,9 @@ def shell_behind(relay, seat, folder, shell=("bash", "--norc")):
         elif relay == "pty":
             argv = [shutil.which("python3"), "-c", PYTHON_RELAY, *argv]
         pane = seat.tmux.session("issue-15", argv)
+        if relay == "script":  # it outlives its terminal
+            pid = int(seat.tmux.run("display-message", "-p", "-t", pane, "#{pane_pid}"))
+            stack.callback(os.kill, pid, signal.SIGKILL)
         until(lambda: PROMPT in seat.tmux.run("capture-pane", "-p", "-t", pane), "the shell's prompt")
         yield pane
 
