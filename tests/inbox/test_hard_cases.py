@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 
 from registry import Ref
-from router import forges
 from router.events import Event
+from router.forges.receiving import receive
 from router.inbox import Inbox, Shelf, deliveries
 from router.inbox.shelf import damaged_values
 from router.operations import events
@@ -140,7 +140,7 @@ def test_a_second_close_within_a_second_counts_and_a_replay_does_not(desk, last_
     for (name, payload), delivery in [(closed, "first"), (reopened, "second"), (closed, last_id)]:
         body = json.dumps(payload).encode()
         headers = signed(name, body) | {"x-github-delivery": delivery}
-        received += forges.receive("github", desk.seat.config.forges["github"], [SECRET], headers, body)
+        received += receive("github", desk.seat.config.forges["github"], [SECRET], headers, body)
     desk.accept(*received)
     assert desk.record(ISSUE).status == status
 
