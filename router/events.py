@@ -1,12 +1,14 @@
-"""One thing that happened, in the same shape whichever forge it came from and however it got here."""
+"""Events, in one shape whichever forge they came from, and what we remember of an item between them."""
 
 import hashlib
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from registry.refs import Ref, Repo
+
+# One thing that happened, in the same shape whichever forge it came from and however it got here.
 
 SELF_MARKER = "<!-- router:self -->"
 
@@ -116,3 +118,31 @@ def digest(*parts: str) -> str:
 def text_digest(*parts: str) -> str:
     """A fingerprint of words that is the same however a forge spells line ends."""
     return digest(*(part.replace("\r\n", "\n").strip() for part in parts))
+
+
+# What we remember between events. The inbox stores it, and routing reads and advances it.
+
+
+class Seen(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An issue or pull request, whether or not a record owns it."""
+
+    ref: Ref
+    item: Item = field(default_factory=Item)  # the newest that any event said of each field
+    state_at: float = 0  # of the last close, merge or reopening
+    head_at: float = 0  # of the last event that named its head, which a comment does not
+    pushed: bool = False  # we have heard of a push to it
+    started_at: float = 0  # of the last event that started an agent for it
+    labels: tuple[str, ...] = ()  # as of the last event about labels
+    former_heads: tuple[str, ...] = ()
+    linkage: tuple[Ref, ...] = ()  # the work items that it names now
+    owners: tuple[Ref, ...] = ()  # the records that list it, in the order in which they came to
+    unlinked: tuple[Ref, ...] = ()  # taken off these by hand, while its linkage still names them
+
+
+class Version(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The latest of a subject: a comment's text, or the reports of a CI run."""
+
+    at: float = 0
+    digest: str = ""
+    deleted: bool = False
+    reporters: tuple[str, ...] = ()

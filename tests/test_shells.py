@@ -7,9 +7,9 @@ import re
 import pytest
 
 from registry import Ref
-from router.dispatch.delivery import prompts
+from router.agents import prompts
 from router.events import Check, Event, Item
-from router.inbox import Delivery
+from router.storage import Delivery
 from router.text import quote
 from tests.support.tools import tool
 from tests.support.waiting import until

@@ -7,13 +7,13 @@ from statistics import median
 
 from ops.benchmarks import load, rig
 from ops.benchmarks.works import PANES, time_to_pane
-from router.seats.layout import STREAM
-from router.seats.roster import BEAT_EVERY
+from router.cluster.jetstream import STREAM
+from router.cluster.membership import HEARTBEAT_EVERY
 from tests.support.nats import Team
 
 FOLLOWERS = 10  # seats that follow one repository, and so copies sent of each of its events
 SEATS, EVENTS_A_SEAT_A_DAY, PEAK, DAYS_KEPT = 1000, 1000, 10, 30
-IDLE_SECONDS = 2 * BEAT_EVERY
+IDLE_SECONDS = 2 * HEARTBEAT_EVERY
 
 
 def hop(scale):

@@ -13,10 +13,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from registry import Record, Ref, codec
-from router import wiring
+from router.app import App
 from router.home import Home
-from router.inbox import Inbox
 from router.operations import sessions
+from router.storage import Inbox
 from tests.support.payloads import ref
 from tests.support.seat import SECRET, Seat, free_port
 from tests.support.tmux import Tmux
@@ -61,7 +61,7 @@ def _require_nothing_more(seat, panes):
 
 
 def _adopt(seat, panes, light):
-    parts = wiring.Seat(Home.find(seat.home))
+    parts = App(Home.find(seat.home))
     for number in range(1, panes + 1):
         if light:
             seat.tmux.session(f"issue-{number}", ["sh", "-c", 'echo READY; exec cat >> "$0"', seat.log_of(ref(number))])

@@ -20,7 +20,7 @@ from ops.faults.kinds import KINDS, Faults, deal
 from ops.faults.traffic import Forge, Traffic
 from ops.faults.world import PATIENCE, World
 from registry import Store
-from router.inbox import Inbox
+from router.storage import Inbox
 from tests.support.tmux import Tmux
 from tests.support.waiting import until
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from ops.faults import launcher, listener
 from ops.faults.world import PATIENCE, SHELLS, finish
 from registry import Ref, codec, files
-from router.terminal import client
+from router.tmux import client
 from tests.support.seat import signed
 from tests.support.waiting import until
 

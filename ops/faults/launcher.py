@@ -19,31 +19,31 @@ from router.cli.main import main
 
 # The steps of each stage, as `module:name`. A kill can be aimed just before, or just after, each.
 STEPS = {
-    "accept": ["router.inbox:Journal.add_all", "router.inbox:Inbox.accept"],
+    "accept": ["router.storage:EventLog.add_all", "router.storage:Inbox.accept"],
     "apply": [
-        "router.inbox:Deliveries.add",
-        "router.inbox:Journal.settle",
-        "router.dispatch.planning.outbox:apply",
+        "router.storage:Deliveries.add",
+        "router.storage:EventLog.settle",
+        "router.dispatch.outbox:apply",
         "registry.files:os.fsync",
     ],
     "spawn": [
-        "router.dispatch.lifecycle.launcher:bind",
-        "router.terminal:Terminal.spawn",
-        "router.terminal:Terminal.mark_ready",
+        "router.agents.launcher:bind",
+        "router.tmux:TmuxServer.spawn",
+        "router.tmux:TmuxServer.mark_ready",
     ],
-    "paste": ["router.inbox:Deliveries.begin", "router.terminal:Terminal.send", "router.terminal.client:_write"],
-    "submit": ["router.terminal.pasting:enter", "router.inbox:Deliveries.finish", "registry:Store.touch"],
+    "paste": ["router.storage:Deliveries.begin", "router.tmux:TmuxServer.send", "router.tmux.client:_write"],
+    "submit": ["router.tmux.pasting:enter", "router.storage:Deliveries.finish", "registry:Store.touch"],
 }
 # An event whose text holds the key makes this function raise.
 POISONS = {
     "raises-in-plan": "router.routing.rules:plan",
-    "raises-in-prompt": "router.dispatch.delivery.prompts:section",
+    "raises-in-prompt": "router.agents.prompts:section",
 }
 # The order `no room` lets the disk fill within this one. Otherwise a write to the inbox would always fail first.
 WRITES_A_RECORD = "registry.files:replace"
 
 _PACKAGES = ["cli", "dispatch", "harnesses", "polling"]
-_MODULES = ["filelock", "httpcore", "importlib.metadata", "router.web.service"] + [
+_MODULES = ["filelock", "httpcore", "importlib.metadata", "router.serve"] + [
     module.name
     for name in _PACKAGES
     for module in pkgutil.iter_modules([f"{router.__path__[0]}/{name}"], f"router.{name}.")

@@ -6,10 +6,10 @@ import click
 
 from registry.records import timestamp
 from router.cli.base import command, format_option, group
-from router.cli.calling import current_call
+from router.cli.children import current_call
 from router.cli.output import print_json, say
+from router.coordinator import approvals as operations
 from router.errors import RouterError
-from router.operations.coordinating import approvals as operations
 
 
 @group("approvals", "router approvals list")

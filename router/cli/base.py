@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import click
 
 from registry import StoreError
+from router.app import App
 from router.cli.output import warn
 from router.errors import ConfigError, RouterError, Wait
 from router.home import Home
-from router.wiring import Seat
 
 F = TypeVar("F", bound=Callable[..., Any])
 _HOME, _SEAT = "router.home", "router.seat"
@@ -86,12 +86,12 @@ def require_config() -> None:
         raise ConfigError(f"there is no {file}; run `router init`, or name the config's folder with --home")
 
 
-def current_seat() -> Seat:
+def current_app() -> App:
     ctx = click.get_current_context()
     if _SEAT not in ctx.meta:
-        ctx.meta[_SEAT] = Seat(current_home())
+        ctx.meta[_SEAT] = App(current_home())
         ctx.find_root().call_on_close(ctx.meta[_SEAT].close)
-    seat: Seat = ctx.meta[_SEAT]
+    seat: App = ctx.meta[_SEAT]
     return seat
 
 
@@ -108,5 +108,5 @@ def ref_argument(name: str = "ref", **options: Any) -> Callable[[F], F]:
 
 
 def _complete_ref(ctx: click.Context, _argument: click.Parameter, typed: str) -> list[str]:
-    refs = [str(record.ref) for record in Seat(Home.find(ctx.meta.get(_HOME))).store.scan().records]
+    refs = [str(record.ref) for record in App(Home.find(ctx.meta.get(_HOME))).store.scan().records]
     return [ref for ref in refs if ref.lower().startswith(typed.lower())]

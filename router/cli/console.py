@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from router.cli.base import command, current_seat, group
+from router.cli.base import command, current_app, group
 from router.cli.output import say
-from router.operations.console import passes
-from router.operations.console.principals import Principal
+from router.console import tokens
+from router.principals import Principal
 
 
 def _principal_option(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,21 +30,21 @@ def console() -> None:
 @_principal_option
 def url(principal: Principal) -> None:
     """Print a link that signs one browser in. It works once, within 10 minutes."""
-    say(passes.link(current_seat(), principal))
+    say(tokens.link(current_app(), principal))
 
 
 @command("token", "router console token --tester")
 @_principal_option
 def token(principal: Principal) -> None:
     """Print a bearer token for scripts. It lasts 90 days."""
-    say(passes.token(current_seat(), principal))
+    say(tokens.token(current_app(), principal))
 
 
 @command("revoke", "router console revoke --tester")
 @_principal_option
 def revoke(principal: Principal) -> None:
     """Sign every browser out, and end every link and token."""
-    say(f"{passes.revoke(current_seat(), principal)} revoked.")
+    say(f"{tokens.revoke(current_app(), principal)} revoked.")
 
 
 for each in (url, token, revoke):

@@ -1,12 +1,13 @@
-"""`router events` and `router explain`."""
+"""`router events`, `router explain` and `router inbox`."""
 
 import click
 
-from router.cli.base import command, current_seat, format_option, group, ref_argument
-from router.cli.output import print_json, say
-from router.cli.tables import print_table
+from router.cli.base import command, current_app, format_option, group, ref_argument
+from router.cli.output import print_json, print_table, say
 from router.operations import events as operations
 from router.text import one_line
+
+# `router events` and `router explain`.
 
 TABLE_ROWS = 50
 
@@ -21,7 +22,7 @@ def events() -> None:
 @format_option
 def list_(limit: int | None, as_json: bool) -> None:
     """Show events, newest first."""
-    stories = operations.latest(current_seat(), limit or (None if as_json else TABLE_ROWS))
+    stories = operations.latest(current_app(), limit or (None if as_json else TABLE_ROWS))
     if as_json:
         print_json([story.as_json() for story in stories])
     elif stories:
@@ -33,7 +34,7 @@ def list_(limit: int | None, as_json: bool) -> None:
 @command("retry", "router events retry")
 def retry() -> None:
     """Put dead deliveries back in line."""
-    say(f"{operations.retry(current_seat())} put back in line.")
+    say(f"{operations.retry(current_app())} put back in line.")
 
 
 @command("explain", "router explain github:octo/repo#15", "router explain KEY  # a key from `router events list`")
@@ -41,7 +42,7 @@ def retry() -> None:
 @format_option
 def explain(subject: str, as_json: bool) -> None:
     """Tell the story of one event, or of an item's latest."""
-    stories = operations.explain(current_seat(), subject)
+    stories = operations.explain(current_app(), subject)
     if as_json:
         return print_json([story.as_json() | {"story": story.in_words()} for story in stories])
     told = ["\n  ".join(one_line(line, 2000) for line in (story.event.key, *story.in_words())) for story in stories]
@@ -56,3 +57,19 @@ def _row(story: operations.Story) -> list[object]:
 
 events.add_command(list_)
 events.add_command(retry)
+
+
+# `router inbox`.
+
+
+@command("inbox", "router inbox")
+@format_option
+def inbox(as_json: bool) -> None:
+    """Show the notices for you, newest first."""
+    latest = operations.notices(current_app())
+    if as_json:
+        print_json(latest)
+    elif latest:
+        print_table(["AT", "NOTICE"], [(notice["at"], notice["text"]) for notice in latest])
+    else:
+        say("Nothing needs you.")

@@ -2,7 +2,7 @@
 
 import click
 
-from router.cli.base import F, command, current_seat, format_option, group, ref_argument
+from router.cli.base import F, command, current_app, format_option, group, ref_argument
 from router.cli.output import print_json, say
 from router.loops import drawing
 from router.operations import callers, loops
@@ -31,7 +31,7 @@ def loop() -> None:
 @format_option
 def status(ref: str, pr: str | None, as_json: bool) -> None:
     """Say where a loop stands, what it waits for, and how it got there."""
-    seat = current_seat()
+    seat = current_app()
     found = loops.status(seat, ref_of(seat, ref), pr)
     _print(found, as_json)
     if not as_json:
@@ -43,7 +43,7 @@ def status(ref: str, pr: str | None, as_json: bool) -> None:
 @format_option
 def advance(ref: str, pr: str | None, as_json: bool) -> None:
     """Run the gate: move one node on, or say just what is missing and exit 1."""
-    seat = current_seat()
+    seat = current_app()
     found = loops.advance(seat, ref_of(seat, ref), pr, callers.who(seat))
     _print(found, as_json)
     if not found.passed:
@@ -57,7 +57,7 @@ def advance(ref: str, pr: str | None, as_json: bool) -> None:
 @format_option
 def skip(ref: str, pr: str | None, nodes: tuple[str, ...], reason: str, as_json: bool) -> None:
     """Pass over an optional node, on record. Not for agents."""
-    seat = current_seat()
+    seat = current_app()
     _print(loops.skip(seat, ref_of(seat, ref), pr, callers.who(seat), reason, nodes), as_json)
 
 
@@ -68,7 +68,7 @@ def skip(ref: str, pr: str | None, nodes: tuple[str, ...], reason: str, as_json:
 @format_option
 def force(ref: str, pr: str | None, to: str | None, reason: str, as_json: bool) -> None:
     """Move a loop whatever its gate says, on record. Not for agents."""
-    seat = current_seat()
+    seat = current_app()
     _print(loops.force(seat, ref_of(seat, ref), pr, callers.who(seat), reason, to), as_json)
 
 
@@ -77,7 +77,7 @@ def force(ref: str, pr: str | None, to: str | None, reason: str, as_json: bool) 
 @click.option("--format", "form", type=click.Choice(["text", "mermaid", "json"], case_sensitive=False), default="text")
 def show(ref: str, pr: str | None, form: str) -> None:
     """Draw the graph, with the pointer on it."""
-    seat = current_seat()
+    seat = current_app()
     found = loops.status(seat, ref_of(seat, ref), pr)
     if form == "json":
         print_json(found.drawn())
@@ -85,7 +85,7 @@ def show(ref: str, pr: str | None, form: str) -> None:
         say(drawing.as_mermaid(found.loop) if form == "mermaid" else drawing.as_text(found.loop))
 
 
-def _print(found: loops.Status, as_json: bool) -> None:
+def _print(found: loops.LoopReport, as_json: bool) -> None:
     if as_json:
         return print_json(found.as_json())
     loop = found.loop

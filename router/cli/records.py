@@ -1,15 +1,83 @@
-"""The `sessions` commands that change a record."""
+"""The `sessions` commands for one record and its agent."""
 
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from router.cli.base import command, current_seat, ref_argument
-from router.cli.output import say
-from router.operations import sessions
-from router.operations.coordinating.family import within_reach
-from router.operations.coordinating.spawning import room_to_reopen
+from registry import Record, Session
+from router.cli.base import command, current_app, format_option, ref_argument
+from router.cli.output import print_json, print_table, say, warn
+from router.coordinator.spawn import room_to_reopen
+from router.coordinator.tree import within_reach
+from router.operations import agents, sessions, status
 from router.operations.naming import ref_of
+from router.storage.deliveries import Backlog
+
+# The commands that look at conversations: the table of `sessions list`, `show` and `attach`.
+
+
+@command("show", "router sessions show github:octo/repo#15")
+@ref_argument()
+@format_option
+def show(ref: str, as_json: bool) -> None:
+    """Show one record."""
+    seat = current_app()
+    record = seat.store.require(ref_of(seat, ref))
+    if as_json:
+        return print_json(record.data)
+    print_statuses([record])
+    say("")
+    for key in ("url", "cwd", "harnessSessionId", "createdAt", "lastEventAt", "closedReason"):
+        if value := record.text(key):
+            say(f"{key}: {value}")
+    return None
+
+
+@command("attach", "router sessions attach github:octo/repo#15")
+@ref_argument()
+def attach(ref: str) -> None:
+    """Show a record's pane in this terminal."""
+    seat = current_app()
+    argv = status.attach_argv(seat, ref_of(seat, ref))
+    os.execv(argv[0], argv)
+
+
+def print_statuses(records: Sequence[Record]) -> None:
+    for record in records:
+        if count := record.unreadable_entries:
+            warn(f"warning: {record.ref} has {count} unreadable or repeated entries in pullRequests, which are kept")
+    standings = status.statuses(current_app(), records)
+    headings, rows = ["REF", "STATUS", "HARNESS", "TMUX", "PANE", "STATE", "WAITING"], list(map(_row, standings))
+    if any(standing.node for standing in standings):
+        headings.insert(-1, "LOOP")
+        rows = [[*row[:-1], standing.node, row[-1]] for row, standing in zip(rows, standings, strict=True)]
+    print_table(headings, rows)
+
+
+def _row(standing: status.SessionStatus) -> list[object]:
+    session = standing.session
+    name = session.ref if session is standing.record else f"  └ {session.ref}"
+    state = "exited" if standing.presence == "gone" else ""
+    if standing.pane or (standing.backlog.pending and standing.presence != "unknown"):
+        state = agents.condition(current_app(), standing.record, session, standing.pane).state
+    notes = "; ".join(filter(None, [_waiting(standing.backlog), _kept_worktree(session)]))
+    return [name, session.status, session.harness, session.target, standing.presence, state, notes]
+
+
+def _kept_worktree(session: Session) -> str:
+    why, path = session.text("worktreeKept"), session.text("worktree")
+    return f"worktree kept, as {why}: {path}" if why and Path(path).exists() else ""
+
+
+def _waiting(backlog: Backlog) -> str:
+    counts = [f"{count} {word}" for count, word in ((backlog.pending, "pending"), (backlog.dead, "dead")) if count]
+    return ", ".join(counts) + (f": {backlog.reason}" if backlog.reason else "")
+
+
+# The `sessions` commands that change a record.
 
 
 @command(
@@ -27,7 +95,7 @@ from router.operations.naming import ref_of
 )
 def register(ref: str, target: str | None, harness: str, cwd: Path | None) -> None:
     """Adopt a running pane as the conversation of a work item."""
-    seat = current_seat()
+    seat = current_app()
     if (known := seat.store.get(item := ref_of(seat, ref))) and known.live:
         within_reach(seat, ref)
     with room_to_reopen(seat, item):
@@ -43,7 +111,7 @@ def register(ref: str, target: str | None, harness: str, cwd: Path | None) -> No
 @click.argument("pr")
 def link(ref: str, pr: str) -> None:
     """Add a pull request to a record."""
-    seat = current_seat()
+    seat = current_app()
     owner = within_reach(seat, ref)
     say(f"{owner} lists {sessions.link(seat, owner, ref_of(seat, pr)).ref}.")
 
@@ -53,7 +121,7 @@ def link(ref: str, pr: str) -> None:
 @click.argument("pr")
 def unlink(ref: str, pr: str) -> None:
     """Take a pull request off a record."""
-    seat = current_seat()
+    seat = current_app()
     sessions.unlink(seat, owner := within_reach(seat, ref), pull := ref_of(seat, pr))
     say(f"{owner} no longer lists {pull}.")
 
@@ -62,7 +130,7 @@ def unlink(ref: str, pr: str) -> None:
 @ref_argument()
 def pause(ref: str) -> None:
     """Hold a record's deliveries, and its pull requests', until it is resumed."""
-    seat = current_seat()
+    seat = current_app()
     sessions.pause(seat, item := within_reach(seat, ref))
     say(f"{item} is paused.")
 
@@ -71,7 +139,35 @@ def pause(ref: str) -> None:
 @ref_argument()
 def resume(ref: str) -> None:
     """Make a paused or closed record active, and send what waited."""
-    seat = current_seat()
+    seat = current_app()
     with room_to_reopen(seat, item := within_reach(seat, ref)):
         sessions.resume(seat, item)
     say(f"{item} is active.")
+
+
+# The `sessions` commands that concern an agent.
+
+
+@command("start", "router sessions start github:octo/repo#15")
+@ref_argument()
+def start(ref: str) -> None:
+    """Start an agent for an issue, in a worktree of its own."""
+    seat = current_app()
+    item = ref_of(seat, ref)
+    delay = agents.outcome(seat, agents.start(seat, item))
+    say(f"{item} gets an agent; for now, {delay}." if delay else f"{item} has an agent, which has its brief.")
+
+
+@command("compactions", "router sessions compactions github:octo/repo#15 --format json")
+@ref_argument()
+@format_option
+def compactions(ref: str, as_json: bool) -> None:
+    """Count how often a conversation's context was compacted."""
+    seat = current_app()
+    found = agents.compactions(seat, ref_of(seat, ref))
+    if as_json:
+        print_json(asdict(found))
+    elif found.known:
+        say(str(found.count))
+    else:
+        say(f"{f'at least {found.count}' if found.count else 'unknown'} ({found.reason})")

@@ -5,21 +5,21 @@ import click
 from router.cli.base import Group, epilog, home_option
 
 _COMMANDS = {
-    "demo": "demo",
-    "init": "init",
-    "doctor": "doctor",
+    "demo": "setup",
+    "init": "setup",
+    "doctor": "setup",
     "serve": "serve",
-    "poll": "poll",
-    "hooks": "hooks",
+    "poll": "serve",
+    "hooks": "setup",
     "sessions": "sessions",
     "loop": "loops",
     "events": "events",
     "explain": "events",
-    "inbox": "notices",
+    "inbox": "events",
     "approvals": "approvals",
-    "mcp": "mcp",
+    "mcp": "serve",
     "console": "console",
-    "reply": "reply",
+    "reply": "children",
     "seats": "seats",
 }
 

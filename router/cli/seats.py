@@ -2,10 +2,10 @@
 
 import click
 
-from router.cli.base import command, current_seat, group
+from router.cli.base import command, current_app, group
+from router.cli.children import seats_list
 from router.cli.output import say
-from router.cli.watching import seats_list
-from router.operations import cluster
+from router.coordinator import cluster
 from router.operations.naming import ref_of
 
 
@@ -18,7 +18,7 @@ def seats() -> None:
 @click.argument("ref")
 def release(ref: str) -> None:
     """Free a claim, so that another seat can take the item."""
-    seat = current_seat()
+    seat = current_app()
     say(cluster.release(seat, ref_of(seat, ref)))
 
 

@@ -1,18 +1,89 @@
-"""`router serve`."""
+"""The commands that run unattended: `serve`, `poll` and `mcp`."""
 
+import gc
+import json
+import logging
 from contextlib import closing
+from importlib.util import find_spec
 
-from router.cli.base import command, current_home, require_config
-from router.wiring import Seat
+from registry.records import timestamp
+from router.app import App
+from router.cli.base import command, current_app, current_home, require_config
+from router.cli.output import warn
+from router.config.extras import how_to_add
+from router.errors import UsageError
+from router.operations import dispatching as operations
+from router.text import one_line
+
+# One line on standard error for each thing that happens, as text or JSON.
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{timestamp(record.created)} {record.levelname.lower()} {one_line(record.getMessage(), 4000)}"
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": timestamp(record.created), "level": record.levelname.lower(), "message": record.getMessage()}
+        if key := getattr(record, "key", None):
+            line["key"] = key
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def start_logging(form: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if form == "json" else _Text())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("router").setLevel(logging.INFO)
+
+
+# `router serve`.
 
 
 @command("serve", "router serve", "kill -HUP $PID  # take up a changed config")
 def serve() -> None:
     """Receive webhooks and deliver them, until SIGTERM."""
-    from router.cli.logs import start_logging
-    from router.web import service
+    pass
+    from router.serve import serve as run_service
 
     require_config()
-    with closing(Seat(current_home(), serving=True)) as seat:
+    with closing(App(current_home(), serving=True)) as seat:
         start_logging(seat.config.log.format)
-        service.serve(seat)
+        run_service(seat)
+
+
+# `router poll`.
+
+
+@command("poll", "router poll", "* * * * * PATH=$HOME/.local/bin:$PATH router poll  # in a crontab")
+def poll() -> None:
+    """Ask the forges what has happened, once, and deliver it.
+
+    Reads each repository under [[repos]]. Prints nothing unless something is wrong.
+    """
+    require_config()
+    faults = operations.poll(current_app())
+    for fault in faults:
+        warn(f"router: cannot poll {fault}")
+    if faults:
+        raise SystemExit(1)
+
+
+# `router mcp`.
+
+
+@command("mcp", "claude mcp add router -- router mcp  # agents that the router starts have it already")
+def mcp() -> None:
+    """Offer an agent the coordinator's tools, over standard input and output."""
+    if not find_spec("mcp"):
+        raise UsageError(f"this needs the mcp extra: {how_to_add('mcp')}")
+    gc.disable()  # the SDK builds hundreds of models as it loads, and none is garbage
+    from router.coordinator.mcp import serve
+
+    gc.freeze()
+    gc.enable()
+    serve(current_home())

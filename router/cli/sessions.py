@@ -1,19 +1,19 @@
 """`router sessions`, and its `list`."""
 
-from router.cli.base import command, current_seat, format_option, group
+from router.cli.base import command, current_app, format_option, group
 from router.cli.output import print_records, readable_records, say
 
 _VERBS = {
     "list": "sessions",
-    "show": "standings",
-    "attach": "standings",
-    "start": "agents",
-    "compactions": "agents",
+    "show": "records",
+    "attach": "records",
+    "start": "records",
+    "compactions": "records",
     **dict.fromkeys(["register", "link", "unlink", "pause", "resume"], "records"),
-    **dict.fromkeys(["close", "reset", "spawn", "spawn-batch", "send", "cancel"], "steering"),
-    **dict.fromkeys(["close-all-children", "delete", "notify"], "steering"),
-    **dict.fromkeys(["children", "inspect", "wait", "list-seats"], "watching"),
-    "tasks": "tasks",
+    **dict.fromkeys(["close", "reset", "spawn", "spawn-batch", "send", "cancel"], "children"),
+    **dict.fromkeys(["close-all-children", "delete", "notify"], "children"),
+    **dict.fromkeys(["children", "inspect", "wait", "list-seats"], "children"),
+    "tasks": "children",
 }
 
 
@@ -30,10 +30,10 @@ def sessions() -> None:
 def list_(as_json: bool) -> None:
     """Show every record, with its pull requests under it."""
     if as_json:
-        print_records(current_seat().store)
-    elif records := readable_records(current_seat().store):
-        from router.cli.standings import print_standings
+        print_records(current_app().store)
+    elif records := readable_records(current_app().store):
+        from router.cli.records import print_statuses
 
-        print_standings(records)
+        print_statuses(records)
     else:
         say("There are no records yet. `router sessions register REF` adopts a pane.")

@@ -12,11 +12,11 @@ from router.forges import forge_of
 from router.forges.base import NOT_OFFERED, ChangedItem, ForgeError, RepoApi, tolerating
 from router.forges.building import Topic
 from router.forges.http import ForgeClock
-from router.inbox import Shelf
 from router.ingest.state import Cursor, OpenPull
 from router.ingest.subscriptions import Subscriptions
 from router.routing.commands import commands_in
 from router.routing.policy import Policy
+from router.storage import KVTable
 
 _SAME_MOMENT = 2  # an item's time and its history's are written one after the other
 _STATE_CHANGES = ("closed", "merged", "reopened")
@@ -29,7 +29,7 @@ WITHHELD = (
 
 
 class Cycle:
-    def __init__(self, api: RepoApi, cursor: Cursor, subscriptions: Subscriptions, texts: Shelf[str]) -> None:
+    def __init__(self, api: RepoApi, cursor: Cursor, subscriptions: Subscriptions, texts: KVTable[str]) -> None:
         self.api, self.cursor, self._subscriptions, self._texts = api, cursor, subscriptions, texts
         self._first = not cursor.read_at
         self._pulls = dict(cursor.pulls)

@@ -16,14 +16,14 @@ from router.config import Config
 from router.errors import StorageError
 from router.events import WORDS, Event
 from router.forges import forge_of
-from router.inbox import Entry, Inbox
 from router.ingest.lookups import Lookups, Needs, has_start_command, may_link_itself
 from router.ingest.reviews import ReviewDeduplicator
 from router.ingest.subscriptions import Subscriptions
 from router.routing.observe import observe
-from router.routing.plans import Situation
+from router.routing.plans import RoutingContext
 from router.routing.policy import Policy
 from router.routing.starting import asks_for_agent
+from router.storage import Entry, Inbox
 
 log = logging.getLogger(__name__)
 
@@ -182,7 +182,7 @@ class Enricher:
         policy = subscriptions.policy
         if event.kind in ("opened", "labeled") and policy.spawn != "never" and not policy.objection(event):
             before = self._inbox.memory.seen(ref)
-            asks = asks_for_agent(Situation(event, policy, before, observe(before, event)))
+            asks = asks_for_agent(RoutingContext(event, policy, before, observe(before, event)))
         else:
             asks = event.kind in WORDS and has_start_command(event, policy)
         return event.kind == "start" or (asks and not subscriptions.has_live_record(ref))

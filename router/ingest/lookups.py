@@ -19,10 +19,10 @@ from router.events import Event, Item
 from router.forges import ForgeError, repo_api
 from router.forges.base import RepoApi
 from router.forges.building import Origin, Topic
-from router.inbox import Database
 from router.ingest.reviews import SLACK, review_digest
 from router.routing.commands import commands_in
 from router.routing.policy import Policy
+from router.storage import Database
 
 if TYPE_CHECKING:
     import httpx

@@ -18,11 +18,11 @@ from router.forges import keys, repo_api
 from router.forges.base import ForgeError
 from router.forges.building import Origin
 from router.forges.http import Client, Connection
-from router.inbox import Inbox
 from router.ingest.cycle import Cycle
 from router.ingest.state import Cursor, Outcome, PollState
 from router.ingest.subscriptions import Subscriptions
 from router.routing.policy import Policy
+from router.storage import Inbox
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from router.events import Event, text_digest
-from router.inbox import Database, Shelf
+from router.storage import Database, KVTable
 
 SLACK = 10  # seconds by which a review's own time may lie before its webhook's
 _KEPT = 20
@@ -38,7 +38,7 @@ def review_digest(review: Event) -> str:
 
 class ReviewDeduplicator:
     def __init__(self, db: Database) -> None:
-        self._told = Shelf(db, "reviews told", tuple[_Entry, ...])
+        self._told = KVTable(db, "reviews told", tuple[_Entry, ...])
 
     def deduplicate(self, review: Event) -> Event:
         """Return the review, or an `ignored` event if its other copy came first. A repeat gives the same answer."""

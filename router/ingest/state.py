@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from registry.refs import Repo
 from router.forges.http import CachedReply, Pause, RateLimits
-from router.inbox import Database, Shelf
+from router.storage import Database, KVTable
 
 
 class OpenPull(Struct, frozen=True, omit_defaults=True):
@@ -40,11 +40,11 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
 class PollState:
     def __init__(self, db: Database) -> None:
-        self.limits = RateLimits(Shelf(db, "rate limits", Pause))
-        self.outcomes = Shelf(db, "poll outcomes", Outcome)  # by the repository's name in the config
-        self.cursors = Shelf(db, "poll cursors", Cursor)  # likewise
-        self.texts = Shelf(db, "poll texts", str)  # a digest of each item's title and body
-        self._replies = Shelf(db, "poll replies", CachedReply)
+        self.limits = RateLimits(KVTable(db, "rate limits", Pause))
+        self.outcomes = KVTable(db, "poll outcomes", Outcome)  # by the repository's name in the config
+        self.cursors = KVTable(db, "poll cursors", Cursor)  # likewise
+        self.texts = KVTable(db, "poll texts", str)  # a digest of each item's title and body
+        self._replies = KVTable(db, "poll replies", CachedReply)
 
     def replies(self, scope: str) -> dict[str, CachedReply]:
         return {key.removeprefix(scope): reply for key, reply in self._replies.items(scope)}

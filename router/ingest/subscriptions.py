@@ -5,15 +5,15 @@ from contextlib import suppress
 from registry import Record, Ref, Repo, Store, Unreadable
 from router.events import Event, Item
 from router.forges.decoding import seconds
-from router.inbox.memory import Memory
 from router.routing.observe import linkage_of
 from router.routing.policy import Policy
+from router.storage.item_cache import ItemCache
 
 
 class Subscriptions:
     """Reads the records and the items that we have seen. Times are by our clock, as those in the records are."""
 
-    def __init__(self, store: Store, memory: Memory, policy: Policy, names: tuple[Repo, ...]) -> None:
+    def __init__(self, store: Store, memory: ItemCache, policy: Policy, names: tuple[Repo, ...]) -> None:
         """`names` has the polled repository's name, and its former one while a rename is not yet applied."""
         self._store, self._memory, self.policy, self._names = store, memory, policy, names
 

@@ -14,7 +14,7 @@ _COMMENT = re.compile(r"^[ \t]*+<!--.*?(?:-->|\Z)", re.DOTALL | re.MULTILINE)
 _VERDICT = re.compile(r"(?:[^\w\[]|_)*+(pass|fail)(?:ed)?(?![^\W_]|[\s*_`]*+(?:[/|]|or\b))", re.IGNORECASE)
 
 
-class Reading(NamedTuple):
+class ArtifactContent(NamedTuple):
     faults: list[str]
     verdict: str = ""  # pass or fail, if the last section Verdict begins with one
 
@@ -27,17 +27,17 @@ def written(path: Path) -> int | None:
         return None
 
 
-def read(path: Path, required: Iterable[str]) -> Reading:
+def read(path: Path, required: Iterable[str]) -> ArtifactContent:
     try:
         text = codec.read(path).decode("utf-8-sig")
     except FileNotFoundError:
-        return Reading([f"{path} is missing"])
+        return ArtifactContent([f"{path} is missing"])
     except UnicodeError:
-        return Reading([f"{path} is not UTF-8 text"])
+        return ArtifactContent([f"{path} is not UTF-8 text"])
     except (OSError, ValueError) as error:
-        return Reading([f"{path} cannot be read: {getattr(error, 'strerror', error)}"])
+        return ArtifactContent([f"{path} cannot be read: {getattr(error, 'strerror', error)}"])
     if not (text := _COMMENT.sub("", text).strip()):
-        return Reading([f"{path} is empty"])
+        return ArtifactContent([f"{path} is empty"])
     found, faults = _sections(text), []
     for name in required:
         if _plain(name) not in found:
@@ -45,7 +45,7 @@ def read(path: Path, required: Iterable[str]) -> Reading:
         elif not found[_plain(name)]:
             faults.append(f'{path} has nothing under "{name}"')
     verdict = _VERDICT.match(" ".join(found.get("verdict", ())))
-    return Reading(faults, verdict[1].lower() if verdict else "")
+    return ArtifactContent(faults, verdict[1].lower() if verdict else "")
 
 
 def _sections(text: str) -> dict[str, list[str]]:

@@ -1,29 +1,34 @@
-"""Whether a loop may leave its node, and if not, just what is missing."""
+"""Whether a loop may leave its node, and what a person's approval or request for changes does to it."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
+from registry.records import timestamp
 from router.loops import artifacts
 from router.loops.graphs import Artifact, Node
 from router.loops.loop import Loop
 
+# Whether a loop may leave its node, and if not, just what is missing.
+
 Inner = Iterable[Loop | str]  # each pull request's loop, or why it is not known
 
 
-class Outcome(NamedTuple):
+class GateResult(NamedTuple):
     missing: list[str]
     failure: str = ""  # a review that found against the work
 
 
-def check(loop: Loop, inner: Inner) -> Outcome:
+def check(loop: Loop, inner: Inner) -> GateResult:
     """`inner` is gone through only at a gate that awaits it."""
     if loop.complete:
-        return Outcome([])
+        return GateResult([])
     if loop.state.ended:
-        return Outcome([f"{loop.ref} is closed, which ended its loop; reopening it resumes the loop"])
+        return GateResult([f"{loop.ref} is closed, which ended its loop; reopening it resumes the loop"])
     if not (node := loop.node):
         mend = f"{loop.command('force')} --to NODE --reason WHY"
-        return Outcome([f"the graph {loop.graph.name} has no node {loop.state.node}; `{mend}` puts it on one"])
+        return GateResult([f"the graph {loop.graph.name} has no node {loop.state.node}; `{mend}` puts it on one"])
     if node.gate == "verdict":
         return _verdict(loop, node)
     missing = _faults(loop, node.artifacts)
@@ -32,10 +37,10 @@ def check(loop: Loop, inner: Inner) -> Outcome:
         missing.append(f"it needs {how} on {loop.ref}, from someone in `allow`, given after this gate was reached")
     if node.gate == "inner-loops":
         missing += filter(None, map(_unfinished, inner))
-    return Outcome(missing)
+    return GateResult(missing)
 
 
-def advance(loop: Loop, inner: Inner, by: str, event: str = "") -> Outcome:
+def advance(loop: Loop, inner: Inner, by: str, event: str = "") -> GateResult:
     """Run the gate, and move the pointer by one node if it gives an answer."""
     outcome, node, state = check(loop, inner), loop.node, loop.state
     if outcome.missing or not node:
@@ -53,18 +58,18 @@ def _faults(loop: Loop, wanted: Iterable[Artifact]) -> list[str]:
     return [fault for each in wanted for fault in artifacts.read(loop.path_of(each), each.sections).faults]
 
 
-def _verdict(loop: Loop, node: Node) -> Outcome:
+def _verdict(loop: Loop, node: Node) -> GateResult:
     first, *others = node.artifacts
     path = loop.path_of(first)
     review = artifacts.read(path, dict.fromkeys((*first.sections, "Verdict")))
     missing = review.faults + _faults(loop, others)
     if missing:
-        return Outcome(missing)
+        return GateResult(missing)
     if loop.state.outdated.get(loop.state.node, -1) == artifacts.written(path):
-        return Outcome([f"{path} is from before the loop was sent back; write it again for the work as it is now"])
+        return GateResult([f"{path} is from before the loop was sent back; write it again for the work as it is now"])
     if not review.verdict:
-        return Outcome([f'"Verdict" in {path} must begin with one word: pass, or fail'])
-    return Outcome([], "" if review.verdict == "pass" else f"the verdict in {path} is fail")
+        return GateResult([f'"Verdict" in {path} must begin with one word: pass, or fail'])
+    return GateResult([], "" if review.verdict == "pass" else f"the verdict in {path} is fail")
 
 
 def _unfinished(inner: Loop | str) -> str | None:
@@ -77,3 +82,86 @@ def _unfinished(inner: Loop | str) -> str | None:
     unlink, force = f"router sessions unlink {inner.owner} {inner.ref}", f"{inner.command('force')} --reason WHY"
     release = f"reopen it, or have a person release it with `{unlink}` or `{force}`"
     return f"{inner.ref} was closed without a merge at {inner.state.node}; {release}"
+
+
+# What a person's approval, or request for changes, does to a loop.
+
+Says = Literal["approved", "changes_requested"]
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """From someone whose words count."""
+
+    says: Says
+    by: str
+    event: str
+    at: float  # by the forge's clock, in whole seconds; 0 if it does not say
+    received_at: float
+    skew: float = 0  # by how many seconds our clock is ahead of the forge's, at most
+    head: str = ""  # the commit that was judged, if the forge says
+
+
+def hear(loop: Loop, verdict: Verdict) -> None:
+    """Hearing one twice changes nothing."""
+    state, person = loop.state, verdict.by.lower()
+    if state.ended or state.merged or any(step.event == verdict.event for step in state.trail):
+        return
+    if 0 < verdict.at < state.verdicts.get(person, 0):
+        _ignore(loop, verdict, "a later verdict of theirs came first")
+        return
+    if verdict.at:
+        state.verdicts[person] = verdict.at
+    if verdict.says == "approved":
+        _approve(loop, verdict)
+    else:
+        _send_back(loop, verdict)
+
+
+def why_wasted(loop: Loop, verdict: Verdict) -> str | None:
+    """After `hear`: what to tell someone who believes that they have opened a gate."""
+    if verdict.says != "approved" or loop.complete:
+        return None
+    for step in loop.state.trail:
+        if step.event == verdict.event and step.action == "ignored":
+            return f"The loop of {loop.ref} ignored, at {step.node} and from {verdict.by}, {step.reason}"
+    return None
+
+
+def _approve(loop: Loop, verdict: Verdict) -> None:
+    if why := _why_void(loop, verdict):
+        _ignore(loop, verdict, why)
+        return
+    loop.state.approved_by = verdict.by
+    if advance(loop, (), verdict.by, verdict.event).missing:
+        loop.note("approved", by=verdict.by, reason="its artifacts are still missing", event=verdict.event)
+
+
+def _why_void(loop: Loop, approval: Verdict) -> str | None:
+    state = loop.state
+    if not loop.awaits("approval"):
+        return "no approval is asked for here"
+    if approval.received_at < state.entered_at:
+        return "it came before the gate was reached, so approve again"
+    reached_at = int(state.entered_at - approval.skew)  # by the forge's clock
+    if 0 < approval.at < reached_at:
+        return f"it dates from {timestamp(approval.at)}, and the gate from {timestamp(reached_at)}, so approve again"
+    if approval.head and state.head and approval.head != state.head:
+        return f"it is of {approval.head[:12]}, and the head is now {state.head[:12]}, so approve again"
+    return None
+
+
+def _send_back(loop: Loop, verdict: Verdict) -> None:
+    """Also from the end, as from the node before it: a pull request that is not merged can still be changed."""
+    state, graph = loop.state, loop.graph
+    node = graph.nodes[graph.ahead(graph.start)[-1]] if loop.complete else loop.node
+    state.approved_by = ""
+    if node and node.on_fail:
+        cause = f"{verdict.by} requested changes"
+        loop.move("sent-back", node.on_fail, cause, by=verdict.by, reason="changes requested", event=verdict.event)
+    else:
+        _ignore(loop, verdict, "there is no node to go back to")
+
+
+def _ignore(loop: Loop, verdict: Verdict, why: str) -> None:
+    what = "an approval" if verdict.says == "approved" else "a request for changes"
+    loop.note("ignored", by=verdict.by, reason=f"{what}; {why}", event=verdict.event)

@@ -11,7 +11,7 @@ from registry.records import timestamp
 from router.errors import RouterError
 from router.loops import artifacts
 from router.loops.graphs import END, Artifact, Gate, Graph, Node
-from router.loops.state import State, Step
+from router.loops.state import LoopState, Step
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Loop:
     owner: Ref  # the work item
     ref: Ref  # the work item itself, or one of its pull requests
     graph: Graph
-    state: State
+    state: LoopState
     specs: Path  # the work item's one chain of specs
     own_folder: str  # what `{pr}` stands for
 

@@ -1,12 +1,17 @@
-"""Where a loop stands and how it got there: the file `graph-state.json`."""
+"""Where a loop stands and how it got there (the file `graph-state.json`), and the folders that it uses."""
 
+import itertools
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from registry import Session, Unreadable, codec, files
+from registry import Record, Ref, Session, Unreadable, codec, files
+from router.events import digest
+
+# Where a loop stands and how it got there: the file `graph-state.json`.
 
 ROOT = "loops"  # within the seat's state folder
 FILE = "graph-state.json"
@@ -40,7 +45,7 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"
         return "".join(parts)
 
 
-class State(Struct, kw_only=True, omit_defaults=True, rename="camel"):
+class LoopState(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     graph: str
     node: str
     entered_at: float
@@ -62,20 +67,53 @@ def folder_name(session: Session) -> str:
     return name if _FOLDER_NAME.fullmatch(name := session.text(FOLDER_KEY)) else ""
 
 
-def read(folder: Path) -> State | None:
+def read(folder: Path) -> LoopState | None:
     path = folder / FILE
     try:
-        return msgspec.json.decode(codec.read(path).decode("utf-8-sig"), type=State)
+        return msgspec.json.decode(codec.read(path).decode("utf-8-sig"), type=LoopState)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, RecursionError) as error:
         raise Unreadable(path, str(getattr(error, "strerror", error))) from None
 
 
-def encode(state: State) -> bytes:
+def encode(state: LoopState) -> bytes:
     return msgspec.json.format(msgspec.json.encode(state), indent=2) + b"\n"
 
 
-def write(folder: Path, state: State) -> None:
+def write(folder: Path, state: LoopState) -> None:
     """The caller holds the folder's lock."""
     files.replace(folder / FILE, encode(state))
+
+
+# Names for the folders of a work item's loops, and for those of its specs.
+
+_INNER = "/pr-loops/"
+
+
+def new_outer_folder(root: Path, ref: Ref) -> str:
+    """Made here, so that no other loop gets it. An item that was reset has left its folder behind."""
+    for count in itertools.count(1):
+        name = _slug(ref.key) + (f".{count}" if count > 1 else "")
+        with suppress(FileExistsError):
+            (root / name).mkdir(mode=0o700)
+            break
+    return name
+
+
+def inner_folder(record: Record, pull: Ref) -> str:
+    elsewhere = "" if pull.repo == record.ref.repo else f"{_slug(pull.repo.key)}-{digest(pull.repo.key)[:6]}/"
+    return f"{folder_name(record)}{_INNER}{elsewhere}pr-{pull.number}"
+
+
+def specs(record: Record) -> Path:
+    return Path(record.cwd or "", "docs", "specs", f"issue-{record.ref.number}")
+
+
+def own_specs(session: Session) -> str:
+    """Within `specs`: a pull request's are named like the folder of its state."""
+    return folder_name(session).partition(_INNER)[2] or "."
+
+
+def _slug(key: str) -> str:
+    return re.sub(r"[^a-z0-9_.]", "-", key)[:200]

@@ -7,17 +7,17 @@ import uuid
 from typing import NamedTuple
 
 from registry import NoRecord, Record, Ref, Session
-from router.dispatch.lifecycle.agents import Agent
+from router.agents.state import Agent
+from router.app import App
 from router.errors import RouterError, UsageError, Wait
 from router.events import Event
 from router.harnesses import Harness, State
 from router.harnesses.ledger import Count
 from router.operations import callers
 from router.operations.dispatching import dispatch
-from router.terminal import Pane, in_foreground
-from router.wiring import Seat
+from router.tmux import Pane, in_foreground
 
-START_PATIENCE = 30.0
+START_TIMEOUT = 30.0
 
 
 class Condition(NamedTuple):
@@ -25,7 +25,7 @@ class Condition(NamedTuple):
     reason: str = ""  # why it needs input
 
 
-def start(seat: Seat, ref: Ref) -> str:
+def start(seat: App, ref: Ref) -> str:
     """Start an agent for an item that nobody owns. Returns the key of the event that asks for it."""
     if callers.who(seat):
         raise RouterError("an agent starts others with `router sessions spawn --issue REF`")
@@ -34,11 +34,11 @@ def start(seat: Seat, ref: Ref) -> str:
         raise RouterError(f"no forge in the config has {repo}")
     event = Event(key=f"start/{uuid.uuid4().hex}", kind="start", repo=repo, ref=ref, actor=_user(), at=time.time())
     seat.inbox.accept([event])
-    dispatch(seat, START_PATIENCE)
+    dispatch(seat, START_TIMEOUT)
     return event.key
 
 
-def outcome(seat: Seat, key: str, patience: float = 5) -> str | None:
+def outcome(seat: App, key: str, patience: float = 5) -> str | None:
     """Why a start's delivery is not made yet, if it is not. Raises if no agent will start."""
     deadline = time.monotonic() + patience
     while (entry := seat.inbox.journal.get(key)) and entry.state == "new" and time.monotonic() < deadline:
@@ -54,7 +54,7 @@ def outcome(seat: Seat, key: str, patience: float = 5) -> str | None:
     return None if delivery.state == "delivered" else delivery.reason or "it is in line"
 
 
-def condition(seat: Seat, record: Record, session: Session, pane: Pane | None = None) -> Condition:
+def condition(seat: App, record: Record, session: Session, pane: Pane | None = None) -> Condition:
     """Pass `pane` if you have just found it."""
     if agent := _agent(seat, record, session, pane):
         return Condition(agent.state, agent.trouble)
@@ -64,7 +64,7 @@ def condition(seat: Seat, record: Record, session: Session, pane: Pane | None = 
     return Condition("exited" if session.target else "unknown")
 
 
-def interrupt(seat: Seat, ref: Ref) -> bool:
+def interrupt(seat: App, ref: Ref) -> bool:
     """End the agent's turn, and keep its session. False if it is known not to be in one."""
     record, session = conversation(seat, ref)
     if not (agent := _agent(seat, record, session)):
@@ -78,7 +78,7 @@ def interrupt(seat: Seat, ref: Ref) -> bool:
     return True
 
 
-def compactions(seat: Seat, ref: Ref) -> Count:
+def compactions(seat: App, ref: Ref) -> Count:
     """Read on in the conversation's transcripts, and count."""
     record, session = conversation(seat, ref)
     ledger, binding = seat.runs.ledger(session), session.binding
@@ -89,7 +89,7 @@ def compactions(seat: Seat, ref: Ref) -> Count:
     return ledger.count()
 
 
-def conversation(seat: Seat, ref: Ref) -> tuple[Record, Session]:
+def conversation(seat: App, ref: Ref) -> tuple[Record, Session]:
     """The item's own, or else the one that it has under a record that lists it."""
     record = callers.holder_of(seat, ref)
     if not (record and (session := record.session(ref))):
@@ -97,13 +97,13 @@ def conversation(seat: Seat, ref: Ref) -> tuple[Record, Session]:
     return record, session
 
 
-def harness_named(seat: Seat, name: str) -> Harness:
+def harness_named(seat: App, name: str) -> Harness:
     if not (harness := seat.harnesses.get(name)):
         raise UsageError(f"no harness is known as {name[:100]!r}; there are: {', '.join(seat.harnesses.names())}")
     return harness
 
 
-def _agent(seat: Seat, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:
+def _agent(seat: App, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:
     binding = session.binding
     if not pane and session.target:
         pane = seat.terminal.find(binding.stamp, binding.id) if binding else seat.terminal.locate(session.target)

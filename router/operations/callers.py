@@ -4,11 +4,11 @@ import os
 from typing import NamedTuple
 
 from registry import Record, Ref, RefError
+from router.app import App
 from router.errors import RouterError, UsageError
-from router.operations.overview import standings
-from router.terminal import Pane, agent_program
-from router.testers import is_testers
-from router.wiring import Seat
+from router.operations.status import statuses
+from router.principals import is_testers
+from router.tmux import Pane, agent_program
 
 VARIABLE = "ROUTER_REF"
 
@@ -23,7 +23,7 @@ class _InPane(NamedTuple):
     record: Ref
 
 
-def who(seat: Seat) -> Caller | None:
+def who(seat: App) -> Caller | None:
     """None is a person."""
     named = _named_in_environment()
     pane = seat.terminal.own_pane() if os.environ.get("TMUX_PANE") else None
@@ -36,12 +36,12 @@ def who(seat: Seat) -> Caller | None:
     return caller_of(seat, named) if named else None
 
 
-def caller_of(seat: Seat, conversation: Ref) -> Caller:
+def caller_of(seat: App, conversation: Ref) -> Caller:
     record = holder_of(seat, conversation)
     return Caller(conversation, (record.ref,) if record else ())
 
 
-def holder_of(seat: Seat, conversation: Ref) -> Record | None:
+def holder_of(seat: App, conversation: Ref) -> Record | None:
     """The item's own record, or else one that lists it: that under which it has a pane, if there is such a one."""
     if own := seat.store.get(conversation):
         return own
@@ -72,15 +72,15 @@ def _named_in_environment() -> Ref | None:
         raise UsageError(f"{VARIABLE}: {error}") from None
 
 
-def _conversations_in_pane(seat: Seat, pane: Pane, named: Ref | None) -> list[_InPane]:
+def _conversations_in_pane(seat: App, pane: Pane, named: Ref | None) -> list[_InPane]:
     """Live ones first. An adopted pane whose agent has left is a person's again, until a known harness runs in it."""
     records, faults = seat.store.scan()
-    here = [s for s in standings(seat, records) if s.pane and s.pane.id == pane.id]
+    here = [s for s in statuses(seat, records) if s.pane and s.pane.id == pane.id]
     if faults and pane.stamp and not (here or named) and agent_program(pane):
         raise RouterError(f"the router cannot tell whose pane this is: {faults[0]}")
     here.sort(key=lambda standing: (not standing.session.live, standing.session.created_at))
     return [_InPane(s.session.ref, s.record.ref) for s in here if s.presence == "alive" or _runs_a_harness(seat, pane)]
 
 
-def _runs_a_harness(seat: Seat, pane: Pane) -> bool:
+def _runs_a_harness(seat: App, pane: Pane) -> bool:
     return bool((program := agent_program(pane)) and seat.harnesses.running(program))

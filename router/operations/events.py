@@ -1,16 +1,20 @@
-"""What became of each event."""
+"""What became of each event, and the notices for the human."""
 
+import time
 from typing import Any, NamedTuple
 
 from registry import Ref
 from registry.records import timestamp
+from router.app import App
 from router.errors import RouterError, UsageError
 from router.events import Event, abridged
-from router.inbox import Delivery, Entry
-from router.operations import hearsay
+from router.operations import remote_explain
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
-from router.wiring import Seat
+from router.storage import Delivery, Entry, stats
+from router.storage.stats import Span
+
+# What became of each event.
 
 EXPLAINED = 10
 
@@ -76,24 +80,24 @@ _EVIDENCE = {
 }
 
 
-def latest(seat: Seat, limit: int | None, ref: Ref | None = None) -> list[Story]:
+def latest(seat: App, limit: int | None, ref: Ref | None = None) -> list[Story]:
     return [_story(seat, entry) for entry in seat.inbox.journal.latest(-1 if limit is None else limit, ref)]
 
 
-def explain(seat: Seat, key_or_ref: str) -> list[Story]:
+def explain(seat: App, key_or_ref: str) -> list[Story]:
     """One event by its key, or an item's latest, oldest first."""
     stories = _stories(seat, key_or_ref.strip())
     unheard = [s.event for s in stories if not s.deliveries and s.event.forge and s.event.kind != "ignored"]
-    said = hearsay.ask_around(seat, unheard)
+    said = remote_explain.ask_other_seats(seat, unheard)
     return [story._replace(elsewhere=tuple(said.get(story.event.key, ()))) for story in stories]
 
 
-def story_of(seat: Seat, key: str) -> Story | None:
+def story_of(seat: App, key: str) -> Story | None:
     entry = seat.inbox.journal.get(key)
     return _story(seat, entry) if entry else None
 
 
-def _stories(seat: Seat, key: str) -> list[Story]:
+def _stories(seat: App, key: str) -> list[Story]:
     if story := story_of(seat, key):
         return [story]
     if seat.inbox.journal.was_pruned(key):
@@ -104,7 +108,7 @@ def _stories(seat: Seat, key: str) -> list[Story]:
         raise RouterError(f"{key!r} is neither a ref nor the key of an event; see `router events list`") from None
 
 
-def retry(seat: Seat) -> int:
+def retry(seat: App) -> int:
     """Put all that is dead back in line, and say how much that was."""
     with seat.inbox.db.transaction():
         revived = seat.inbox.deliveries.revive() + seat.inbox.journal.revive()
@@ -112,7 +116,7 @@ def retry(seat: Seat) -> int:
     return revived
 
 
-def _story(seat: Seat, entry: Entry) -> Story:
+def _story(seat: App, entry: Entry) -> Story:
     event = abridged(entry.event)
     return Story(entry, event, [told._replace(event=event) for told in seat.inbox.deliveries.of_event(entry.seq)])
 
@@ -128,3 +132,28 @@ def _delivery_in_words(delivery: Delivery) -> str:
     if delivery.state == "dead":
         return f"Its delivery to {to} is dead: {delivery.reason}. `router events retry` puts it back in line."
     return f"It waits for {to}: {delivery.reason or 'it is next in line'}."
+
+
+# What the router, or an agent, has had to tell the human.
+
+
+def notices(seat: App, audience: str = "human") -> list[dict[str, Any]]:
+    """Newest first."""
+    return [
+        {"at": timestamp(notice.at), "ref": str(notice.ref) if notice.ref else None, "text": notice.text}
+        for notice in seat.notices.newest_first(audience)
+    ]
+
+
+# The events of the last day, hour by hour, and those that have not arrived.
+
+HOUR, HOURS = 3600, 24
+
+
+def last_day(seat: App) -> list[Span]:
+    """The last one is the hour that is running."""
+    return stats.spans(seat.inbox.db, (time.time() // HOUR + 1 - HOURS) * HOUR, HOUR, HOURS)
+
+
+def stuck(seat: App, limit: int) -> list[Story]:
+    return [story for key in stats.stuck(seat.inbox.db, limit) for story in explain(seat, key)]

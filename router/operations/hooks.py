@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from registry import RefError, Repo
+from router.app import App
 from router.config import Config
 from router.config import Forge as ForgeConfig
 from router.errors import ConfigError, UsageError
@@ -13,7 +14,6 @@ from router.forges.base import ForgeError
 from router.forges.building import Origin
 from router.forges.http import Client, Connection
 from router.ingest.state import PollState
-from router.wiring import Seat
 
 
 class Installed(NamedTuple):
@@ -23,7 +23,7 @@ class Installed(NamedTuple):
     replaced: bool
 
 
-def install(seat: Seat, repository: str, url: str) -> Installed:
+def install(seat: App, repository: str, url: str) -> Installed:
     name, repo = _find(seat.config, repository.strip())
     forge, url = seat.config.forges[name], _route(url.strip(), name)
     if not (secrets := forge.secrets()):

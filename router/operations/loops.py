@@ -8,24 +8,24 @@ from typing import Any
 import msgspec
 
 from registry import Record, Ref, Session, StoreError
+from router.app import App
 from router.config.values import choose
-from router.dispatch.loops import Loops
 from router.errors import RouterError, UsageError
 from router.loops import assignments, drawing, gates
 from router.loops.graphs import END
 from router.loops.loop import Loop
+from router.loops.store import LoopStore
 from router.operations.agents import conversation
 from router.operations.callers import Caller, actor, require_person
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
 from router.text import one_line
-from router.wiring import Seat
 
 REASON_LIMIT = 500
 
 
 @dataclass(frozen=True)
-class Status:
+class LoopReport:
     loop: Loop
     missing: Sequence[str]  # what keeps its gate shut now
     passed: bool | None = None  # after `advance`: whether the gate that it ran opened
@@ -49,21 +49,23 @@ class Status:
         return self.as_json() | {"nodes": drawing.nodes(self.loop), "edges": drawing.edges(self.loop)}
 
 
-def status(seat: Seat, ref: Ref, pr: str | None = None) -> Status:
+def status(seat: App, ref: Ref, pr: str | None = None) -> LoopReport:
     """`pr` is a number or a ref. A linked pull request may also be given as `ref`."""
     loops, record, session = _find(seat, ref, pr)
     return _status(loops, record, loops.catch_up(record, session))
 
 
-def advance(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None) -> Status:
+def advance(seat: App, ref: Ref, pr: str | None, caller: Caller | None) -> LoopReport:
     with _moving(seat, ref, pr) as (loops, record, loop):
         outcome = gates.advance(loop, loops.inner(record), actor(caller))
     if outcome.failure:
-        return Status(loop, [outcome.failure], passed=False)
+        return LoopReport(loop, [outcome.failure], passed=False)
     return _status(loops, record, loop, passed=not outcome.missing)
 
 
-def skip(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None, reason: str, nodes: Sequence[str] = ()) -> Status:
+def skip(
+    seat: App, ref: Ref, pr: str | None, caller: Caller | None, reason: str, nodes: Sequence[str] = ()
+) -> LoopReport:
     """Pass over optional nodes: these, or else the one that it is at."""
     reason = _persons_reason(caller, reason)
     with _moving(seat, ref, pr) as (loops, record, loop):
@@ -74,7 +76,7 @@ def skip(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None, reason: st
     return _status(loops, record, loop)
 
 
-def force(seat: Seat, ref: Ref, pr: str | None, caller: Caller | None, reason: str, to: str | None = None) -> Status:
+def force(seat: App, ref: Ref, pr: str | None, caller: Caller | None, reason: str, to: str | None = None) -> LoopReport:
     """Move it whatever its gate says: to `to`, or else one node on, or to the end if its item is closed."""
     reason = _persons_reason(caller, reason)
     with _moving(seat, ref, pr) as (loops, record, loop):
@@ -95,7 +97,7 @@ def _onward(loop: Loop) -> str:
 
 
 @contextmanager
-def _moving(seat: Seat, ref: Ref, pr: str | None) -> Iterator[tuple[Loops, Record, Loop]]:
+def _moving(seat: App, ref: Ref, pr: str | None) -> Iterator[tuple[LoopStore, Record, Loop]]:
     loops, record, session = _find(seat, ref, pr)
     loops.catch_up(record, session)
     with loops.edit(record, session) as loop:
@@ -105,7 +107,7 @@ def _moving(seat: Seat, ref: Ref, pr: str | None) -> Iterator[tuple[Loops, Recor
         dispatch(seat)
 
 
-def _find(seat: Seat, ref: Ref, pr: str | None) -> tuple[Loops, Record, Session]:
+def _find(seat: App, ref: Ref, pr: str | None) -> tuple[LoopStore, Record, Session]:
     record = _work_item(seat, ref) if pr is None else seat.store.require(ref)
     if not (loops := seat.loops) or record.ref.repo not in loops.graphs:
         raise RouterError(f'{record.ref} has no loop; `loop = "standard"` in its [[repos]] entry gives it one')
@@ -120,12 +122,12 @@ def _find(seat: Seat, ref: Ref, pr: str | None) -> tuple[Loops, Record, Session]
     return loops, record, session
 
 
-def _work_item(seat: Seat, ref: Ref) -> Record:
+def _work_item(seat: App, ref: Ref) -> Record:
     """Its own record, or else one that lists it: a live one first."""
     return seat.store.get(ref) or seat.store.record_owning(ref) or conversation(seat, ref)[0]
 
 
-def _pull(seat: Seat, record: Record, pr: str) -> Session:
+def _pull(seat: App, record: Record, pr: str) -> Session:
     """A bare number means the work item's own repository, if there is such a pull request there."""
     if not pr:
         raise UsageError("--pr is empty; give a pull request's number or ref")
@@ -141,9 +143,9 @@ def _pull(seat: Seat, record: Record, pr: str) -> Session:
     return found[0]
 
 
-def _status(loops: Loops, record: Record, loop: Loop, passed: bool | None = None) -> Status:
+def _status(loops: LoopStore, record: Record, loop: Loop, passed: bool | None = None) -> LoopReport:
     outcome = gates.check(loop, loops.inner(record))
-    return Status(loop, [outcome.failure] if outcome.failure else outcome.missing, passed)
+    return LoopReport(loop, [outcome.failure] if outcome.failure else outcome.missing, passed)
 
 
 def _persons_reason(caller: Caller | None, text: str) -> str:

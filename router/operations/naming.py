@@ -3,12 +3,12 @@
 from urllib.parse import urlsplit
 
 from registry import Ref
+from router.app import App
 from router.errors import UsageError
 from router.forges import forge_of, ref_of_page
-from router.wiring import Seat
 
 
-def ref_of(seat: Seat, text: str) -> Ref:
+def ref_of(seat: App, text: str) -> Ref:
     """Parse a ref, or an item's web URL."""
     try:
         return _from_url(seat, text.strip()) if "://" in text else Ref.parse(text)
@@ -16,7 +16,7 @@ def ref_of(seat: Seat, text: str) -> Ref:
         raise UsageError(str(error)) from None
 
 
-def url_of(seat: Seat, ref: Ref, pull: bool = False) -> str:
+def url_of(seat: App, ref: Ref, pull: bool = False) -> str:
     if ref.is_local:
         return ""
     repo, name = ref.repo, seat.config.forge_name(ref.repo)
@@ -24,7 +24,7 @@ def url_of(seat: Seat, ref: Ref, pull: bool = False) -> str:
     return f"{web}/{repo.path}/{forge_of(repo).web_path(ref, pull)}"
 
 
-def _from_url(seat: Seat, url: str) -> Ref:
+def _from_url(seat: App, url: str) -> Ref:
     from router.config.settings import PUBLIC_HOSTS  # a plain ref needs no config
 
     parts = urlsplit(url)

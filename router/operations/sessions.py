@@ -5,8 +5,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from registry import Record, Ref, Session
-from router.dispatch.delivery import adoption
-from router.dispatch.planning import outbox
+from router.agents import panes
+from router.app import App
+from router.dispatch import outbox
 from router.errors import RouterError, UsageError
 from router.forges import forge_of
 from router.operations import agents, callers
@@ -14,17 +15,16 @@ from router.operations.dispatching import dispatch
 from router.operations.naming import url_of
 from router.routing.owners import link_for
 from router.routing.plans import SetStatus, Stop
-from router.terminal import Pane
-from router.wiring import Seat
+from router.tmux import Pane
 
 
-def register(seat: Seat, ref: Ref, target: str | None = None, harness: str = "", cwd: Path | None = None) -> Record:
+def register(seat: App, ref: Ref, target: str | None = None, harness: str = "", cwd: Path | None = None) -> Record:
     """Adopt a running pane for `ref`. A record that exists keeps its pull requests."""
     known = agents.harness_named(seat, harness) if harness else None
     pane = _pane_to_adopt(seat, target)
     if seat.cluster:
         seat.cluster.holdings.adopt(ref)
-    binding = adoption.adopt(seat.terminal, pane, known)
+    binding = panes.adopt(seat.terminal, pane, known)
     new = Record.new(ref, cwd=pane.path, url=url_of(seat, ref, seat.inbox.memory.seen(ref).item.pull))
     with seat.store.edit(ref, create=new) as record:
         if not (record.binding and record.binding.spawned and record.binding.stamp == binding.stamp):
@@ -38,7 +38,7 @@ def register(seat: Seat, ref: Ref, target: str | None = None, harness: str = "",
     return seat.store.require(ref)
 
 
-def link(seat: Seat, ref: Ref, pull: Ref) -> Session:
+def link(seat: App, ref: Ref, pull: Ref) -> Session:
     if pull.is_local or pull != forge_of(pull.repo).pull_ref(pull.repo, pull.number):
         raise UsageError(f"{pull} is not a pull request; a GitLab merge request is written with '!'")
     change = link_for(ref, seat.inbox.memory.seen(pull))
@@ -49,7 +49,7 @@ def link(seat: Seat, ref: Ref, pull: Ref) -> Session:
     return _endpoint(seat.store.require(ref), pull)
 
 
-def unlink(seat: Seat, ref: Ref, pull: Ref) -> None:
+def unlink(seat: App, ref: Ref, pull: Ref) -> None:
     record = seat.store.require(ref)
     endpoint = _endpoint(record, pull)
     if seat.loops and seat.loops.is_unfinished(record, endpoint) and callers.who(seat):
@@ -58,14 +58,14 @@ def unlink(seat: Seat, ref: Ref, pull: Ref) -> None:
     seat.store.unlink_pull_request(ref, pull)
 
 
-def pause(seat: Seat, ref: Ref) -> None:
+def pause(seat: App, ref: Ref) -> None:
     with seat.store.edit(ref) as record:
         if not record.live:
             raise RouterError(f"{ref} is closed; `router sessions resume` opens it again")
         record.set_status("paused")
 
 
-def resume(seat: Seat, ref: Ref) -> None:
+def resume(seat: App, ref: Ref) -> None:
     """Make a paused or closed record active."""
     if seat.cluster:
         seat.cluster.holdings.adopt(seat.store.require(ref).ref)
@@ -74,14 +74,14 @@ def resume(seat: Seat, ref: Ref) -> None:
     dispatch(seat)
 
 
-def close(seat: Seat, ref: Ref, reason: str = "", by_person: bool = True) -> None:
+def close(seat: App, ref: Ref, reason: str = "", by_person: bool = True) -> None:
     """Close the record. A person's close also interrupts its agents, and withdraws what waits for them."""
     reason = reason.strip() or "closed by hand"
     seat.outbox.submit(Stop(ref, reason) if by_person else SetStatus(ref, ref, "closed", reason))
     dispatch(seat)
 
 
-def reset(seat: Seat, ref: Ref, by_agent: bool = False) -> None:
+def reset(seat: App, ref: Ref, by_agent: bool = False) -> None:
     """Remove the record and its endpoints."""
     if by_agent:
         require_loops_complete(seat, seat.store.require(ref))
@@ -89,7 +89,7 @@ def reset(seat: Seat, ref: Ref, by_agent: bool = False) -> None:
     dispatch(seat)
 
 
-def require_loops_complete(seat: Seat, record: Record) -> None:
+def require_loops_complete(seat: App, record: Record) -> None:
     """Before an agent removes a record, which would rid it of the reviews that are still to come."""
     for session in (record, *record.endpoints):
         if seat.loops and seat.loops.is_unfinished(record, session):
@@ -106,7 +106,7 @@ def _endpoint(record: Record, pull: Ref) -> Session:
     return endpoint
 
 
-def _pane_to_adopt(seat: Seat, target: str | None) -> Pane:
+def _pane_to_adopt(seat: App, target: str | None) -> Pane:
     pane = seat.terminal.locate(target.strip()) if target else seat.terminal.own_pane()
     if not pane and not target:
         raise UsageError("this is not a pane of the configured tmux server; name one with --target")
@@ -115,14 +115,14 @@ def _pane_to_adopt(seat: Seat, target: str | None) -> Pane:
     return pane
 
 
-def _remember_link(seat: Seat, ref: Ref, pull: Ref) -> None:
+def _remember_link(seat: App, ref: Ref, pull: Ref) -> None:
     with seat.inbox.db.transaction():
         seen = seat.inbox.memory.seen(pull)
         owners = seen.owners if ref in seen.owners else (*seen.owners, ref)
         seat.inbox.memory.remember(replace(seen, owners=owners, unlinked=_without(ref, seen.unlinked)))
 
 
-def _remember_unlink(seat: Seat, ref: Ref, pull: Ref) -> None:
+def _remember_unlink(seat: App, ref: Ref, pull: Ref) -> None:
     """Or the linkage that the pull request still has would link it again."""
     with seat.inbox.db.transaction():
         seen = seat.inbox.memory.seen(pull)

@@ -3,9 +3,8 @@
 from msgspec.structs import asdict, replace
 
 from registry.refs import Ref
-from router.events import Event, Item, State
+from router.events import Event, Item, Seen, State
 from router.routing.linkage import linked_items
-from router.seen import Seen
 
 FORMER_HEADS = 20
 SAME_MOMENT = 5

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from registry.records import Record
 from registry.refs import Ref
-from router.events import Event
+from router.events import Event, Seen
 from router.routing.observe import linkage_of
-from router.routing.plans import Link, Situation, Tell
+from router.routing.plans import Link, RoutingContext, Tell
 from router.routing.policy import Policy
-from router.seen import Seen
 
 
 def names(seen: Seen, event: Event) -> tuple[Ref, ...]:
@@ -26,14 +25,14 @@ def links_itself(pull: Seen, owner: Ref, policy: Policy) -> bool:
     return policy.may_link(pull.item.author) and owner not in pull.unlinked
 
 
-def newly_linked(case: Situation) -> list[Record]:
+def newly_linked(case: RoutingContext) -> list[Record]:
     if (case.own and case.own.live) or case.event.kind in ("closed", "merged"):
         return []
     unlisted = (record for record in case.named if record.live and not record.endpoint(case.ref))
     return [record for record in unlisted if links_itself(case.seen, record.ref, case.policy)]
 
 
-def owners(case: Situation) -> list[Record]:
+def owners(case: RoutingContext) -> list[Record]:
     """The one that holds the pull request's conversation comes first."""
     if case.own and case.own.live:
         return [case.own]
@@ -41,7 +40,7 @@ def owners(case: Situation) -> list[Record]:
     return sorted(listing, key=lambda record: _seniority(record, case)) + newly_linked(case)
 
 
-def tells(case: Situation, records: Sequence[Record]) -> list[Tell]:
+def tells(case: RoutingContext, records: Sequence[Record]) -> list[Tell]:
     """The first owner may hear in the pull request's conversation. Any other does in its own, if it is live."""
     if records and _speaks_apart(records[0], case):
         return [Tell(records[0].ref, case.ref), *tells_to_work_items(records[1:])]
@@ -52,7 +51,7 @@ def tells_to_work_items(records: Sequence[Record]) -> list[Tell]:
     return [Tell(record.ref, record.ref) for record in records if record.live]
 
 
-def why_unowned(case: Situation) -> str:
+def why_unowned(case: RoutingContext) -> str:
     ref, author = case.ref, case.seen.item.author
     if closed := [record.ref for record in (case.own, *case.listing, *case.named) if record and not record.live]:
         return f"the record of {closed[0]} is closed; for {ref} to be heard, run `router sessions resume {closed[0]}`"
@@ -71,19 +70,19 @@ def why_unowned(case: Situation) -> str:
     return f"{ref} names {linkage[0]}, which has no record; `router sessions register {linkage[0]}` makes one"
 
 
-def _still_listens(closed: Record, case: Situation) -> bool:
+def _still_listens(closed: Record, case: RoutingContext) -> bool:
     """An open pull request with a conversation of its own outlives its issue."""
     endpoint = closed.endpoint(case.ref)
     return bool(endpoint and endpoint.live and endpoint.target and case.policy.session_per_pr and not closed.stopped)
 
 
-def _seniority(record: Record, case: Situation) -> tuple[bool, int]:
+def _seniority(record: Record, case: RoutingContext) -> tuple[bool, int]:
     """The one with the pull request's pane, then in the order of linking. One that we did not link goes first."""
     endpoint, order = record.endpoint(case.ref), case.seen.owners
     return (not (endpoint and endpoint.target), order.index(record.ref) if record.ref in order else -1)
 
 
-def _speaks_apart(record: Record, case: Situation) -> bool:
+def _speaks_apart(record: Record, case: RoutingContext) -> bool:
     if record.ref == case.ref or not case.policy.session_per_pr:
         return False
     endpoint = record.endpoint(case.ref)

@@ -8,13 +8,12 @@ from msgspec import Struct
 
 from registry.records import Record, Status
 from registry.refs import Ref, Repo
-from router.events import Event
+from router.events import Event, Seen, Version
 from router.routing.policy import Policy
-from router.seen import Seen, Version
 
 
 @dataclass(frozen=True)
-class Situation:
+class RoutingContext:
     """One event, and all that is known of one item that it concerns."""
 
     event: Event
@@ -62,7 +61,7 @@ class Stop(Struct, frozen=True, tag="stop"):
         return f"set the record of {self.owner} to closed"
 
 
-class Start(Struct, frozen=True, tag="start"):
+class OpenRecord(Struct, frozen=True, tag="start"):
     owner: Ref
     harness: str
     cwd: str
@@ -80,7 +79,7 @@ class Move(Struct, frozen=True, tag="move"):
         return f"moved the records of {self.old} to {self.new}"
 
 
-Change = Link | SetStatus | Stop | Start | Move
+Change = Link | SetStatus | Stop | OpenRecord | Move
 
 
 class Tell(NamedTuple):

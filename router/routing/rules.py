@@ -6,17 +6,17 @@ from msgspec.structs import replace
 
 from registry.records import Record, Status
 from registry.refs import Ref
+from router.events import Seen
 from router.routing import owners, starting, versions
 from router.routing.commands import commands_in
 from router.routing.observe import is_outdated, is_repeated
-from router.routing.plans import Plan, SetStatus, Situation, Stop, Tell
-from router.seen import Seen
+from router.routing.plans import Plan, RoutingContext, SetStatus, Stop, Tell
 
-Rule = Callable[[Situation, Sequence[Record], Plan], None]
+Rule = Callable[[RoutingContext, Sequence[Record], Plan], None]
 _COMMANDED_STATUS: dict[str, Status] = {"pause": "paused", "resume": "active"}
 
 
-def plan(case: Situation) -> Plan:
+def plan(case: RoutingContext) -> Plan:
     links = [owners.link_for(record.ref, case.seen) for record in owners.newly_linked(case)]
     records = owners.owners(case)
     answer = Plan(_with_owners(case, [link.owner for link in links]), [*links])
@@ -31,19 +31,19 @@ def plan(case: Situation) -> Plan:
     return answer
 
 
-def _has_heard(case: Situation, records: Sequence[Record], tell: Tell) -> bool:
+def _has_heard(case: RoutingContext, records: Sequence[Record], tell: Tell) -> bool:
     """Records outlast an inbox that had to be replaced."""
     sessions = (record.session(tell.conversation) for record in records if record.ref == tell.owner)
     return any(session and case.event.key in session.recent for session in sessions)
 
 
-def _with_owners(case: Situation, added: Sequence[Ref]) -> Seen:
+def _with_owners(case: RoutingContext, added: Sequence[Ref]) -> Seen:
     listing = [record.ref for record in case.listing]
     kept = [ref for ref in case.seen.owners if ref in listing]
     return replace(case.seen, owners=tuple(dict.fromkeys((*kept, *listing, *added))))
 
 
-def _words(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _words(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     if not _is_allowed_news(case, records, plan):
         return
     event = case.event
@@ -62,7 +62,7 @@ def _is_only_commands(text: str) -> bool:
     return bool(commands_in(text)) and all(commands_in(line) for line in text.splitlines() if line.strip())
 
 
-def _obey(command: str, case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _obey(command: str, case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     if command == "start":
         _start(case, records, plan)
     elif command == "stop" and (stopped := records or ([case.own] if case.own else [])):
@@ -74,7 +74,7 @@ def _obey(command: str, case: Situation, records: Sequence[Record], plan: Plan) 
         plan.changes += [SetStatus(record.ref, record.ref, status) for record in records if record.live]
 
 
-def _is_allowed_news(case: Situation, records: Sequence[Record], plan: Plan) -> bool:
+def _is_allowed_news(case: RoutingContext, records: Sequence[Record], plan: Plan) -> bool:
     version = versions.text_version(case.event)
     if stale := versions.why_not_news(case.version, version):
         plan.reason = stale
@@ -85,19 +85,19 @@ def _is_allowed_news(case: Situation, records: Sequence[Record], plan: Plan) -> 
     return not objection
 
 
-def _opened(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _opened(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     plan.version = None if case.version else versions.text_version(case.event)
     _labeled(case, records, plan)
 
 
-def _labeled(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _labeled(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     if starting.asks_for_agent(case):
         plan.reason = case.policy.objection(case.event)
         if not plan.reason:
             _start(case, records, plan)
 
 
-def _start(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _start(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     if case.event.for_child and not (case.own and case.own.live):
         plan.reason = "the child was closed before its agent could start"
     elif live := [record.ref for record in records if record.live and not case.event.for_child]:
@@ -106,12 +106,12 @@ def _start(case: Situation, records: Sequence[Record], plan: Plan) -> None:
         starting.start(case, plan)
 
 
-def _edited(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _edited(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     if not case.seen.item.pull and _is_allowed_news(case, records, plan):
         plan.tells += owners.tells(case, records)
 
 
-def _ended(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _ended(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     applies = _set_everywhere(case, "closed", plan)
     if is_repeated(case.before, case.event) and not plan.changes:  # another event's snapshot may have shown it
         plan.reason = "we had heard of it already"
@@ -119,11 +119,11 @@ def _ended(case: Situation, records: Sequence[Record], plan: Plan) -> None:
         plan.tells += owners.tells_to_work_items(records)
 
 
-def _reopened(case: Situation, _records: Sequence[Record], plan: Plan) -> None:
+def _reopened(case: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
     _set_everywhere(case, "active", plan)
 
 
-def _set_everywhere(case: Situation, status: Status, plan: Plan) -> bool:
+def _set_everywhere(case: RoutingContext, status: Status, plan: Plan) -> bool:
     """Open or close the item's own record, and its endpoint in each record that lists it."""
     if is_outdated(case.before, case.event):
         plan.reason = "a later close, merge or reopening came first"
@@ -136,7 +136,7 @@ def _set_everywhere(case: Situation, status: Status, plan: Plan) -> bool:
     return True
 
 
-def _ci_failed(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _ci_failed(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     check, head = case.event.check, case.seen.item.head
     if not (check and records):
         return
@@ -149,23 +149,23 @@ def _ci_failed(case: Situation, records: Sequence[Record], plan: Plan) -> None:
         plan.tells += owners.tells(case, records)
 
 
-def _tell(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _tell(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     plan.tells += owners.tells(case, records)
 
 
-def _message(case: Situation, records: Sequence[Record], plan: Plan) -> None:
+def _message(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     plan.tells += owners.tells(case, records[:1])
 
 
-def _reply(_case: Situation, _records: Sequence[Record], plan: Plan) -> None:
+def _reply(_case: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
     plan.reason = "it is the agent's answer, and is read in the console"
 
 
-def _batch(case: Situation, _records: Sequence[Record], plan: Plan) -> None:
+def _batch(case: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
     plan.reason = case.event.reason
 
 
-def _nothing(_case: Situation, _records: Sequence[Record], _plan: Plan) -> None:
+def _nothing(_case: RoutingContext, _records: Sequence[Record], _plan: Plan) -> None:
     """Observing the event was all that there was to do."""
 
 

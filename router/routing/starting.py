@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from router.events import Event
-from router.routing.plans import Plan, Situation, Start, Tell
+from router.routing.plans import OpenRecord, Plan, RoutingContext, Tell
 
 
-def asks_for_agent(case: Situation) -> bool:
+def asks_for_agent(case: RoutingContext) -> bool:
     """Whether an opening or a label calls for an agent under `[routing] spawn`."""
     event, policy = case.event, case.policy
     if policy.spawn == "never" or 0 < event.at <= case.before.started_at:
@@ -19,7 +19,7 @@ def asks_for_agent(case: Situation) -> bool:
     return policy.label.lower() in (label.lower() for label in added)
 
 
-def start(case: Situation, plan: Plan) -> None:
+def start(case: RoutingContext, plan: Plan) -> None:
     """Start an agent for an item that nobody owns."""
     event, policy, item = case.event, case.policy, case.seen.item
     if item.state in ("closed", "merged") and event.forge:
@@ -30,12 +30,12 @@ def start(case: Situation, plan: Plan) -> None:
     elif not (cwd := (case.own and case.own.cwd) or policy.checkout):
         plan.reason = f"no agent can start: [[repos]] has no entry with a `checkout` for {case.ref.repo.path}"
     else:
-        plan.changes.append(Start(case.ref, policy.harness, str(cwd), item.url or ""))
+        plan.changes.append(OpenRecord(case.ref, policy.harness, str(cwd), item.url or ""))
         plan.tells.append(Tell(case.ref, case.ref, brief=True))
         plan.seen = replace(plan.seen, started_at=event.at)
 
 
-def _issue_behind(case: Situation) -> Event | None:
+def _issue_behind(case: RoutingContext) -> Event | None:
     """No record is made for a linked pull request: the agent is for its work item."""
     linkage = case.seen.linkage if case.policy.may_link(case.seen.item.author) else ()
     named = [record.ref for record in case.listing] + [ref for ref in linkage if ref not in case.seen.unlinked]

@@ -1,7 +1,6 @@
 """Tells news from what we have heard before, where two reports of one thing cannot share a key."""
 
-from router.events import Check, Event, text_digest
-from router.seen import Version
+from router.events import Check, Event, Version, text_digest
 
 
 def subject_of(event: Event) -> str:

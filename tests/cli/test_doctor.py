@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from registry import Ref
-from router.inbox import Inbox
+from router.storage import Inbox
 from tests.support.payloads import comment, ref
 
 

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from registry import Record, Ref
-from router import wiring
+from router.app import App
 from router.forges.receiving import receive
 from router.home import Home
 from router.operations import hooks
@@ -26,7 +26,7 @@ class Desk:
 
     def restart(self):
         self.close()
-        self.seat = wiring.Seat(Home.find(self.files.home))
+        self.seat = App(Home.find(self.files.home))
         return self
 
     def close(self):

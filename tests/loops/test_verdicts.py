@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from router.loops import gates
+from router.loops.gates import Verdict, hear
 from router.loops.graphs import Artifact
-from router.loops.verdicts import Verdict, hear
 from tests.support.loops import INNER, write_artifacts
 
 

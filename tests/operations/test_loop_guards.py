@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from registry import Ref
+from router.coordinator import remote
 from router.errors import RouterError
-from router.inbox import codec
-from router.operations.coordinating import errands
+from router.storage import codec
 from tests.support.coordinator import LEAD, Calls
 from tests.support.loops import Walk, turn_on
 from tests.support.payloads import ref
@@ -66,5 +66,5 @@ def test_a_coordinator_cannot_delete_a_child_that_is_under_way(seat, calls, appr
 
 def test_nor_from_another_seat(calls):
     with calls.call() as call:
-        reply = errands.answer(call.seat, codec.encode([errands.Remove(Ref.parse(LEAD), by_agent=True)]))
+        reply = remote.answer(call.seat, codec.encode([remote.Remove(Ref.parse(LEAD), by_agent=True)]))
     assert b"only a person" in reply

@@ -1,6 +1,6 @@
 import pytest
 
-from router import wiring
+from router.app import App
 from router.errors import UsageError
 from router.home import Home
 from router.operations.naming import ref_of, url_of
@@ -9,7 +9,7 @@ from router.operations.naming import ref_of, url_of
 @pytest.fixture
 def here(tmp_path):
     (tmp_path / "config.toml").write_text('[forges.mine]\nkind = "gitea"\nurl = "http://git.example.com:3000/sub"')
-    return wiring.Seat(Home.find(tmp_path))
+    return App(Home.find(tmp_path))
 
 
 @pytest.mark.parametrize(

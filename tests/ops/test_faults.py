@@ -57,7 +57,7 @@ def test_a_stranger_may_not_get_so_much_as_an_enter():
 
 def test_a_step_that_was_renamed_is_an_error(monkeypatch):
     launcher.check_names()
-    monkeypatch.delattr("router.terminal.Terminal.spawn")
+    monkeypatch.delattr("router.tmux.TmuxServer.spawn")
     with pytest.raises(AttributeError, match="spawn"):
         launcher.check_names()
 

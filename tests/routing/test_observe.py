@@ -4,9 +4,8 @@ from itertools import permutations
 import pytest
 
 from registry import Ref
-from router.events import Event, Item
+from router.events import Event, Item, Seen
 from router.routing.observe import observe
-from router.seen import Seen
 
 PULL = Ref.parse("github:octo/repo#16")
 STORY = [("opened", 1, "a"), ("pushed", 2, "b"), ("pushed", 3, "c"), ("comment", 4, None)]

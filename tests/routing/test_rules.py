@@ -5,12 +5,11 @@ from pathlib import Path
 import pytest
 
 from registry import Record, Ref
-from router.events import SELF_MARKER, Event, Item
+from router.events import SELF_MARKER, Event, Item, Seen
 from router.routing import rules
 from router.routing.observe import observe
-from router.routing.plans import Link, SetStatus, Situation, Start
+from router.routing.plans import Link, OpenRecord, RoutingContext, SetStatus
 from router.routing.policy import Policy
-from router.seen import Seen
 
 
 def ref(number):
@@ -31,7 +30,9 @@ def plan(kind="comment", number=16, actor="rev", text="hi", labels=(), item=None
     known = {"allow": ("octo", "rev", "both", "x[bot]"), "agents": ("bot", "both"), "harness": "mine"}
     known |= {"can_spawn": lambda harness: harness == "mine", "checkout": Path("/src")}
     before = Seen(ref=event.ref)
-    return rules.plan(Situation(event, Policy(**known | (policy or {})), before, observe(before, event), **records))
+    return rules.plan(
+        RoutingContext(event, Policy(**known | (policy or {})), before, observe(before, event), **records)
+    )
 
 
 def told(answer):
@@ -139,5 +140,5 @@ def test_what_changes(given, changes, hearers):
 )
 def test_what_starts_an_agent(given, starts):
     answer = plan(number=15, **given)
-    assert answer.changes == [Start(ref(15), "mine", "/src")] * starts
+    assert answer.changes == [OpenRecord(ref(15), "mine", "/src")] * starts
     assert [tell.brief for tell in answer.tells] == [True] * starts

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from router import wiring
-from router.dispatch.lifecycle import launcher
+from router.agents import launcher
+from router.app import App
 from router.home import Home
 from tests.support import agent, payloads
 from tests.support.forges import connect
@@ -195,7 +195,7 @@ def test_closing_ends_our_panes_and_keeps_unsaved_work(seat):
 def test_a_pull_request_gets_its_own_worktree_beside_the_issues(seat):
     """Given a pull request from the branch that the issue's worktree has, when it is reviewed,
     then its agent works on the same commit in another worktree, knows how to push, and hears the review whole."""
-    first = started(seat.serve(after="from router.dispatch.delivery import courier; courier.REVIEW_GATHERS = 6"))
+    first = started(seat.serve(after="from router.dispatch import delivery; delivery.REVIEW_GATHERS = 6"))
     head = commit(first, "fix")
     git(first, "push", "origin", "issue-15")
     about = {"branch": "issue-15", "head": head}
@@ -256,7 +256,7 @@ def test_a_pull_request_does_not_wait_for_ever_for_the_room_that_its_issue_takes
     seat.waits(seat.send(payloads.pull("opened", body="Closes #15"), payloads.pull_comment("mend it")), "max_agents")
     seat.stop()
     monkeypatch.setattr(launcher, "PULL_WAITS_AT_MOST", 0)
-    inside = wiring.Seat(Home.find(seat.home))
+    inside = App(Home.find(seat.home))
     inside.dispatcher.drain(5)
     inside.close()
     seat.hears(ISSUE, "mend it")
@@ -317,7 +317,7 @@ def test_a_tmux_that_cannot_start_uses_up_none_of_the_agents_tries(seat, monkeyp
     assert "tmux's socket" in seat.run("sessions", "start", ISSUE).stdout
     monkeypatch.setattr(launcher, "RESTART_PAUSE", 0)
     for _ in range(launcher.STARTS):
-        inside = wiring.Seat(Home.find(seat.home))
+        inside = App(Home.find(seat.home))
         inside.dispatcher.drain(0)
         inside.close()
 

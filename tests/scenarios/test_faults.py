@@ -84,7 +84,7 @@ def test_our_own_deaths_are_not_held_against_an_agent(seat):
     seat.run("sessions", "pause", ISSUE)
     seat.send(pull("opened", body="Closes #15"), pull_comment("one"))
     seat.stop()
-    dying = "import os; from router.terminal import Terminal; Terminal.spawn = lambda *_: os._exit(9)"
+    dying = "import os; from router.tmux import TmuxServer; TmuxServer.spawn = lambda *_: os._exit(9)"
     for args in (["sessions", "resume", ISSUE], ["poll"], ["poll"]):
         command = [sys.executable, "-c", f"{dying}; import router.__main__", *args]
         assert subprocess.run(command, env=seat.env).returncode == 9
@@ -97,7 +97,7 @@ def test_a_command_that_dispatches_leaves_it_to_a_serve_that_starts(seat):
     seat.serve().adopt(ISSUE, options=["--silent"])
     seat.waits(seat.send(comment("one")), "READY")
     seat.stop()
-    patient = "from router.operations import poll; poll.WAIT_FOR_AGENTS = 1e6; import router.__main__"
+    patient = "from router.operations import dispatching; dispatching.WAIT_FOR_AGENTS = 1e6; import router.__main__"
     with subprocess.Popen([sys.executable, "-c", patient, "poll"], env=seat.env) as poll:
         try:
             until(lambda: re.search(rf"FLOCK.* {poll.pid} .*:{_inode(seat)} ", Path("/proc/locks").read_text()))
@@ -116,7 +116,7 @@ def test_healthz_fails_while_the_dispatcher_is_stuck(seat):
     then it is accepted but `/healthz` fails; and once the lock is free, it arrives and all is well."""
     seat.adopt(ISSUE)
     with locked(seat.home / "dispatch.lock"):
-        seat.serve(after="from router.dispatch import engine; engine.STUCK_AFTER = 3")
+        seat.serve(after="from router.dispatch import scheduler; scheduler.STUCK_AFTER = 3")
         seat.post(comment("one"))
         until(lambda: seat.http.get(f"{seat.url}/healthz").status_code == 503)
         assert seat.http.get(f"{seat.url}/healthz").json() == {"error": "the dispatcher is stuck"}

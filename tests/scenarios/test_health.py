@@ -2,7 +2,7 @@ import sqlite3
 from contextlib import closing
 
 from router.events import Event
-from router.inbox import Inbox
+from router.storage import Inbox
 from tests.support.payloads import comment
 
 

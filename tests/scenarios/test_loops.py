@@ -268,7 +268,7 @@ def test_a_seat_without_loops_has_none_of_them(seat):
     seat.hears(ISSUE, "> hello")
     listing = seat.run("sessions", "list")
     imports = [line.rpartition("|")[2].strip() for line in (seat.log + listing.stderr).splitlines() if "|" in line]
-    assert "router.dispatch.planning.intake" in imports
+    assert "router.dispatch.planner" in imports
     assert [name for name in imports if name.startswith("router.") and "loop" in name] == []
     assert "LOOP" not in listing.stdout
     assert (seat.heard(ISSUE), (seat.home / "loops").exists()) == (["hello"], False)

@@ -1,4 +1,4 @@
-from router.operations.console import threads
+from router.operations import threads
 from tests.support.console import inside
 
 

@@ -1,8 +1,8 @@
 import sqlite3
 from contextlib import closing, suppress
 
-from router.dispatch import notices
 from router.errors import StorageError
+from router.outbound import notices
 from tests.support.console import inside
 from tests.support.payloads import comment, ref
 from tests.support.ports import free_port

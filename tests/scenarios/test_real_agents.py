@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from registry import Record, Ref, Store
-from router import wiring
+from router.app import App
 from router.home import Home
 from router.operations import agents
 from tests.support import payloads
@@ -24,7 +24,7 @@ ASKS_FIRST = {
     "codex": ["codex"],
 }
 # On a busy machine an agent may take longer to start than the router waits before it tells the human.
-PATIENT = "from router.dispatch.delivery import sender; sender.CONFIRM_WITHIN = 120"
+PATIENT = "from router.transports import paste; paste.CONFIRM_WITHIN = 120"
 PI_ASKS_FIRST = """
 export default (pi) => pi.on("tool_call", async (_, ctx) => {
   if (!(await ctx.ui.confirm("Run it?", "It is a command."))) return { block: true };
@@ -160,7 +160,7 @@ def test_a_comment_stays_text_and_neither_an_interrupt_nor_a_draft_is_trampled(s
     scene.hears("a long job")
     seat.waits(scene.comment("while it works"), "working")
     scene.becomes("working")
-    inside = wiring.Seat(Home.find(seat.home))
+    inside = App(Home.find(seat.home))
     assert agents.interrupt(inside, Ref.parse(ISSUE))
     inside.close()
     scene.hears("while it works")

@@ -1,6 +1,9 @@
 """The real pi, Claude Code and Codex as children and as coordinators, against a mock model."""
 
-from tests.scenarios.test_real_agents import ISSUE, scene  # noqa: F401 (a fixture)
+from tests.scenarios.test_real_agents import (
+    ISSUE,
+    scene,  # noqa: F401 (a fixture)
+)
 
 
 def test_it_is_offered_the_tools_and_can_be_waited_for_and_inspected(scene):  # noqa: F811

@@ -14,7 +14,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from router.inbox import Inbox
+from router.storage import Inbox
 from tests.support.payloads import comment, ref
 from tests.support.ports import free_port
 from tests.support.seat import ROUTER, signed
@@ -158,7 +158,7 @@ def test_a_suspended_command_that_holds_the_dispatch_lock_is_named(seat):
         try:
             os.waitpid(poll.pid, os.WUNTRACED)
             assert f"process {poll.pid} is suspended and holds the dispatch lock" in faults(seat)
-            seat.serve(after="from router.dispatch import engine; engine.STUCK_AFTER = 1e6").post(comment("one"))
+            seat.serve(after="from router.dispatch import scheduler; scheduler.STUCK_AFTER = 1e6").post(comment("one"))
             until(lambda: health(seat) == "the dispatcher is stuck")
             poll.send_signal(signal.SIGCONT)
             seat.hears(ISSUE, "one")

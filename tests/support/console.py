@@ -5,18 +5,18 @@ from contextlib import closing, contextmanager
 import httpx
 
 from registry import Record, Ref, Store
-from router import wiring
+from router.app import App
+from router.console import tokens
 from router.harnesses import activity
 from router.harnesses.contract import Report
 from router.home import Home
-from router.operations.console import passes
 from tests.support.ports import free_port
 
 
 @contextmanager
 def inside(seat):
     """The seat's own parts, for setting a scene faster than its commands would."""
-    with closing(wiring.Seat(Home.find(seat.home))) as parts:
+    with closing(App(Home.find(seat.home))) as parts:
         yield parts
 
 
@@ -33,11 +33,11 @@ class Listener:
         self.url = f"http://127.0.0.1:{self.port}"
         seat.configure(console={"listen" if principal == "human" else "tester_listen": f"127.0.0.1:{self.port}"})
         with inside(seat) as parts:
-            self.token = passes.token(parts, principal)
+            self.token = tokens.token(parts, principal)
 
     def link(self):
         with inside(self.seat) as parts:
-            return passes.link(parts, self.principal)
+            return tokens.link(parts, self.principal)
 
     def bare(self, method, path, **options):
         """With no token, and no cookie but one that is given."""

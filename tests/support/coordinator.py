@@ -10,12 +10,12 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
 from registry import Record, Ref, Store, StoreError
+from router.app import App
+from router.coordinator import approvals, calls, tools
+from router.coordinator.verbs import Call
 from router.errors import RouterError
 from router.home import Home
 from router.operations import callers
-from router.operations.coordinating import approvals, calls, toolbox
-from router.operations.coordinating.verbs import Call
-from router.wiring import Seat
 from tests.support import payloads
 from tests.support.seat import ROUTER
 from tests.support.waiting import until
@@ -114,13 +114,13 @@ class Calls:
 
     @contextmanager
     def call(self, who=None):
-        with closing(Seat(Home.find(self.seat.home))) as seat:
+        with closing(App(Home.find(self.seat.home))) as seat:
             caller = callers.caller_of(seat, Ref.parse(who)) if who else None
             yield Call(seat, caller, self.cancel.is_set, self.progress.append)
 
     def __call__(self, tool, /, who=LEAD, **arguments):
         with self.call(who) as call:
-            return calls.perform(call, toolbox.BY_NAME[tool], arguments)
+            return calls.perform(call, tools.BY_NAME[tool], arguments)
 
     def refused(self, tool, /, **arguments):
         with pytest.raises((RouterError, StoreError)) as caught:

@@ -3,7 +3,7 @@
 import json
 
 from registry import Record, Ref
-from router import wiring
+from router.app import App
 from router.forges.receiving import receive
 from router.home import Home
 from tests.support.seat import SECRET, signed
@@ -28,11 +28,11 @@ argv = ["true"]
 class Desk:
     def __init__(self, folder):
         (folder / "config.toml").write_text(CONFIG)
-        self.seat = wiring.Seat(Home.find(folder))
+        self.seat = App(Home.find(folder))
 
     def restart(self):
         self.seat.close()
-        self.seat = wiring.Seat(self.seat.home)
+        self.seat = App(self.seat.home)
 
     def add(self, *refs, harness="mine"):
         for ref in map(Ref.parse, refs):

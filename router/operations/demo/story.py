@@ -6,37 +6,36 @@ from typing import Any, NamedTuple
 
 from registry import Ref, Store
 from router.errors import RouterError
-from router.operations.demo.github import ISSUE, PULL, REPO, GitHub
-from router.operations.demo.stage import Stage
+from router.operations.demo.stage import ISSUE, PULL, REPO, GitHub, Stage
 from router.text import QUOTED
 
 ISSUE_REF, PULL_REF = f"github:{REPO}#{ISSUE}", f"github:{REPO}#{PULL}"
 SESSION = f"issue-{ISSUE}"
 
 
-class Step(NamedTuple):
+class DemoStep(NamedTuple):
     title: str
     action: str
     result: str
     pane: str = ""  # the tmux session that the result was read from
 
 
-def tell(stage: Stage) -> Iterator[Step]:
+def tell(stage: Stage) -> Iterator[DemoStep]:
     stage.start_agent(SESSION)
     github = stage.serve()
     register = ("sessions", "register", ISSUE_REF, "--target", SESSION, "--harness", "demo")
-    yield Step(
+    yield DemoStep(
         f"An agent in tmux is registered for issue #{ISSUE}", f"router {' '.join(register)}", stage.router(*register)
     )
     yield _comment(stage, github, "A comment on the issue lands in its pane", ISSUE, "Please look at the date parser.")
 
     sent = github.describe_pull("opened", f"Closes #{ISSUE}")
     stage.until("the pull request to be linked", lambda: _entry(stage))
-    yield Step(f'Pull request #{PULL} says "Closes #{ISSUE}"', sent, f"#{PULL} is now on the record of #{ISSUE}.")
+    yield DemoStep(f'Pull request #{PULL} says "Closes #{ISSUE}"', sent, f"#{PULL} is now on the record of #{ISSUE}.")
     yield _comment(stage, github, "Its first comment starts a conversation of its own", PULL, "Add a test for Sunday.")
 
     sent = github.describe_pull("edited", "A small tidy-up.")
-    yield Step(f'"Closes #{ISSUE}" is edited away', sent, f"On GitHub, nothing ties #{PULL} to #{ISSUE} any more.")
+    yield DemoStep(f'"Closes #{ISSUE}" is edited away', sent, f"On GitHub, nothing ties #{PULL} to #{ISSUE} any more.")
     yield _comment(stage, github, "The next comment still lands there", PULL, "And one for leap years.")
     yield _listing(stage)
 
@@ -46,7 +45,7 @@ def tell(stage: Stage) -> Iterator[Step]:
     yield _comment(stage, github, title, PULL, "Looks good now.")
 
 
-def _comment(stage: Stage, github: GitHub, title: str, number: int, text: str) -> Step:
+def _comment(stage: Stage, github: GitHub, title: str, number: int, text: str) -> DemoStep:
     sent = github.comment(number, text)
     stage.until(f"the delivery of {text!r}", lambda: _delivered(stage))
     session = SESSION if number == ISSUE else stage.until("its conversation", lambda: _entry(stage).get("tmuxTarget"))
@@ -55,17 +54,17 @@ def _comment(stage: Stage, github: GitHub, title: str, number: int, text: str) -
     _expect(lines.count(QUOTED + text) == 1, f"{text!r} is not in the pane {session} exactly once")
     _expect(number == ISSUE or text not in stage.screen(SESSION), f"{text!r} reached the issue's pane")
     at = lines.index(QUOTED + text)
-    return Step(title, sent, "\n".join(lines[at - 2 : at + 1]), session)
+    return DemoStep(title, sent, "\n".join(lines[at - 2 : at + 1]), session)
 
 
-def _listing(stage: Stage) -> Step:
+def _listing(stage: Stage) -> DemoStep:
     records = stage.listing("sessions")
     _expect([record["workItem"]["ref"] for record in records] == [ISSUE_REF], "the pull request has a record")
     entries = [_gist(entry) for entry in records[0].get("pullRequests", [])]
     _expect([entry["workItem"]["ref"] for entry in entries] == [PULL_REF], "the listing lacks the pull request")
     gist = json.dumps([_gist(records[0]) | {"pullRequests": entries}], indent=2)
     title = "There is one record, with the pull request as its endpoint"
-    return Step(title, "router sessions list --format json   (shortened)", gist)
+    return DemoStep(title, "router sessions list --format json   (shortened)", gist)
 
 
 def _gist(session: dict[str, Any]) -> dict[str, Any]:

@@ -6,12 +6,12 @@ from registry import StoreError
 from router import config
 from router.errors import ConfigError, RouterError, StorageError
 from router.home import Home
-from router.inbox import Inbox
-from router.inbox.database import rescue_files
-from router.operations.doctor import cluster, forge_checks, loop_checks, programs, service, settings, state
-from router.operations.doctor.findings import Finding, Patient, fault, ok
+from router.operations.doctor import forge_checks, programs, settings, state
+from router.operations.doctor.findings import CheckContext, Finding, fault, ok
+from router.storage import Inbox
+from router.storage.database import rescue_files
 
-Check = Callable[[Patient], Iterable[Finding]]
+Check = Callable[[CheckContext], Iterable[Finding]]
 
 # These mean nothing without a readable config.
 SETUP_CHECKS: dict[str, Check] = {
@@ -19,17 +19,17 @@ SETUP_CHECKS: dict[str, Check] = {
     "secrets": settings.secrets,
     "tokens": forge_checks.tokens,
     "checkouts": settings.checkouts,
-    "loops": loop_checks.loops,
+    "loops": settings.loops,
     "tmux": programs.tmux,
     "harnesses": programs.harnesses,
-    "reload": service.reloaded,
-    "cluster": cluster.cluster,
+    "reload": programs.reloaded,
+    "cluster": programs.cluster,
     "last heard": forge_checks.last_heard,
 }
 STATE_CHECKS: dict[str, Check] = {
     "disk": state.disk,
     "storage": state.storage,
-    "dispatch": service.dispatch_lock,
+    "dispatch": programs.dispatch_lock,
     "records": state.records,
     "modes": state.modes,
     "deliveries": state.deliveries,
@@ -41,12 +41,12 @@ def examine(home: Home) -> Iterator[tuple[str, Finding]]:
     loaded, finding = _load_config(home)
     yield "config", finding
     # Before the inbox is opened: asked for its health, `serve` lets go of one that was replaced.
-    yield from (("serve", finding) for finding in _run(service.health, Patient(home, config.Config(), None)))
+    yield from (("serve", finding) for finding in _run(programs.health, CheckContext(home, config.Config(), None)))
     inbox, opened = _open_inbox(home)
     try:
         if opened:
             yield "inbox", opened
-        patient = Patient(home, loaded or config.Config(), inbox)
+        patient = CheckContext(home, loaded or config.Config(), inbox)
         for name, check in (SETUP_CHECKS | STATE_CHECKS if loaded else STATE_CHECKS).items():
             yield from ((name, finding) for finding in _run(check, patient))
     finally:
@@ -54,7 +54,7 @@ def examine(home: Home) -> Iterator[tuple[str, Finding]]:
             inbox.db.close()
 
 
-def _run(check: Check, patient: Patient) -> Iterator[Finding]:
+def _run(check: Check, patient: CheckContext) -> Iterator[Finding]:
     try:
         yield from check(patient)
     except (RouterError, StoreError, OSError) as error:

@@ -4,10 +4,10 @@ from typing import Literal, NamedTuple
 
 from router.config import Config
 from router.home import Home
-from router.inbox import Inbox
+from router.storage import Inbox
 
 
-class Patient(NamedTuple):
+class CheckContext(NamedTuple):
     home: Home
     config: Config
     inbox: Inbox | None  # None until the first event, and while it is damaged

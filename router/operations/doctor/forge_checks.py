@@ -12,13 +12,13 @@ from router.forges.base import LIMITED, ForgeError, tolerating
 from router.forges.building import Origin
 from router.forges.http import Client, Connection, RateLimits
 from router.ingest.state import Outcome, PollState
-from router.operations.doctor.findings import Finding, Patient, fault, note, ok
+from router.operations.doctor.findings import CheckContext, Finding, fault, note, ok
 
 TIMEOUT = 10.0
 STALE_AFTER = 3600
 
 
-def tokens(patient: Patient) -> Iterator[Finding]:
+def tokens(patient: CheckContext) -> Iterator[Finding]:
     config = patient.config
     limits = PollState(patient.inbox.db).limits if patient.inbox else RateLimits(None)
     for name, forge in config.forges.items():
@@ -31,7 +31,7 @@ def tokens(patient: Patient) -> Iterator[Finding]:
             yield from [_try_token(connection, repo) for repo in repos] or [_try_token(connection, None)]
 
 
-def last_heard(patient: Patient) -> Iterator[Finding]:
+def last_heard(patient: CheckContext) -> Iterator[Finding]:
     config, inbox = patient.config, patient.inbox
     for name in config.forges:
         at = inbox.journal.last_webhook(name) if inbox else None

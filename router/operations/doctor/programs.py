@@ -1,22 +1,31 @@
-"""Checks of the programs that a seat runs."""
+"""Checks of the programs that a seat runs, `router serve` among them, and of its cluster."""
 
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import closing
 from importlib.util import find_spec
 
+import httpx
+
 from registry import Store
+from router.app import App
 from router.config.extras import how_to_add
+from router.dispatch.scheduler import suspended_holders
 from router.errors import ConfigError
 from router.harnesses import Harnesses
-from router.operations.doctor.findings import Finding, Patient, fault, note, ok
-from router.terminal import Terminal, TmuxError
+from router.operations import serving
+from router.operations.doctor.findings import CheckContext, Finding, fault, note, ok
+from router.storage.database import rescue_files
+from router.tmux import TmuxError, TmuxServer
+
+# Checks of the programs that a seat runs.
 
 OLDEST_TMUX = (3, 2)  # the first to set variables for a new session
 
 
-def tmux(patient: Patient) -> Iterator[Finding]:
-    terminal = Terminal(patient.config.tmux.socket)
+def tmux(patient: CheckContext) -> Iterator[Finding]:
+    terminal = TmuxServer(patient.config.tmux.socket)
     install = "install tmux {}.{} or later, with your package manager".format(*OLDEST_TMUX)
     try:
         version = terminal.version()
@@ -34,7 +43,7 @@ def tmux(patient: Patient) -> Iterator[Finding]:
         yield ok(f"{version}, panes on {patient.config.tmux.socket or 'the default server'}: {len(panes)}")
 
 
-def harnesses(patient: Patient) -> Iterator[Finding]:
+def harnesses(patient: CheckContext) -> Iterator[Finding]:
     """Those that the config or a live record would have us start."""
     config = patient.config
     try:
@@ -54,3 +63,81 @@ def harnesses(patient: Patient) -> Iterator[Finding]:
             yield fault(f"{name}: {harness.program} is not on the PATH", fix)
     if names - {""} and not find_spec("mcp"):
         yield note("agents get no coordinator's tools without the mcp extra", how_to_add("mcp"))
+
+
+# Checks of the running `router serve`, and of whichever process dispatches.
+
+HEALTH_TIMEOUT = 10
+
+
+def health(patient: CheckContext) -> Iterator[Finding]:
+    home = patient.home
+    if serving.is_running(home):
+        info = serving.read_info(home)
+        yield _ask(info) if info else ok("running")
+    elif not rescue_files(home.inbox):  # else its lock may have gone with the state folder
+        fix = "start `router serve`, unless `router poll` runs from cron"
+        yield note("not running, so no webhook is received", fix)
+
+
+def reloaded(patient: CheckContext) -> Iterator[Finding]:
+    home = patient.home
+    if not (serving.is_running(home) and (info := serving.read_info(home))):
+        return
+    edited = f"{home.config_file} was edited, and the running `router serve` has not reloaded it"
+    if info.fixed_settings != serving.fixed_settings(patient.config):
+        yield fault(edited, "restart it: a reload does not take up a changed `listen` or [log]")
+    elif info.config != serving.config_digest(home.config_file):
+        yield fault(edited, f"reload it with `kill -HUP {info.pid}`; if it keeps the old config, its log says why")
+
+
+def dispatch_lock(patient: CheckContext) -> Iterator[Finding]:
+    for pid in suspended_holders(patient.home.dispatch_lock):
+        message = f"process {pid} is suspended and holds the dispatch lock, so nothing is delivered"
+        yield fault(message, f"let it go on with `fg` in its terminal or `kill -CONT {pid}`, or end it")
+
+
+def _ask(info: serving.ServeInfo) -> Finding:
+    """Ask /healthz, for `serve` knows what we cannot see from here: its open files, its limits and its progress."""
+    try:
+        # Plain HTTP to this machine, which needs neither a proxy nor certificates.
+        answer = httpx.get(info.health_url, timeout=HEALTH_TIMEOUT, trust_env=False, verify=False)
+        cause = answer.json().get("error")
+    except (httpx.HTTPError, ValueError) as error:
+        return fault(f"process {info.pid} does not answer at {info.health_url}: {error}", "see its log, and restart it")
+    if answer.is_success:
+        return ok("running")
+    return fault(f"running, but {cause}", "mend the other faults here; if there are none, see its log and restart it")
+
+
+# Whether this seat can reach its cluster, and how the cluster stands.
+
+
+def cluster(patient: CheckContext) -> Iterator[Finding]:
+    outbound = patient.inbox.journal.outbound(1) if patient.inbox else []
+    if not patient.config.cluster:
+        if outbound:
+            yield fault("events wait for NATS, and the config has no [cluster]", "put it back until they have gone")
+        return
+    with closing(App(patient.home)) as seat:
+        yield from _membership(seat)
+    if outbound:
+        yield note(f"events wait here for NATS, from {outbound[0].key} on", "`router serve` sends them")
+
+
+def _membership(seat: App) -> Iterator[Finding]:
+    assert seat.cluster
+    from router.cluster.connection import NatsUnavailable
+
+    me = seat.cluster.me
+    try:
+        health, beats = seat.cluster.health(), seat.cluster.seats()
+    except NatsUnavailable as away:
+        yield fault(str(away), "see that nats-server runs with JetStream, and that [cluster] has its URL and secrets")
+        return
+    online = sum(beat.online for beat in beats)
+    yield ok(f"NATS {health.version} as {me.name}; seats online: {online} of {len(beats)}; copies: {health.copies}")
+    for node in health.lagging:
+        yield note(f"the node {node} is down or behind", "bring it back: the stream stops if another one fails")
+    if any(beat.name == me.name and beat.id != me.id and beat.online for beat in beats):
+        yield fault(f"another machine is online as {me.name}", "give each its own cluster.seat")

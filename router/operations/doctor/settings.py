@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
+from registry import Repo, Store, Unreadable
 from router.config import Config, Forge
 from router.errors import ConfigError
 from router.forges import FORGES
-from router.operations.doctor.findings import Finding, Patient, fault, note, ok
+from router.operations.doctor.findings import CheckContext, Finding, fault, note, ok
+from router.routing.policy import Policy
 
 
-def forges(patient: Patient) -> Iterator[Finding]:
+def forges(patient: CheckContext) -> Iterator[Finding]:
     config = patient.config
     if not config.forges:
         yield fault("no forge is configured", 'add [forges.github] with kind = "github", or the same for your forge')
@@ -24,7 +26,7 @@ def allowed_hosts_advice(config: Config, forge: Forge) -> str | None:
     return FORGES[forge.kind].webhook_advice(config.server.listen.host)
 
 
-def secrets(patient: Patient) -> Iterator[Finding]:
+def secrets(patient: CheckContext) -> Iterator[Finding]:
     for name, forge in patient.config.forges.items():
         try:
             yield _secret(name, forge, clustered=bool(patient.config.cluster))
@@ -32,7 +34,7 @@ def secrets(patient: Patient) -> Iterator[Finding]:
             yield fault(f"{name}: {error}", f"put the webhook's secret there, or correct forges.{name}.secret_file")
 
 
-def checkouts(patient: Patient) -> Iterator[Finding]:
+def checkouts(patient: CheckContext) -> Iterator[Finding]:
     config = patient.config
     folders = {entry.name: entry.checkout for entry in config.repos if entry.checkout}
     for name, folder in folders.items():
@@ -67,3 +69,34 @@ def _secret(name: str, forge: Forge, clustered: bool) -> Finding:
         return ok(f"{name}: none, so the cluster's receivers take its webhooks")
     say = note if forge.token_env or forge.token_file else fault  # a seat that only polls needs none
     return say(f"{name}: no secret is configured, {refused}", f"set forges.{name}.secret_file or secret_env")
+
+
+# What `router doctor` says of the loops.
+
+
+def loops(patient: CheckContext) -> Iterator[Finding]:
+    if not any(entry.loop for entry in patient.config.repos):
+        return
+    from router.loops import graphs, state
+
+    for repo, pair in graphs.configured(patient.config).items():
+        yield ok(f"{repo} walks {pair.outer.name}, and its pull requests {pair.inner.name}")
+        if any(node.gate == "approval" for graph in pair for node in graph.nodes.values()):
+            yield from _approvers(patient, repo)
+    for record in Store(patient.home.sessions).scan().records:
+        for name in filter(None, map(state.folder_name, (record, *record.endpoints))):
+            try:
+                state.read(patient.home.state / state.ROOT / name)
+            except Unreadable as error:
+                yield fault(str(error), "mend it, or remove it to begin that loop again")
+
+
+def _approvers(patient: CheckContext, repo: Repo) -> Iterator[Finding]:
+    policy = Policy.of(patient.config, repo, lambda _harness: False)
+    if not set(policy.allow) - set(policy.agents):
+        yield fault(f"nobody can open an approval gate in {repo}", "put a login in `allow` that is not in `agents`")
+    elif not policy.agents:
+        yield note(
+            f"agents in {repo} post under your own login, so an approval gate prevents accidents only",
+            "give them an account of their own, and name it in `agents`",
+        )

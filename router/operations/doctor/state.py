@@ -10,15 +10,15 @@ from pathlib import Path
 from registry import Store
 from router.errors import StorageError
 from router.home import Home
-from router.inbox import Inbox
-from router.inbox.database import is_busy, is_damage, rescue_files
-from router.inbox.shelf import damaged_values
-from router.operations.doctor.findings import Finding, Patient, fault, note, ok
+from router.operations.doctor.findings import CheckContext, Finding, fault, note, ok
+from router.storage import Inbox
+from router.storage.database import is_busy, is_damage, rescue_files
+from router.storage.kv import damaged_values
 
 FULL_DISK = 1 << 20  # bytes left
 
 
-def disk(patient: Patient) -> Iterator[Finding]:
+def disk(patient: CheckContext) -> Iterator[Finding]:
     if not (folder := patient.home.state).exists():
         return
     space = os.statvfs(folder)
@@ -31,7 +31,7 @@ def disk(patient: Patient) -> Iterator[Finding]:
         yield ok(f"{free >> 20:,} MiB free")
 
 
-def storage(patient: Patient) -> Iterator[Finding]:
+def storage(patient: CheckContext) -> Iterator[Finding]:
     for file in rescue_files(patient.home.inbox):
         yield fault(
             f"the inbox was removed or replaced while the router had it open; what it held is saved in {file}",
@@ -44,7 +44,7 @@ def storage(patient: Patient) -> Iterator[Finding]:
         yield inbox_fault(patient.home, error)
 
 
-def records(patient: Patient) -> Iterator[Finding]:
+def records(patient: CheckContext) -> Iterator[Finding]:
     listing = Store(patient.home.sessions).scan()
     yield ok(f"{len(listing.records)} readable in {patient.home.sessions}")
     for error in listing.faults:
@@ -57,7 +57,7 @@ def records(patient: Patient) -> Iterator[Finding]:
             yield fault(f"{count} files are records of {ref}, and only one is used", "move the others out")
 
 
-def modes(patient: Patient) -> Iterator[Finding]:
+def modes(patient: CheckContext) -> Iterator[Finding]:
     home, forges = patient.home, patient.config.forges.values()
     secret = {home.inbox, *(file for forge in forges for file in (forge.secret_file, forge.token_file) if file)}
     paths = {home.config_file.parent, home.config_file, home.state, home.sessions, *secret}
@@ -65,7 +65,7 @@ def modes(patient: Patient) -> Iterator[Finding]:
     yield from findings or [ok("other users can read nothing")]
 
 
-def deliveries(patient: Patient) -> Iterator[Finding]:
+def deliveries(patient: CheckContext) -> Iterator[Finding]:
     if not (inbox := patient.inbox):
         return
     findings = []

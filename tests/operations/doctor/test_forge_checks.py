@@ -2,9 +2,9 @@ import pytest
 
 from router.config import load
 from router.home import Home
-from router.inbox import Inbox
 from router.operations.doctor import forge_checks
-from router.operations.doctor.findings import Patient
+from router.operations.doctor.findings import CheckContext
+from router.storage import Inbox
 from tests.support.forges import connect
 from tests.support.standin import answer
 from tests.support.waiting import until
@@ -14,7 +14,7 @@ def findings(seat, check):
     home = Home.find(seat.home)
     inbox = Inbox(home.inbox) if home.inbox.exists() else None
     try:
-        return [f"{level}: {message}" for level, message, _ in check(Patient(home, load(home.config_file), inbox))]
+        return [f"{level}: {message}" for level, message, _ in check(CheckContext(home, load(home.config_file), inbox))]
     finally:
         if inbox:
             inbox.db.close()

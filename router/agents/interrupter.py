@@ -1,0 +1,83 @@
+"""Interrupts the agents of a record that a person has stopped."""
+
+import logging
+import time
+
+from registry import Record, Ref, Session, Store
+from router.agents.panes import holders
+from router.agents.runs import Runs
+from router.agents.state import Agent, Agents
+from router.errors import Wait
+from router.storage import Inbox, Interrupt
+from router.tmux import TmuxServer, in_foreground
+
+log = logging.getLogger(__name__)
+
+TURN_STARTS_WITHIN = 3.0  # a key that overtakes the prompt before it would interrupt nothing
+GIVE_UP_AFTER = 60.0  # on a pane that takes no key: much later, the key would hit another turn
+
+
+class Interrupter:
+    def __init__(self, inbox: Inbox, store: Store, terminal: TmuxServer, runs: Runs, agents: Agents) -> None:
+        self._inbox, self._store, self._terminal, self._runs, self._agents = inbox, store, terminal, runs, agents
+
+    def run(self, conversation: Ref) -> None:
+        """Carry out the interrupt that is stored for this conversation, if there is one, or raise Wait.
+
+        It takes the conversation's turn to deliver, so no paste or launch is under way.
+        """
+        if not (order := self._inbox.interrupts.get(conversation.key)):
+            return
+        record = self._store.get(order.owner)
+        session = record.session(conversation) if record else None
+        agent = self._running_agent(record, session) if record and session else None
+        if agent and _is_taking_prompt(agent):
+            raise Wait("its agent is being stopped", soon=True)
+        self._settle_in_flight(order, agent)
+        try:
+            if agent and not self._serves_others(agent, order.owner):
+                self._interrupt(agent)
+        except Wait as cause:
+            if 0 <= time.time() - order.at < GIVE_UP_AFTER:
+                raise
+            log.warning("the agent of %s was not interrupted: %s", conversation, cause)
+        self._inbox.interrupts.delete(conversation.key)
+
+    def _running_agent(self, record: Record, session: Session) -> Agent | None:
+        """Return the agent if it has the keyboard of its pane. In an adopted pane, a shell may have it."""
+        if not (binding := session.binding) or not (pane := self._terminal.find(binding.stamp, binding.id)):
+            return None
+        if pane.dead or not (binding.spawned or (binding.program and in_foreground(pane, binding.program))):
+            return None
+        return self._agents.look(record, session, pane)
+
+    def _settle_in_flight(self, order: Interrupt, agent: Agent | None) -> None:
+        """Count a prompt that the agent has taken as delivered, and withdraw any other."""
+        queue = self._inbox.deliveries
+        if not (batch := [delivery for delivery in queue.pending(order.conversation, 1) if delivery.prompt]):
+            return
+        if agent and batch[0].prompt in agent.activity.taken:
+            queue.finish(batch)
+        else:
+            queue.withdraw(batch, order.reason)
+
+    def _serves_others(self, agent: Agent, owner: Ref) -> bool:
+        """Return True if another open record shares the pane, so that the turn may be that record's."""
+        return any(record.live and record.ref != owner for record, _ in holders(self._store, agent.pane.stamp))
+
+    def _interrupt(self, agent: Agent) -> None:
+        """An agent that we started is about to end anyway. An adopted one must survive: Ctrl-C might end it."""
+        ours, harness = agent.run.spawned, agent.harness
+        at_known_dialog = agent.state == "needs-input" and bool(harness and harness.reads_screen and agent.sight.dialog)
+        if ours and agent.state in ("starting", "needs-input") and not agent.pane.attached:
+            self._terminal.kill(agent.pane)  # no one key gets every program out of these
+        elif agent.state == "working" or at_known_dialog or (ours and agent.state == "unknown" and not agent.in_use):
+            self._terminal.press(agent.pane, agent.interrupt_key)
+        else:
+            return
+        log.info("interrupted the agent of %s", agent.run.ref)
+
+
+def _is_taking_prompt(agent: Agent) -> bool:
+    unconfirmed = agent.state == "working" and agent.run.prompt not in agent.activity.taken
+    return unconfirmed and agent.within(TURN_STARTS_WITHIN, agent.run.sent_at)

@@ -1,0 +1,231 @@
+"""Starts or resumes a conversation's agent, when `max_agents` leaves room for it."""
+
+import itertools
+import os
+import secrets
+import shutil
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from registry import Record, Ref, Session, Store, files
+from registry.records import Binding
+from router.agents import prompts
+from router.agents.panes import bind, holders
+from router.agents.runs import Run, Runs
+from router.agents.workspaces import SETTING_UP, Workspaces, last_output
+from router.errors import Undeliverable, Wait, Withdrawn
+from router.harnesses import Harness, Launch, Start, activity, hook
+from router.home import Home
+from router.storage import Delivery
+from router.storage.deliveries import Deliveries
+from router.tmux import TmuxServer, session_name
+
+# How an agent, its hooks and its tools find this seat. The tmux server may have been started with other settings.
+
+
+def environment(home: Home, ref: Ref, activity_file: Path) -> dict[str, str]:
+    """Other programs read the XDG variables too, so only those that we were given are handed on."""
+    env = {name: value for name, value in _place(home).items() if name == "ROUTER_HOME" or name in os.environ}
+    env |= {activity.VARIABLE: str(activity_file), "ROUTER_REF": str(ref)}
+    if not shutil.which("router"):
+        env["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    return env
+
+
+def mcp_command(home: Home) -> tuple[str, ...]:
+    """It names the home itself, since a harness may hand its servers next to no variables."""
+    place = (f"{name}={value}" for name, value in _place(home).items())
+    return ("/usr/bin/env", *place, sys.executable, "-P", "-m", "router", "mcp") if find_spec("mcp") else ()
+
+
+def _place(home: Home) -> dict[str, str]:
+    config = home.config_file.parent
+    if config == home.state:
+        return {"ROUTER_HOME": str(home.state)}
+    return {"ROUTER_HOME": "", "XDG_CONFIG_HOME": str(config.parent), "XDG_STATE_HOME": str(home.state.parent)}
+
+
+# `[routing] max_agents`: how many of the agents that we start may run at once. The longest waiting goes first.
+
+_NO_ROOM = "it waits its turn: routing.max_agents are running"
+_IN_LINE = (None, _NO_ROOM, SETTING_UP)  # what waits for any other reason keeps nobody waiting
+
+
+@dataclass(frozen=True)
+class Capacity:
+    limit: int | None
+    queue: Deliveries
+    terminal: TmuxServer
+    runs: Runs
+
+    def has_room(self, ref: Ref | None = None) -> bool:
+        """Whether this conversation's agent could start now, or with no `ref`, one that joined the line."""
+        if self.limit is None:
+            return True
+        live = {pane.stamp for pane in self.terminal.panes() if not pane.dead}
+        running = {run.ref for stamp, run in self.runs.items() if run.spawned and stamp in live}
+        earlier = set(itertools.takewhile(lambda other: other != ref, self.queue.waiting()))
+        in_line = {other for other, backlog in self.queue.backlogs().items() if backlog.reason in _IN_LINE}
+        return len(running | (earlier & in_line)) < self.limit
+
+    def require_room(self, ref: Ref) -> None:
+        if not self.has_room(ref):
+            raise Wait(_NO_ROOM)
+
+
+# Starts a conversation's agent, or resumes it, when its turn has come.
+
+AT_LAUNCH = "launch"  # in place of a delivery's `run`, when its prompt is an argument of the program
+STARTS = 3
+RESTART_PAUSE = 0.5
+PULL_WAITS_AT_MOST = 300.0  # for room, before the work item's agent hears in its place
+ARGUMENT_BYTES = 100 << 10  # the system allows 128 KiB; a longer prompt is pasted
+
+
+class DiesAtStart(Undeliverable):
+    """The harness was started several times, and heard nothing."""
+
+
+@dataclass(frozen=True)
+class Launcher:
+    queue: Deliveries
+    store: Store
+    terminal: TmuxServer
+    runs: Runs
+    folders: Workspaces
+    capacity: Capacity
+    counting: threading.Lock = field(default_factory=threading.Lock)
+
+    def launch(self, record: Record, session: Session, harness: Harness | None, batch: Sequence[Delivery]) -> None:
+        if record.stopped:
+            raise Withdrawn(f"no agent is started for {record.ref}, which is closed: {record.text('closedReason')}")
+        if not harness:
+            raise Undeliverable(f"it has no pane, and no harness is known as {record.harness!r}")
+        briefed = any(delivery.brief for delivery in batch)
+        self._require_room(record, session, batch[0])
+        self._require_earlier_ended(session)
+        stamp = self._name(record, session)
+        self._require_another_try(record, session, stamp)
+        try:
+            self._prepare(record, session, stamp, harness, anew=briefed or not session.session_id)
+        except Undeliverable:
+            if session is not record and not session.session_id:  # it has never had a conversation, so it names none
+                bind(self.store, record, session, "", None)
+            raise
+        with self.counting:
+            self.capacity.require_room(session.ref)
+            self._spawn(record, session, stamp, harness, batch)
+
+    def _require_room(self, record: Record, session: Session, oldest: Delivery) -> None:
+        """The agents that take the room may all await their pull requests, which then must not await room for ever."""
+        overdue = session is not record and record.live and time.time() - oldest.received_at > PULL_WAITS_AT_MOST
+        if overdue and not self.capacity.has_room(session.ref):
+            raise Undeliverable("routing.max_agents has left no room for its own agent")
+        self.capacity.require_room(session.ref)
+
+    def _require_earlier_ended(self, session: Session) -> None:
+        """After a reset, the earlier agent may be finishing its turn in the worktree that the next would get."""
+        own_stamp = session.binding.stamp if session.binding else None
+        for stamp, run in self.runs.items():
+            earlier = run.spawned and run.ref == session.ref and stamp != own_stamp
+            if not earlier or not (pane := self.terminal.find(stamp)) or pane.dead:
+                continue
+            if not any(holder.live for _, holder in holders(self.store, stamp)):
+                raise Wait(f"its earlier agent, in {pane.session}, has not ended yet", soon=True)
+
+    def _prepare(self, record: Record, session: Session, stamp: str, harness: Harness, anew: bool) -> None:
+        cwd = self.folders.claim(record, session, stamp, anew)
+        if not shutil.which(cwd / harness.program if "/" in harness.program else harness.program):
+            raise Undeliverable(f"the program {harness.program} was not found")
+        self.folders.set_up(session, stamp, cwd)
+
+    def _name(self, record: Record, session: Session) -> str:
+        """Stored first: after a crash, the stamp finds the pane that was started, and no second one is."""
+        if session.binding and session.binding.spawned:
+            return session.binding.stamp
+        binding = Binding("", secrets.token_hex(8), spawned=True)
+        bind(self.store, record, session, session_name(str(session.ref)), binding)
+        return binding.stamp
+
+    def _require_another_try(self, record: Record, session: Session, stamp: str) -> None:
+        if not (run := self.runs.get(stamp)) or not run.starts or run.cut_short:
+            return
+        pane = self.terminal.find(stamp)
+        output = (pane and last_output(self.terminal, pane)) or run.last_output  # tmux may miss a quick exit's
+        given_up = run.starts >= STARTS
+        with self.runs.changing(stamp, record.ref, session.ref) as stored:
+            stored.starts = 0 if given_up else run.starts  # `events retry` begins the count again
+            stored.last_output = "" if given_up else output
+        if given_up:
+            raise DiesAtStart(f"its agent exited {STARTS} times before it heard anything: {output or '(no output)'}")
+        if 0 <= time.time() - run.launched_at < RESTART_PAUSE * run.starts:
+            raise Wait("its agent exited as it started, and is tried again", soon=True)
+
+    def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
+        """A record or a tmux server that fails us, or our own death, does not use up the program's tries."""
+        prompt_id = secrets.token_hex(5)
+        before = self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
+        start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
+        self._count_so_far(session, stamp, harness, start)
+        fields = {"harnessSessionId": session.session_id or session_id, "cwd": before.cwd}
+        fields |= {"worktree": before.cwd, "checkout": before.checkout} if before.checkout else {}
+        binding = Binding("", stamp, spawned=True)
+        bind(self.store, record, session, session.target, binding, worktreeKept="", **fields)
+        with activity.changing(self.runs.activity_file(stamp)) as known:
+            known.state, known.heard_at = None, 0
+        with self.runs.changing(stamp, record.ref, session.ref) as run:
+            run.starts = max(run.starts, 1) if run.cut_short else run.starts + 1
+            run.launched_at, run.shows_box, run.cut_short = time.time(), False, True
+            run.harness, run.reminder, run.confirms = harness.name, reminder, start.prompted
+            if start.prompted:
+                run.prompt, run.sent_at, run.in_box = prompt_id, run.launched_at, False
+                self.queue.begin(batch, prompt_id, AT_LAUNCH)
+        env = environment(self.runs.home, session.ref, self.runs.activity_file(stamp)) | dict(start.env)
+        pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
+        with self.runs.changing(stamp, record.ref, session.ref) as run:
+            run.cut_short = False
+        bind(self.store, record, session, pane.session, binding._replace(id=pane.id))
+
+    def _count_so_far(self, session: Session, stamp: str, harness: Harness, start: Start) -> None:
+        """Before another session hides the earlier one. This also notes a kind that cannot count."""
+        ledger, known = self.runs.ledger(session), self.runs.activity(stamp)
+        ledger.collect(harness.kind, known.session_id or session.session_id, tuple(known.transcripts))
+        replaces = session.session_id and session.text("lastEventAt") and not start.remembers
+        if replaces and ledger.count().reason == "not-collected":
+            ledger.note_loss()
+
+    def _plan(
+        self, session: Session, stamp: str, run: Run, harness: Harness, batch: Sequence[Delivery], prompt_id: str
+    ) -> tuple[Start, str, str]:
+        """How to start it, under which session id, and what it must be reminded of. The last try is a fresh one."""
+
+        def launch(session_id: str, reminder: str, first: bool) -> Launch:
+            text = prompts.compose(prompt_id, batch, first, "\n\n".join(filter(None, [reminder, run.note])))
+            fits = len(text.encode()) <= ARGUMENT_BYTES and not prompts.says_nothing(batch)
+            line, mcp = hook.command(harness.kind_name), mcp_command(self.runs.home)
+            return Launch(session.ref, session_id, Path(run.cwd), text if fits else "", line, mcp)
+
+        known, reminder = self.runs.activity(stamp), self._reminder(session, stamp, run, batch)
+        if (earlier := known.session_id or session.session_id) and run.starts < STARTS - 1:
+            again = launch(earlier, "", first=not known.taken or known.compacted_at > run.sent_at)
+            if start := harness.resume(replace(again, transcript=Path(known.transcript) if known.transcript else None)):
+                return start, earlier, "" if start.remembers else reminder
+        fresh = str(uuid.uuid4())
+        return harness.start(launch(fresh, reminder, first=True)), fresh, reminder
+
+    def _reminder(self, session: Session, stamp: str, run: Run, batch: Sequence[Delivery]) -> str:
+        """The brief is kept as it was vouched for, for whichever agent has to start afresh."""
+        kept = self.runs.folder(stamp, make=True) / "brief.txt"
+        if briefs := [prompts.section(delivery) for delivery in batch if delivery.brief]:
+            files.replace(kept, briefs[-1].encode())
+            return briefs[-1] if prompts.says_nothing(batch) else ""
+        starts_unbriefed = session.ref != run.owner or session.ref.is_local  # a pull request's, or a thread's
+        if starts_unbriefed and not kept.exists() and not session.text("lastEventAt"):
+            return ""
+        return prompts.reminder(session.ref, session.url, kept.read_text("utf-8") if kept.exists() else "")

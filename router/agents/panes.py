@@ -1,0 +1,91 @@
+"""Which tmux pane a conversation has: finding it, adopting one, and noting it on the record."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from registry import Record, Session, Store
+from registry.records import Binding
+from router.errors import Undeliverable, Wait
+from router.harnesses import Harness, Launch
+from router.tmux import Pane, TmuxServer, agent_program
+from router.tmux.programs import agent_of, foreground_pid
+
+# Noting on a record which pane a conversation has.
+
+
+def bind(store: Store, record: Record, session: Session, target: str, binding: Binding | None, **fields: str) -> None:
+    """Unless someone has given it another pane since `session` was read."""
+    with store.edit(record.ref) as current:
+        stored = current.session(session.ref)
+        if not stored or (stored.target, stored.binding) != (session.target, session.binding):
+            raise Wait("its record has just changed", soon=True)
+        for each in (stored, session):
+            each.bind(target, binding)
+            for key, value in fields.items():
+                each.put(key, value)
+
+
+def holders(store: Store, stamp: str) -> Iterator[tuple[Record, Session]]:
+    """The conversations whose pane has this stamp. It reads every record."""
+    for record in store.scan().records:
+        for session in (record, *record.endpoints):
+            if session.binding and session.binding.stamp == stamp:
+                yield record, session
+
+
+# Taking over a pane that someone else started.
+
+
+def adopt(terminal: TmuxServer, pane: Pane, harness: Harness | None) -> Binding:
+    """Stamp the pane, and note its agent: the one running, or else the harness's own, or else none yet."""
+    pane = terminal.stamp(pane)
+    return Binding(pane.id, pane.stamp, agent_program(pane) or (agent_of(harness.argv, pane) if harness else ""))
+
+
+def require_agent(pane: Pane, session: Session, program: str) -> int:
+    """The adopted program's pid. Wait unless it has the keyboard: anything else might run what we paste."""
+    if not program:
+        raise Wait(f"no agent runs in {session.target} yet, only {pane.command}; it goes once one is started there")
+    if not (pid := foreground_pid(pane, program)):
+        remedy = f"it goes once that is back, or `router sessions register {session.ref}` adopts another"
+        raise Wait(f"{session.target} runs {pane.command}, not its agent ({program}); {remedy}")
+    return pid
+
+
+# Finds a conversation's pane: the one it has, or one to adopt.
+
+
+class Panes:
+    def __init__(self, store: Store, terminal: TmuxServer) -> None:
+        self._store, self._terminal = store, terminal
+
+    def find(self, record: Record, session: Session, harness: Harness | None, start: bool) -> tuple[Pane, str] | None:
+        """The pane, with a name for the agent's process in it. None if we are to start one."""
+        binding = session.binding
+        if not session.target:
+            return None
+        pane = self._terminal.find(binding.stamp, binding.id) if binding else self._terminal.locate(session.target)
+        if binding and binding.spawned:
+            return (pane, f"{pane.stamp}:{pane.pid}") if pane and not pane.dead else None
+        if pane and not pane.dead:
+            return self._adopted(record, session, harness, pane)
+        if start or _can_resume(session, harness):
+            return None
+        if session is not record or not record.live:
+            raise Undeliverable(f"its pane, {session.target}, is gone")
+        raise Wait(f"its pane, {session.target}, is gone; `router sessions register {record.ref}` adopts another")
+
+    def _adopted(self, record: Record, session: Session, harness: Harness | None, pane: Pane) -> tuple[Pane, str]:
+        binding = session.binding or adopt(self._terminal, pane, harness)
+        binding = binding._replace(id=pane.id, program=binding.program or agent_program(pane) or "")
+        if binding != session.binding:
+            bind(self._store, record, session, session.target, binding)
+            pane = self._terminal.stamp(pane)
+        return pane, f"{pane.stamp}:{require_agent(pane, session, binding.program)}"
+
+
+def _can_resume(session: Session, harness: Harness | None) -> bool:
+    if not (harness and session.session_id):
+        return False
+    start = harness.resume(Launch(session.ref, session.session_id, session.cwd or Path()))
+    return bool(start and start.remembers)

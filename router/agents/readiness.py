@@ -1,0 +1,67 @@
+"""Whether an agent can take a prompt now. If it needs a person, they are told."""
+
+import re
+from collections.abc import Sequence
+
+from router.agents.runs import Runs
+from router.agents.state import Agent
+from router.errors import Wait
+from router.harnesses import activity
+from router.outbound.notices import Notices
+from router.storage import Delivery
+from router.tmux import TmuxServer
+
+BUSY_AT_MOST = 300.0  # then the harness queues the prompt itself
+TROUBLE_SETTLES = 1.0  # a screen that is half drawn may look like anything
+
+_COLLAPSED_PASTE = re.compile(r"\[Pasted text[^]]*\]")
+
+
+class Readiness:
+    def __init__(self, terminal: TmuxServer, runs: Runs, notices: Notices) -> None:
+        self._terminal, self._runs, self._notices = terminal, runs, notices
+
+    def require(self, agent: Agent, batch: Sequence[Delivery]) -> None:
+        """Raise Wait unless the agent is free to be given the batch's prompt."""
+        self.require_untroubled(agent)
+        if agent.harness and agent.harness.ready and not agent.ready:
+            raise Wait(f"{agent.pane.session} does not show {agent.harness.ready.pattern!r} yet", soon=True)
+        if agent.starting:
+            raise Wait("its agent is starting", soon=True)
+        if agent.state == "working" and not batch[0].prompt and agent.within(BUSY_AT_MOST, batch[0].received_at):
+            raise Wait("its agent is working", soon=True)
+        if agent.in_use:
+            self.discard_own_prompt(agent)
+            raise Wait(agent.in_use, soon=True)
+
+    def require_untroubled(self, agent: Agent) -> None:
+        told = self.note(agent)
+        if agent.trouble:
+            raise Wait(f"its agent {agent.trouble}", soon=not told)
+
+    def note(self, agent: Agent) -> bool:
+        """Keep track of its trouble. Says whether the human has been told of it."""
+        stamp, run = agent.pane.stamp, agent.run
+        box = run.shows_box or bool(agent.sight.state)
+        if (agent.trouble, bool(agent.sight.limit), box) != (run.trouble, bool(run.limit_since), run.shows_box):
+            with self._runs.changing(stamp, run.owner, run.ref) as run:
+                run.shows_box = box
+                if agent.trouble != run.trouble:
+                    run.trouble, run.trouble_since = agent.trouble, agent.now
+                run.limit_since = (run.limit_since or agent.now) if agent.sight.limit else 0
+        if lasting := bool(run.trouble) and not agent.within(TROUBLE_SETTLES, run.trouble_since):
+            text = f"The agent of {run.ref}, in the tmux session {agent.pane.session}, {run.trouble}"
+            self._notices.tell(f"input/{stamp}/{run.trouble_since}", run.ref, text)
+        return lasting
+
+    def discard_own_prompt(self, agent: Agent) -> bool:
+        """An interrupted prompt may be put back in the input box. With nobody there to edit it, it is no draft."""
+        key, prompt, draft = agent.harness and agent.harness.kind.DISCARD, agent.run.prompt, agent.sight.draft
+        interrupted = (agent.activity.state, agent.state) == ("working", "idle") and prompt in agent.activity.latest
+        untouched = draft.endswith(prompt) or _COLLAPSED_PASTE.fullmatch(draft)
+        if not (key and interrupted and untouched) or agent.pane.attached:
+            return False
+        with activity.changing(self._runs.activity_file(agent.pane.stamp)) as known:
+            known.state = "idle"  # so never twice, which may end the program
+        self._terminal.press(agent.pane, key)
+        return True

@@ -1,0 +1,87 @@
+"""What we remember of each agent, by its pane's stamp, which outlasts restarts and renames."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from registry import Ref, Session
+from router.events import digest
+from router.harnesses import activity
+from router.harnesses.activity import Activity
+from router.harnesses.ledger import Ledger
+from router.home import Home
+from router.storage import Inbox, KVTable
+from router.tmux import session_name
+
+
+class Run(Struct, kw_only=True, omit_defaults=True):
+    owner: Ref
+    ref: Ref
+    spawned: bool = False
+    harness: str = ""
+    cwd: str = ""
+    checkout: str = ""  # if `cwd` is a worktree that we made of it
+    launched_at: float = 0
+    starts: int = 0  # since it last heard a prompt
+    cut_short: bool = False  # we did not see its last start through, which is not held against it
+    last_output: str = ""  # of the starts that failed
+    note: str = ""  # about its worktree, for its next prompt
+    reminder: str = ""  # of its task, for its next prompt
+    confirms: bool = False  # its hooks say when it has taken a prompt
+    shows_box: bool = False  # its input box has been recognised, so a screen without one is something else
+    prompt: str = ""  # the id of the latest
+    sent_at: float = 0
+    instructs: bool = False  # the latest prompt carries the standing instructions
+    in_box: bool = False  # it was pasted into a known harness's input box
+    line_mode: bool = False  # or into a program that reads lines, for which reading a prompt is hearing it
+    read_before: dict[int, int] = {}  # the bytes that each of the pane's processes had read by then
+    trouble: str = ""  # why it needs a person
+    trouble_since: float = 0
+    limit_since: float = 0  # when the usage-limit notice on its screen was first seen
+
+    @property
+    def opening(self) -> str:
+        return "\n\n".join(filter(None, [self.reminder, self.note]))
+
+
+class Runs:
+    def __init__(self, home: Home, inbox: Inbox) -> None:
+        self.home, self._db = home, inbox.db
+        self._shelf = KVTable(inbox.db, "runs", Run)
+        self._locks: dict[str, threading.Lock] = {}
+        self.get, self.items, self.forget = self._shelf.get, self._shelf.items, self._shelf.delete
+
+    def version(self) -> object:
+        """Differs once any run may have changed, in this process or another."""
+        return self._db.outside_version(), self._db.execute("SELECT total_changes()")
+
+    def lock(self, stamp: str) -> threading.Lock:
+        """Held to deliver to an agent, and to end it."""
+        return self._locks.setdefault(stamp, threading.Lock())
+
+    @contextmanager
+    def changing(self, stamp: str, owner: Ref, ref: Ref) -> Iterator[Run]:
+        with self._db.transaction():
+            run = self.get(stamp) or Run(owner=owner, ref=ref)
+            yield run
+            self._shelf.put(stamp, run)
+
+    def folder(self, stamp: str, make: bool = False) -> Path:
+        parts = ("agents", digest(stamp))
+        return self.home.folder(*parts) if make else self.home.state.joinpath(*parts)
+
+    def activity_file(self, stamp: str) -> Path:
+        return self.folder(stamp) / "activity.json"
+
+    def activity(self, stamp: str) -> Activity:
+        return activity.read(self.activity_file(stamp))
+
+    def ledger(self, session: Session) -> Ledger:
+        return Ledger(self.ledger_file(session.ref, session.created_at))
+
+    def ledger_file(self, ref: Ref, created_at: str) -> Path:
+        """An item that is reset and started again has another conversation, and so another ledger."""
+        return self.home.folder("compactions") / f"{session_name(ref.key)}-{digest(ref.key, created_at)}.jsonl"

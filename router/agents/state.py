@@ -1,0 +1,166 @@
+"""An agent at one moment. Hooks miss some changes, such as an Esc, so what the screen shows outranks them."""
+
+import re
+import time
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from registry import Record, Session
+from router.agents.runs import Run, Runs
+from router.harnesses import Harness, Harnesses, Screen, Sight, State, kinds, screens
+from router.harnesses.activity import Activity
+from router.tmux import Pane, TmuxServer
+from router.tmux.programs import is_relay
+
+CONFIRM_WITHIN = 20.0
+SCREEN_LAG = 2.0  # a report this fresh outranks the screen
+BLIND_START = 1.0  # for a program that gives no sign of being ready, and may die at once
+SCREEN_START = 5.0  # an input box may show before it takes input
+SLOW_START = 60.0
+LIMIT_LASTS = 3600.0  # if its notice names no time
+READY_SCROLLBACK = 2000
+
+_CLOCK_TIME = re.compile(r"\b(1[0-2]|0?[1-9])(?::([0-5]\d))? ?([ap])m\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Agent:
+    pane: Pane
+    harness: Harness | None  # as named, or else as recognised by its program
+    run: Run
+    activity: Activity
+    sight: Sight
+    screen: str
+    ready: bool  # it has shown its harness's `ready` pattern, if there is one
+    now: float
+    has_box: bool = False  # it is a known harness, which takes its input in a box
+
+    @property
+    def view(self) -> Screen:
+        return Screen(self.screen, self.pane.cursor, self.pane.attached, self.pane.title)
+
+    @property
+    def state(self) -> State:
+        if self.pane.dead:
+            return "exited"
+        if self.trouble:
+            return "needs-input"
+        if self.starting:
+            return "starting"
+        return "working" if self._taking_a_prompt else self._reported() or "unknown"
+
+    @property
+    def trouble(self) -> str:
+        """Why it needs a person, if it does."""
+        limit = self.sight.limit
+        if limit and (self.sight.dialog or self.now < _lifts_at(limit, self.run.limit_since or self.now)):
+            return f"is at a usage limit: {limit}"
+        if self.sight.dialog and self.has_box and not screens.asks(self.view):
+            return "needs input: the cursor has left its input box, for a dialog or another program"
+        if self.sight.dialog or self._reported() == "needs-input":
+            return "needs input: it shows a dialog"
+        if self.starting and self.run.spawned and self.now - self.run.launched_at > SLOW_START:
+            return "needs input: it has not become ready"
+        return ""
+
+    @property
+    def in_use(self) -> str:
+        """What a person has going on in the pane, which a paste or an end would spoil."""
+        if self.sight.draft:
+            return f"there is a draft in {self.pane.session}, which has to be sent or erased first"
+        if self.run.shows_box and not self.sight.state and self.pane.attached:
+            return f"someone in {self.pane.session} has something else open over its input box"
+        return ""
+
+    @property
+    def starting(self) -> bool:
+        if not self.ready:
+            return True
+        if not self.run.starts:  # it was adopted, or has heard a prompt
+            return False
+        reads_screen = bool(self.harness and self.harness.reads_screen)
+        if reads_screen and not self.sight.state:
+            return True
+        if self.activity.heard_at or (self.harness and self.harness.ready):
+            return False
+        return self.within(SCREEN_START if reads_screen else BLIND_START, self.run.launched_at)
+
+    @property
+    def interrupt_key(self) -> str:
+        return self.harness.kind.INTERRUPT if self.harness else "Escape"
+
+    def within(self, seconds: float, since: float) -> bool:
+        """Not so once the clock has been set back, which would draw out every wait."""
+        return 0 <= self.now - since < seconds
+
+    @property
+    def _taking_a_prompt(self) -> bool:
+        if self.run.prompt in self.activity.taken:
+            return False
+        if self.run.confirms or 0 < self.activity.heard_at < self.run.sent_at:
+            return self.within(CONFIRM_WITHIN, self.run.sent_at)
+        return bool(self.sight.state) and self.within(SCREEN_LAG, self.run.sent_at)
+
+    def _reported(self) -> State | None:
+        fresh = self.activity.state != "idle" and self.within(SCREEN_LAG, self.activity.heard_at)
+        return (self.activity.state if fresh else None) or self.sight.state or self.activity.state
+
+
+class Agents:
+    def __init__(self, terminal: TmuxServer, harnesses: Harnesses, runs: Runs) -> None:
+        self._terminal, self._harnesses, self._runs = terminal, harnesses, runs
+
+    def harness(self, name: str) -> Harness | None:
+        return self._harnesses.get(name) if name else None
+
+    def harness_of(self, record: Record, session: Session) -> Harness | None:
+        return self.harness(session.harness or record.harness)
+
+    def screen_reader(self, named: Harness | None, program: str) -> Harness | None:
+        """The harness that knows this program's screen. What runs in an adopted pane outranks what its record names."""
+        running = self._harnesses.running(program or (named.program if named else ""))
+        best_first = (running, named) if program else (named, running)
+        return next((harness for harness in best_first if harness and harness.reads_screen), None)
+
+    def look(self, record: Record, session: Session, pane: Pane) -> Agent:
+        run = self._runs.get(pane.stamp) or Run(owner=record.ref, ref=session.ref)
+        program = session.binding.program if session.binding else pane.command
+        return self.look_at(pane, run, self.harness_of(record, session), program)
+
+    def look_at(self, pane: Pane, run: Run, named: Harness | None, program: str = "") -> Agent:
+        reader = self.screen_reader(named, program)
+        ready, activity = self._is_ready(pane, named), self._runs.activity(pane.stamp)
+        styled = "" if pane.dead else self._terminal.capture(pane, styled=True)
+        screen = Screen(styled, pane.cursor, pane.attached, pane.title)
+        sight = reader.kind.read_screen(screen) if reader else screens.read_any(screen)
+        if not sight.state and is_relay(program):
+            reader, sight = self._recognise(screen) or (reader, sight)
+        is_known = not program or bool(sight.state or self._harnesses.running(program))
+        has_box = bool(reader and is_known and screens.is_input_box(reader.kind.read_screen))
+        return Agent(pane, named or reader, run, activity, sight, styled, ready, time.time(), has_box)
+
+    def _recognise(self, screen: Screen) -> tuple[Harness, Sight] | None:
+        """Return the built-in harness whose input box is on the screen. Behind `ssh`, nothing else names it."""
+        for harness in filter(None, map(self._harnesses.get, kinds.BUILT_IN)):
+            if (sight := harness.kind.read_screen(screen)).state:
+                return harness, sight
+        return None
+
+    def _is_ready(self, pane: Pane, harness: Harness | None) -> bool:
+        if pane.ready or not (harness and harness.ready):
+            return True
+        if shown := bool(harness.ready.search(self._terminal.capture(pane, READY_SCROLLBACK))):
+            self._terminal.mark_ready(pane)
+        return shown
+
+
+def _lifts_at(notice: str, seen_at: float) -> float:
+    """A notice stays on the screen after its limit has lifted: at the time of day that it names, on our clock."""
+    if not (clock := _CLOCK_TIME.search(notice)):
+        return seen_at + LIMIT_LASTS
+    seen = datetime.fromtimestamp(seen_at)
+    hour = int(clock[1]) % 12 + (12 if clock[3].lower() == "p" else 0)
+    lifts = seen.replace(hour=hour, minute=int(clock[2] or 0), second=59)
+    if 0 <= seen_at - lifts.timestamp() < LIMIT_LASTS / 4:  # just past: we looked late, or the two clocks differ
+        return seen_at + LIMIT_LASTS / 4
+    return (lifts if lifts > seen else lifts + timedelta(days=1)).timestamp()

@@ -1,0 +1,195 @@
+"""Looks after agents between deliveries: tells of one that needs input, and ends those whose work is closed."""
+
+import logging
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from registry import NoRecord, Record, Session, Store, StoreError
+from registry.records import Binding
+from router.agents.panes import holders
+from router.agents.readiness import Readiness
+from router.agents.runs import Run, Runs
+from router.agents.state import Agent, Agents
+from router.agents.workspaces import WorktreeCleanup, setup_stamp
+from router.errors import Wait
+from router.outbound.notices import Notices
+from router.storage import Inbox
+from router.tmux import TmuxServer
+
+log = logging.getLogger(__name__)
+
+LOOK_EVERY = 60.0  # at an agent that is at rest and reports nothing
+STILL_FOR = {"idle": 0.5, "unknown": 3.0, "starting": 3.0}  # how long its screen must not change before it is ended
+
+
+class _Signs(NamedTuple):
+    records: object = None
+    reported_at: int = 0
+    sent_at: float = 0
+    rests_until: float = 0
+
+
+class Supervisor:
+    def __init__(
+        self,
+        inbox: Inbox,
+        store: Store,
+        terminal: TmuxServer,
+        runs: Runs,
+        agents: Agents,
+        listening: Readiness,
+        leftovers: WorktreeCleanup,
+        notices: Notices,
+    ) -> None:
+        self._inbox, self._store, self._terminal, self._notices = inbox, store, terminal, notices
+        self._runs, self._agents, self._listening, self._leftovers = runs, agents, listening, leftovers
+        self._watched: list[tuple[str, Run, Path]] = []  # each with its stamp and its activity file
+        self._watched_as_of: object = None
+        self._signs: dict[str, _Signs] = {}  # by stamp
+
+    def sweep(self) -> None:
+        """An agent at rest costs a `stat`: it is looked at again when its hooks or the records have something new."""
+        records = (self._store.refresh(), _changed_at(self._store.folder))
+        known, self._signs, ending = self._signs, {}, []
+        for stamp, run, activity_file in self._watch_list():
+            last, reported_at = known.get(stamp, _Signs()), _changed_at(activity_file)
+            signs = _Signs(records, reported_at, run.sent_at, last.rests_until)
+            with suppress(StoreError):  # its record may be mended
+                if checked := self._check(stamp, run, last, signs):
+                    self._signs[stamp] = checked
+                else:
+                    ending.append(stamp)
+        self._end(ending)
+        self._leftovers.sweep()
+
+    def _watch_list(self) -> list[tuple[str, Run, Path]]:
+        if (version := self._runs.version()) != self._watched_as_of:
+            self._watched = [(stamp, run, self._runs.activity_file(stamp)) for stamp, run in self._runs.items()]
+            self._watched_as_of = version
+        return self._watched
+
+    def _check(self, stamp: str, run: Run, last: _Signs, signs: _Signs) -> _Signs | None:
+        """None if its work is over."""
+        has_news = (signs.reported_at, signs.sent_at) != (last.reported_at, last.sent_at)
+        stirred = has_news or time.monotonic() >= last.rests_until
+        if not stirred and signs.records == last.records:
+            return signs
+        if not (found := self._conversation(stamp, run)) or _is_over(*found):
+            return None
+        if signs.reported_at != last.reported_at:
+            self._take_up_reports(stamp, *found)
+        if not stirred:
+            return signs
+        at_rest = self._is_at_rest(stamp, *found)
+        return signs._replace(rests_until=time.monotonic() + LOOK_EVERY if at_rest else 0)
+
+    def _conversation(self, stamp: str, run: Run) -> tuple[Record, Session] | None:
+        """None once it has been reset, unlinked or given another pane."""
+        record = self._store.get(run.owner)
+        if record and (session := record.session(run.ref)) and session.binding and session.binding.stamp == stamp:
+            return record, session
+        if found := next(holders(self._store, stamp), None):
+            self._follow(stamp, run, *found)
+        else:
+            self._store.check_entries(run.ref)  # a slip in its entry must not end the agent
+        return found
+
+    def _follow(self, stamp: str, run: Run, record: Record, session: Session) -> None:
+        """Its repository has another name."""
+        old, new = (self._runs.ledger_file(ref, session.created_at) for ref in (run.ref, session.ref))
+        if old.exists() and not new.exists():
+            old.rename(new)
+        with self._runs.changing(stamp, record.ref, session.ref) as run:
+            run.owner, run.ref = record.ref, session.ref
+
+    def _take_up_reports(self, stamp: str, record: Record, session: Session) -> None:
+        harness, known = self._agents.harness_of(record, session), self._runs.activity(stamp)
+        if harness and known.session_id:
+            self._runs.ledger(session).collect(harness.kind, known.session_id, tuple(known.transcripts))
+            if known.session_id != session.session_id:
+                self._put_session_id(record, session, known.session_id)
+
+    def _is_at_rest(self, stamp: str, record: Record, session: Session) -> bool:
+        """If it needs input instead, the human is told."""
+        binding = session.binding or Binding("", stamp)
+        reads_screen = self._agents.screen_reader(self._agents.harness_of(record, session), binding.program)
+        watchable = reads_screen or self._runs.activity(stamp).heard_at
+        if not watchable or not (pane := self._terminal.find(stamp, binding.id)) or pane.dead:
+            return True
+        agent = self._agents.look(record, session, pane)
+        self._listening.note(agent)
+        return agent.state in ("idle", "unknown")
+
+    def _end(self, stamps: list[str]) -> None:
+        first = {stamp: self._look(stamp) for stamp in stamps}
+        time.sleep(max((STILL_FOR.get(agent.state, 0) for agent in first.values() if agent), default=0))
+        for stamp, before in first.items():
+            with self._runs.lock(stamp), suppress(StoreError, Wait):
+                self._end_one(stamp, before)
+
+    def _look(self, stamp: str) -> Agent | None:
+        run, pane = self._runs.get(stamp), self._terminal.find(stamp)
+        if not (run and run.spawned and pane) or pane.dead:
+            return None
+        agent = self._agents.look_at(pane, run, self._agents.harness(run.harness))
+        self._listening.note(agent)
+        return agent
+
+    def _end_one(self, stamp: str, before: Agent | None) -> None:
+        if not (run := self._runs.get(stamp)):
+            return
+        found = self._conversation(stamp, run)
+        if found and (not _is_over(*found) or self._inbox.deliveries.pending(run.ref, 1)):
+            return
+        if self._inbox.interrupts.get(run.ref.key):
+            return
+        now = self._look(stamp)
+        if now and not (before and _is_still(before, now) and self._is_left_alone(now)):
+            return
+        if run.spawned and not self._is_adopted(stamp):
+            self._remove(stamp, run, found)
+        self._runs.forget(stamp)
+        if not found:
+            shutil.rmtree(self._runs.folder(stamp), ignore_errors=True)
+
+    def _is_adopted(self, stamp: str) -> bool:
+        """A pane that we started may have been registered for another item since."""
+        return any(not (session.binding and session.binding.spawned) for _, session in holders(self._store, stamp))
+
+    def _is_left_alone(self, agent: Agent) -> bool:
+        """A draft that was left behind would keep the pane, and its place among `max_agents`, for ever."""
+        if agent.in_use and not agent.pane.attached and not self._listening.discard_own_prompt(agent):
+            text = f"The work on {agent.run.ref} is over, but its agent is not ended: {agent.in_use}"
+            self._notices.tell(f"draft/{agent.pane.stamp}/{agent.run.prompt}", agent.run.ref, text)
+        return not agent.in_use
+
+    def _remove(self, stamp: str, run: Run, found: tuple[Record, Session] | None) -> None:
+        for pane in filter(None, map(self._terminal.find, (stamp, setup_stamp(stamp)))):
+            self._terminal.kill(pane)
+        self._leftovers.add(run)
+        log.info("ended the agent of %s", run.ref)
+        if found:
+            self._take_up_reports(stamp, *found)
+
+    def _put_session_id(self, record: Record, session: Session, session_id: str) -> None:
+        with suppress(NoRecord), self._store.edit(record.ref) as current:
+            if (stored := current.session(session.ref)) and stored.binding == session.binding:
+                stored.put("harnessSessionId", session_id)
+
+
+def _is_over(record: Record, session: Session) -> bool:
+    return not session.live or record.stopped
+
+
+def _is_still(before: Agent, now: Agent) -> bool:
+    return now.state in STILL_FOR and (now.state, now.screen) == (before.state, before.screen)
+
+
+def _changed_at(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,168 @@
+"""The folder in which each agent runs: a worktree that is made, set up, and removed once it is safe to."""
+
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from registry import NoRecord, Record, Ref, Session, Store, StoreError
+from router.agents.git import Worktree
+from router.agents.runs import Run, Runs
+from router.config import Config
+from router.errors import Undeliverable, Wait
+from router.events import digest
+from router.outbound.notices import Notices
+from router.storage import Inbox, KVTable
+from router.text import clean
+from router.tmux import Pane, TmuxServer, session_name
+
+# The folder in which a conversation's agent runs: a worktree of its own, once that is set up.
+
+SETTING_UP = "its worktree is being set up"
+
+
+class Workspaces:
+    def __init__(self, config: Config, inbox: Inbox, terminal: TmuxServer, runs: Runs) -> None:
+        self._config, self._memory = config, inbox.memory
+        self._terminal, self._runs = terminal, runs
+        self._lock = threading.Lock()  # git does not expect worktrees to come and go at the same moment
+
+    def claim(self, record: Record, session: Session, stamp: str, anew: bool) -> Path:
+        """The folder, made if need be. A worktree that is there is brought up to date only for a start `anew`."""
+        given = session.cwd or record.cwd
+        stays_put = not anew and not session.text("worktree")  # an adopted agent, resumed
+        if not stays_put and (checkout := self._checkout(record, session)):
+            return self._worktree(record, session, stamp, checkout, anew)
+        if not given or not given.is_dir():
+            raise Undeliverable(f"its folder, {given}, does not exist")
+        with self._runs.changing(stamp, record.ref, session.ref) as run:
+            run.spawned, run.cwd, run.checkout = True, str(given), ""
+        return given
+
+    def set_up(self, session: Session, stamp: str, cwd: Path) -> None:
+        """Run the repository's `setup` once for each worktree, in a pane: it may take long, and outlast us."""
+        run = self._runs.get(stamp)
+        if not (run and run.checkout and (setup := self._setup_of(run.checkout))):
+            return
+        pane, mark = self._terminal.find(setup_stamp(stamp)), Worktree(cwd).set_up_mark
+        if pane and not pane.dead:
+            raise Wait(SETTING_UP, soon=True)
+        if pane:
+            output = last_output(self._terminal, pane)
+            self._terminal.kill(pane)
+            if not mark.exists():
+                raise Undeliverable(f"the repository's setup command failed: {output}")
+        if not mark.exists():
+            argv = ("/bin/sh", "-c", '"$@" </dev/null && : >"$0"', str(mark), *setup)
+            env = {"ROUTER_CHECKOUT": run.checkout, "ROUTER_REF": str(session.ref)}
+            self._terminal.spawn(f"setup-{session_name(str(session.ref))}", setup_stamp(stamp), argv, cwd, env)
+            raise Wait(SETTING_UP, soon=True)
+
+    def release(self, worktree: str) -> str:
+        """Remove an ended conversation's worktree. Returns why it stays, unless it is gone or another's by now."""
+        with self._lock:
+            if any(run.cwd == worktree for _, run in self._runs.items()):
+                return ""
+            folders = (Path(pane.path) for pane in self._terminal.panes() if not pane.dead)
+            if any(folder.is_relative_to(Path(worktree).resolve()) for folder in folders):
+                return "another pane works in it"
+            return Worktree(Path(worktree)).remove()
+
+    def _worktree(self, record: Record, session: Session, stamp: str, checkout: Path, anew: bool) -> Path:
+        name = f"{session_name(session.ref.key)}-{digest(session.ref.key)[:4]}"
+        worktree = Worktree(Path(session.text("worktree") or self._runs.home.folder("worktrees") / name))
+        item, known = self._memory.seen(session.ref).item, self._runs.get(stamp)
+        if worktree.exists() and known and known.checkout and (known.note or not anew):
+            return worktree.path
+        pull = item if item.pull or session is not record else None
+        if not self._lock.acquire(blocking=False):  # a slow fetch must not tie up every courier
+            raise Wait(SETTING_UP, soon=True)
+        try:
+            note = worktree.prepare(checkout, session.ref, pull) if anew or not worktree.exists() else ""
+            with self._runs.changing(stamp, record.ref, session.ref) as run:
+                run.spawned, run.cwd, run.checkout, run.note = True, str(worktree.path), str(checkout.resolve()), note
+        finally:
+            self._lock.release()
+        return worktree.path
+
+    def _checkout(self, record: Record, session: Session) -> Path | None:
+        """What to make a worktree of. A folder that the user chose, or that is no git checkout, is used as it is."""
+        given = session.cwd or record.cwd
+        if session.ref.is_local:
+            if named := record.text("checkout"):
+                return Path(named)
+            return Worktree(given).checkout() if given else None
+        repository = self._config.repository(session.ref.repo)
+        if not (repository and (checkout := repository.checkout) and (checkout / ".git").exists()):
+            return None
+        ours = not given or given.resolve() == checkout.resolve() or given.parent == self._runs.home.state / "worktrees"
+        return checkout if ours else None
+
+    def _setup_of(self, checkout: str) -> tuple[str, ...] | None:
+        for entry in self._config.repos:
+            if entry.checkout and entry.checkout.resolve() == Path(checkout):
+                return entry.setup
+        return None
+
+
+def setup_stamp(stamp: str) -> str:
+    return f"{stamp}-setup"
+
+
+def last_output(terminal: TmuxServer, pane: Pane) -> str:
+    output = terminal.capture(pane, 50).partition("\nPane is dead")[0]
+    return " ".join(clean(output).split())[-600:]
+
+
+# The worktrees of conversations that have ended. Each is removed once nothing in it would be lost.
+
+LOOK_EVERY = 600.0
+
+
+class _Left(Struct):
+    owner: Ref
+    ref: Ref
+
+
+class WorktreeCleanup:
+    def __init__(self, inbox: Inbox, store: Store, folders: Workspaces, notices: Notices) -> None:
+        self._left = KVTable(inbox.db, "leftovers", _Left)  # by path
+        self._store, self._folders, self._notices = store, folders, notices
+        self._fresh: set[str] = set()
+        self._due = 0.0
+
+    def add(self, run: Run) -> None:
+        if run.checkout:
+            self._left.put(run.cwd, _Left(run.owner, run.ref))
+            self._fresh.add(run.cwd)
+
+    def sweep(self) -> None:
+        """Look at those that were just added, and now and then at all."""
+        paths, self._fresh = self._fresh, set()
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + LOOK_EVERY
+            paths |= {path for path, _ in self._left.items()}
+        for path in paths:
+            with suppress(StoreError):  # its record may be mended
+                self._look(path)
+
+    def _look(self, path: str) -> None:
+        if not (left := self._left.get(path)):
+            return
+        why = self._folders.release(path)
+        noted = self._note_on_record(left, path, why)
+        if not why:
+            self._left.delete(path)
+            self._notices.resolve(f"kept/{path}")
+        elif not noted:
+            self._notices.tell(f"kept/{path}", None, f"The worktree of {left.ref} is kept, as {why}: {path}")
+
+    def _note_on_record(self, left: _Left, path: str, why: str) -> bool:
+        """Says whether there still is one."""
+        with suppress(NoRecord), self._store.edit(left.owner) as record:
+            if (session := record.session(left.ref)) and session.text("worktree") == path:
+                session.put("worktreeKept", why)
+                return True
+        return False

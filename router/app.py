@@ -1,0 +1,226 @@
+"""Builds a seat's parts, each when it is first needed: a command pays only for what it uses."""
+
+from __future__ import annotations
+
+import time
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from registry import Store
+from router.config.extras import how_to_add
+from router.errors import ConfigError
+from router.home import Home
+
+if TYPE_CHECKING:
+    from router.agents.launcher import Capacity
+    from router.agents.runs import Runs
+    from router.agents.state import Agents
+    from router.cluster.cluster import ClusterClient
+    from router.config import Config
+    from router.dispatch.crew import Crew
+    from router.dispatch.outbox import Outbox
+    from router.dispatch.planner import Planner
+    from router.dispatch.routing_context import ContextLoader
+    from router.dispatch.scheduler import Dispatcher, PeriodicTask
+    from router.harnesses import Harnesses
+    from router.ingest.enrich import Enricher
+    from router.ingest.lookups import Lookups
+    from router.ingest.poller import Poller
+    from router.loops.store import LoopStore
+    from router.outbound.notices import Notices
+    from router.storage import Inbox
+    from router.tmux import TmuxServer
+
+
+class App:
+    def __init__(self, home: Home, serving: bool = False) -> None:
+        self.home = home
+        self.serving = serving  # this process is `router serve`
+        self.store = Store(home.sessions)
+
+    def reloaded(self) -> App:
+        """This seat under the config as it is now. Raises ConfigError for a bad one."""
+        seat = App(self.home, self.serving)
+        seat.store, seat.inbox = self.store, self.inbox
+        seat.check_config()
+        _require_still_heard(self.config, seat.config)
+        return seat
+
+    def check_config(self) -> None:
+        _ = self.config, self.harnesses, self.loops
+
+    def close(self) -> None:
+        self.leave_cluster()
+        if "terminal" in vars(self):
+            self.terminal.close()
+        if "enricher" in vars(self):
+            self.enricher.close()
+        if "lookups" in vars(self):
+            self.lookups.close()
+        if "inbox" in vars(self):
+            self.inbox.db.close()
+
+    def leave_cluster(self) -> None:
+        if cluster := vars(self).get("cluster"):
+            cluster.close()
+
+    @cached_property
+    def config(self) -> Config:
+        from router.config import load
+
+        return load(self.home.config_file)
+
+    @cached_property
+    def inbox(self) -> Inbox:
+        from router.storage import Inbox
+
+        return Inbox(self.home.inbox)
+
+    @cached_property
+    def harnesses(self) -> Harnesses:
+        from router.harnesses import Harnesses
+
+        return Harnesses(self.config)
+
+    @cached_property
+    def terminal(self) -> TmuxServer:
+        from router.tmux import TmuxServer
+
+        hidden = self.config.secret_variables() | self.harnesses.hidden_variables()
+        return TmuxServer(self.config.tmux.socket, hidden, keep_client=self.serving)
+
+    @cached_property
+    def outbox(self) -> Outbox:
+        from router.dispatch.outbox import Outbox
+
+        return Outbox(self.inbox, self.store)
+
+    @cached_property
+    def situations(self) -> ContextLoader:
+        from router.dispatch.routing_context import ContextLoader
+
+        return ContextLoader(self.config, self.inbox, self.store, self.outbox, self.harnesses)
+
+    @cached_property
+    def notices(self) -> Notices:
+        from router.outbound.notices import Notices
+
+        return Notices(self.config, self.inbox, self.store)
+
+    @cached_property
+    def loops(self) -> LoopStore | None:
+        if not any(entry.loop for entry in self.config.repos):
+            return None
+        from router.loops.store import LoopStore
+
+        return LoopStore(self.home, self.config, self.inbox, self.store, self.notices)
+
+    @cached_property
+    def intake(self) -> Planner:
+        from router.dispatch.planner import Planner
+
+        follower = None
+        if self.loops:
+            from router.loops.follower import LoopFollower
+
+            follower = LoopFollower(self.loops, self.inbox, self.store, self.outbox)
+        claims = self.cluster.holdings if self.cluster else None
+        return Planner(self.inbox, self.outbox, self.situations, self.enricher, follower, claims)
+
+    @cached_property
+    def cluster(self) -> ClusterClient | None:
+        if not (settings := self.config.cluster):
+            return None
+        try:
+            from router.cluster.cluster import ClusterClient
+        except ModuleNotFoundError:
+            raise ConfigError(f"[cluster] needs the cluster extra: {how_to_add('cluster')}") from None
+
+        return ClusterClient(settings, self.config, self.inbox, self.store, self._has_room, self.notices.tell)
+
+    @cached_property
+    def lookups(self) -> Lookups:
+        from router.ingest.lookups import Lookups
+
+        return Lookups(self.config, self.inbox.db)
+
+    @cached_property
+    def enricher(self) -> Enricher:
+        from router.ingest.enrich import Enricher
+
+        return Enricher(self.config, self.inbox, self.store, self.lookups)
+
+    @cached_property
+    def poller(self) -> Poller:
+        from router.ingest.poller import Poller
+
+        return Poller(self.home.poll_lock, self.config, self.inbox, self.store)
+
+    @cached_property
+    def runs(self) -> Runs:
+        from router.agents.runs import Runs
+
+        return Runs(self.home, self.inbox)
+
+    @cached_property
+    def agents(self) -> Agents:
+        from router.agents.state import Agents
+
+        return Agents(self.terminal, self.harnesses, self.runs)
+
+    @cached_property
+    def capacity(self) -> Capacity:
+        from router.agents.launcher import Capacity
+
+        return Capacity(self.config.routing.max_agents, self.inbox.deliveries, self.terminal, self.runs)
+
+    @cached_property
+    def crew(self) -> Crew:
+        from router.dispatch.crew import assemble
+
+        return assemble(self.config, self.inbox, self.store, self.terminal, self.agents, self.capacity, self.notices)
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        from router.agents.interrupter import Interrupter
+        from router.dispatch.delivery import DeliveryWorker
+        from router.dispatch.scheduler import Dispatcher
+
+        interrupter = Interrupter(self.inbox, self.store, self.terminal, self.runs, self.agents)
+        courier = DeliveryWorker(self.inbox, self.store, self.outbox, self.crew.sender, interrupter, self.notices)
+        return Dispatcher(self.home, self.inbox, self.store, self.intake, courier, self._chores())
+
+    def _has_room(self) -> bool:
+        return self.capacity.has_room()
+
+    def _chores(self) -> list[PeriodicTask]:
+        from router.dispatch.scheduler import PeriodicTask
+
+        every = self.config.polling.every if self.serving else 0
+        polling = [PeriodicTask(every, self.poller.start)] if every else []
+        return [
+            PeriodicTask(2, self.crew.keeper.sweep),
+            PeriodicTask(2, self._notify),
+            PeriodicTask(3600, self._prune),
+            *polling,
+        ]
+
+    def _notify(self) -> None:
+        self.notices.watch_queues()
+        self.notices.send()
+
+    def _prune(self) -> None:
+        before = time.time() - self.config.retention.days * 86400
+        self.inbox.journal.prune(before)
+        self.notices.prune(before)
+
+
+def _require_still_heard(old: Config, new: Config) -> None:
+    """A forge does not send a refused webhook again, so a slip that would refuse them all is a bad config."""
+    if old.forges and not new.forges:
+        raise ConfigError("the file is gone or names no forge; if that is meant, restart")
+    for name, forge in new.forges.items():
+        was = old.forges.get(name)
+        moved = was and (was.secret_env, was.secret_file) != (forge.secret_env, forge.secret_file)
+        if moved and not forge.secrets():
+            raise ConfigError(f"forges.{name} would have no secret; a new variable takes a restart")

@@ -1,0 +1,143 @@
+"""The cluster as the rest of the router sees it, and the jobs that a seat runs while `serve` does."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from msgspec.structs import replace
+
+from registry import Ref, Repo, Store
+from router.cluster import claims, jetstream, membership, rpc
+from router.cluster.claims import Claim, NoticeSender, SeatClaims
+from router.cluster.connection import NatsConnection, NatsUnavailable
+from router.cluster.consumer import Consumer
+from router.cluster.jetstream import NatsSession
+from router.cluster.membership import HEARTBEAT_EVERY, Heartbeat, Row, SeatIdentity
+from router.cluster.publisher import Publisher
+from router.cluster.reconcile import Reconciler
+from router.config import Config
+from router.config.settings import Cluster as Settings
+from router.errors import RouterError
+from router.storage import Inbox
+
+# What a seat does for as long as `router serve` runs: relay, follow, beat and answer.
+
+Report = Callable[[], tuple[Row, list[tuple[Ref, Row]]]]  # the facts, and the conversations
+TICK = 0.5
+RECHECK = "recheck"  # the verb by which a seat is told that a claim of its was released
+
+
+class Member:
+    def __init__(
+        self, me: SeatIdentity, link: NatsConnection, inbox: Inbox, relay: Publisher, survey: Reconciler
+    ) -> None:
+        self._me, self._link, self._inbox, self._relay, self._survey = me, link, inbox, relay, survey
+        self._surveyed: NatsSession | None = None
+        self._beat: Heartbeat | None = None
+
+    @contextmanager
+    def joined(self, report: Report, verbs: rpc.Verbs) -> Iterator[None]:
+        with self._link.staying(
+            self._relay.run,
+            self._watch_records,
+            self._follow,
+            lambda session: self._keep_beating(session, report),
+            lambda session: rpc.answer(session, self._me.name, {**verbs, RECHECK: self._recheck}),
+        ):
+            yield
+        if last := self._beat:
+            with suppress(NatsUnavailable):
+                self._link.call(lambda session: membership.announce(session, replace(last, left=True)))
+
+    async def _watch_records(self, session: NatsSession) -> None:
+        while True:
+            await asyncio.to_thread(self._survey.run, thorough=self._surveyed is not session)
+            self._surveyed = session
+            await asyncio.sleep(TICK)
+
+    async def _follow(self, session: NatsSession) -> None:
+        while self._surveyed is not session:  # first stand down from what was released, then catch up
+            await asyncio.sleep(TICK / 10)
+        followed: set[Repo] = set()
+        while True:
+            repos = self._survey.repos
+            for repo in repos.keys() - followed:
+                self._link.add(Consumer(self._inbox, self._me.id, repo, repos[repo]).run, session)
+                followed.add(repo)
+            await asyncio.sleep(TICK)
+
+    async def _keep_beating(self, session: NatsSession, report: Report) -> None:
+        while True:
+            repos = self._survey.repos.keys()
+            self._beat = Heartbeat(*self._me, time.time(), tuple(repos), *await asyncio.to_thread(report))
+            await membership.announce(session, self._beat)
+            due = time.monotonic() + HEARTBEAT_EVERY
+            while time.monotonic() < due and repos == self._survey.repos.keys():
+                await asyncio.sleep(TICK)
+
+    def _recheck(self, _request: bytes) -> bytes:
+        self._survey.run(thorough=True)
+        return b""
+
+
+# The cluster as the rest of the router sees it. Each method blocks, and raises Away when NATS is.
+
+STAND_DOWN_WITHIN = 10.0
+
+
+class ClusterClient:
+    def __init__(
+        self,
+        settings: Settings,
+        config: Config,
+        inbox: Inbox,
+        store: Store,
+        has_room: Callable[[], bool],
+        tell: NoticeSender,
+    ) -> None:
+        self._config, self._inbox, self._store = config, inbox, store
+        self.me = SeatIdentity.of(settings.seat, inbox)
+        self._link = NatsConnection(settings, config.retention.days * 86400)
+        self.relay = Publisher(inbox, self._link)
+        self.holdings = SeatClaims(self.me, self._link, inbox, store, has_room, tell)
+
+    def close(self) -> None:
+        self._link.close()
+
+    def joined(self, report: Report, verbs: rpc.Verbs) -> AbstractContextManager[None]:
+        survey = Reconciler(self._config, self._inbox, self._store, self.holdings)
+        return Member(self.me, self._link, self._inbox, self.relay, survey).joined(report, verbs)
+
+    def health(self) -> jetstream.Health:
+        return self._link.call(jetstream.health)
+
+    def seats(self) -> list[Heartbeat]:
+        return self._link.call(membership.heartbeats)
+
+    def claim(self, ref: Ref) -> Claim | None:
+        return self._link.call(lambda session: claims.read(session, ref))
+
+    def conversations(self) -> list[Row]:
+        """Those of the other seats. A heartbeat may be older than a release, so their claims are looked up."""
+        others = [beat for beat in self.seats() if beat.id != self.me.id]
+        owners = {owner for beat in others for owner, _ in beat.conversations}
+        known = self._link.call(lambda session: claims.read_all(session, owners))
+        rows = [(beat.id, known.get(owner), row) for beat in others for owner, row in beat.conversations]
+        return [row for seat_id, claim, row in rows if not claim or claim.is_held_by(seat_id)]
+
+    def ask(self, seat: str, verb: str, request: bytes, timeout: float) -> bytes:
+        if not self._link.call(lambda session: membership.is_known(session, seat)):
+            raise RouterError(f"there is no seat called {seat[:100]!r}; `router seats list` shows them")
+        self._link.call(lambda session: rpc.require_awake(session, seat, timeout))
+        return self._link.call(lambda session: rpc.ask(session, seat, verb, request, timeout))
+
+    def release(self, ref: Ref) -> tuple[Claim, bool]:
+        """The claim that was freed, and whether its holder has stood down already."""
+        if not (claim := self._link.call(lambda session: claims.release(session, ref))):
+            raise RouterError(f"no seat holds a claim on {ref}")
+        try:  # even if it is frozen: this is the one request that should run when it wakes
+            self._link.call(lambda session: rpc.ask(session, claim.seat, RECHECK, b"", STAND_DOWN_WITHIN))
+        except RouterError:
+            return claim, False
+        return claim, True

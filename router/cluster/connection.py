@@ -1,0 +1,254 @@
+"""The connection to NATS: dialing with the configured credentials, and staying connected on a thread of its own."""
+
+import asyncio
+import logging
+import random
+import re
+import ssl
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nats.aio.client import Client, RawCredentials
+from nats.errors import Error as NatsError
+
+from registry import StoreError
+from router.cluster.jetstream import TIMEOUT, NatsSession, lay_out, open_session
+from router.config.settings import Cluster
+from router.errors import ConfigError, RouterError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+# Connects to one of the configured servers, with the credentials and TLS that the config names.
+
+FAULTS = (NatsError, OSError)  # time-outs and TLS errors are among the latter
+PING_EVERY = 10
+_ADVICE = {
+    "Authorization Violation": "check the user and the secret under [cluster]",
+    "no suitable peers": "all three nodes must be up for the first start",
+}
+
+
+async def dial(settings: Cluster, on_close: Callable[[], Awaitable[None]]) -> Client:
+    """The client does not reconnect, since it would then send what it had buffered after we gave up on it."""
+    options = _credentials(settings) | {"tls": _tls(settings), "name": f"router {settings.seat}"}
+    options |= {"connect_timeout": TIMEOUT, "ping_interval": PING_EVERY, "flush_timeout": 5 * TIMEOUT}
+    options |= {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0, "closed_cb": on_close}
+    *others, last = random.sample(settings.url, len(settings.url))
+    for url in others:
+        try:
+            return await _connect(url, options)
+        except FAULTS:
+            continue
+    return await _connect(last, options)
+
+
+def in_words(error: BaseException) -> str:
+    words = str(error).removeprefix("nats: ") or "it did not answer in time"
+    return next((f"{words}; {advice}" for sign, advice in _ADVICE.items() if sign in words), words)
+
+
+async def _connect(url: str, options: dict[str, Any]) -> Client:
+    client, faults = Client(), deque[Exception](maxlen=1)
+
+    async def note(error: Exception) -> None:
+        faults.append(error)
+
+    try:
+        await client.connect(url, error_cb=note, **options)
+    except FAULTS as error:
+        # The cause, rather than "no servers available", or the reset that closing a refused connection may add.
+        cause = faults[0] if faults else error
+        await client.close()
+        raise cause from None
+    return client
+
+
+def _credentials(settings: Cluster) -> dict[str, Any]:
+    if settings.creds_file:
+        return {"user_credentials": _read_creds(settings.creds_file)}
+    if settings.user:
+        return {"user": settings.user, "password": settings.secret()}
+    return {"token": settings.secret()}
+
+
+def _read_creds(file: Path) -> RawCredentials:
+    """Read here, since the client takes CRLF for part of the key, and loops for good on a file that has none."""
+    try:
+        lines = [line.strip() for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+    text = "".join(f"{line}\n" for line in lines)
+    if not re.search(r"BEGIN NATS USER JWT-*\n[\w.-]+\n.*BEGIN USER NKEY SEED-*\nSU[A-Z2-7]{56}\n", text, re.DOTALL):
+        raise ConfigError(f"{file} is not a NATS credentials file")
+    return RawCredentials(text)
+
+
+def _tls(settings: Cluster) -> ssl.SSLContext | None:
+    if not (settings.ca_file or settings.cert_file):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=settings.ca_file)
+        if settings.cert_file:
+            context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+    except OSError as error:
+        raise ConfigError(f"cluster.ca_file, cert_file or key_file cannot be used: {error}") from None
+    return context
+
+
+# The connection to NATS, on an event loop and a thread of its own, for callers that have neither.
+
+Job = Callable[[NatsSession], Coroutine[Any, Any, None]]
+PAUSE = 0.25
+DIAL_ANEW_AFTER = 20.0  # a node may be up, yet cut off from the others
+
+
+class NatsUnavailable(RouterError):
+    """NATS cannot be reached, or cannot serve us now."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"NATS is away: {cause}")
+
+
+class NatsConnection:
+    def __init__(self, settings: Cluster, keep: float) -> None:
+        self._settings, self._keep = settings, keep
+        self._session: NatsSession | None = None
+        self._dialing, self._lost = asyncio.Lock(), asyncio.Event()
+        self._kept = False  # `staying` does the dialing, and nobody else need wait for it
+        self._laid_out = False
+        self._tasks: list[asyncio.Task[None]] = []
+        self._fault = ""
+        self.troubled_at = float("-inf")
+        self.loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self.loop.run_forever, name="nats", daemon=True)
+        self._thread.start()
+
+    def call(self, work: Callable[[NatsSession], Awaitable[T]]) -> T:
+        """From any other thread. Raises Away."""
+        if self.loop.is_closed():
+            raise NatsUnavailable("this seat has left the cluster")
+        return self._wait_for(self._call(work))
+
+    @contextmanager
+    def staying(self, *jobs: Job) -> Iterator[None]:
+        """Within this block, keep a connection and, while there is one, the jobs."""
+        self._kept = True
+        task = self._wait_for(_started(self._stay(jobs)))
+        try:
+            yield
+        finally:
+            self._wait_for(_ended([task, *self._tasks]))
+
+    def close(self) -> None:
+        if self.loop.is_closed():
+            return
+        self._wait_for(self.loop.shutdown_default_executor())
+        self._wait_for(self._drop())
+        self._wait_for(_ended(asyncio.all_tasks(self.loop)))
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join()
+        self.loop.close()
+
+    def add(self, job: Job, session: NatsSession) -> None:
+        """From a job: run another for as long as this connection lasts."""
+        self._tasks.append(asyncio.create_task(self._keep_up(job, session)))
+
+    async def _keep_up(self, job: Job, session: NatsSession) -> None:
+        """Start the job again whenever it fails, and hang up on a server with which it never succeeds."""
+        failing_since = time.monotonic()
+        while True:
+            started = time.monotonic()
+            try:
+                return await job(session)
+            except (*FAULTS, RouterError, StoreError) as error:
+                self._note(error)
+            except Exception as error:  # noqa: BLE001 (a bug of ours must not take the seat out of the cluster)
+                self._note(error, trace=True)
+            if time.monotonic() - started > 3 * TIMEOUT:  # it had been working
+                failing_since = time.monotonic()
+            elif time.monotonic() - failing_since > DIAL_ANEW_AFTER:
+                self._lost.set()
+            await asyncio.sleep(PAUSE)
+
+    async def _stay(self, jobs: tuple[Job, ...]) -> None:
+        while True:
+            try:
+                await self._run(await self._open(), jobs)
+            except (*FAULTS, RouterError) as error:
+                self._note(error)
+            await asyncio.sleep(PAUSE)
+
+    async def _run(self, session: NatsSession, jobs: tuple[Job, ...]) -> None:
+        log.info("joined the cluster as %s", self._settings.seat)
+        self._fault = ""
+        self._tasks = []
+        for job in (*jobs, self._mend_layout):
+            self.add(job, session)
+        try:
+            await self._lost.wait()
+        finally:
+            await _ended(self._tasks)
+        await self._drop()
+        raise ConnectionError("the connection was lost")
+
+    async def _mend_layout(self, session: NatsSession) -> None:
+        """NATS may have come back with empty disks."""
+        await lay_out(session.client, self._keep)
+
+    async def _call(self, work: Callable[[NatsSession], Awaitable[T]]) -> T:
+        if self._kept and (not self._session or self._lost.is_set()):
+            raise NatsUnavailable(self._fault or "this seat has not joined yet")
+        try:
+            return await work(await self._open())
+        except FAULTS as error:
+            raise NatsUnavailable(in_words(error)) from error
+
+    async def _open(self) -> NatsSession:
+        async with self._dialing:
+            if self._session and not self._session.client.is_closed:
+                return self._session
+            self._session = None
+            client = await dial(self._settings, self._closed)
+            self._lost.clear()
+            try:
+                if not (self._kept and self._laid_out):
+                    self._keep, self._laid_out = await lay_out(client, self._keep), True
+                self._session = open_session(client, self._keep)
+            finally:
+                if not self._session:
+                    await client.close()
+            return self._session
+
+    async def _closed(self) -> None:
+        self._lost.set()
+
+    async def _drop(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            with suppress(*FAULTS):
+                await asyncio.wait_for(session.client.close(), 1)
+
+    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+
+    def _note(self, error: Exception, trace: bool = False) -> None:
+        if in_words(error) != self._fault or time.monotonic() - self.troubled_at > 60:
+            log.warning("the cluster: %s", in_words(error), exc_info=trace)
+        self._fault, self.troubled_at = in_words(error), time.monotonic()
+
+
+async def _started(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    return asyncio.create_task(work)
+
+
+async def _ended(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """nats-py swallows a cancellation here and there, so it is repeated."""
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=PAUSE)

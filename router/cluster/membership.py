@@ -1,0 +1,61 @@
+"""Who the seats are: what each last said of itself."""
+
+import re
+import secrets
+import time
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from registry import Ref, Repo
+from router.cluster.jetstream import SEATS, NatsSession, values_of
+from router.config.settings import SEAT_NAME
+from router.storage import Inbox, KVTable, codec
+
+HEARTBEAT_EVERY = 10.0
+Row = dict[str, Any]  # as `operations` words it
+
+
+class SeatIdentity(NamedTuple):
+    name: str
+    id: str  # made once for each state folder: two machines that share a name must not share consumers or claims
+
+    @classmethod
+    def of(cls, name: str, inbox: Inbox) -> "SeatIdentity":
+        shelf = KVTable(inbox.db, "seat id", str)
+        with inbox.db.transaction():
+            if not (known := shelf.get("")):
+                shelf.put("", known := secrets.token_hex(6))
+        return cls(name, known)
+
+
+class Heartbeat(Struct, frozen=True):
+    name: str
+    id: str
+    at: float
+    repos: tuple[Repo, ...] = ()  # those that it follows
+    facts: Row = {}
+    conversations: list[tuple[Ref, Row]] = []  # each after its record's ref
+    left: bool = False  # it stopped, and said so
+
+    @property
+    def online(self) -> bool:
+        return not self.left and time.time() - self.at < 3 * HEARTBEAT_EVERY
+
+
+async def announce(session: NatsSession, beat: Heartbeat) -> None:
+    while len(body := codec.encode(beat)) > session.client.max_payload and beat.conversations:
+        beat = replace(beat, conversations=beat.conversations[: len(beat.conversations) // 2])
+    await session.seats.put(beat.name, body)
+
+
+async def is_known(session: NatsSession, name: str) -> bool:
+    return bool(re.fullmatch(SEAT_NAME, name) and await values_of(session.seats, [name]))
+
+
+async def heartbeats(session: NatsSession) -> list[Heartbeat]:
+    """By name."""
+    info = await session.js.stream_info(f"KV_{SEATS}", subjects_filter=f"$KV.{SEATS}.*")
+    names = sorted(subject.rpartition(".")[2] for subject in info.state.subjects or ())
+    return [codec.decode(value, Heartbeat) for value in await values_of(session.seats, names)]

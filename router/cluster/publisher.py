@@ -1,0 +1,137 @@
+"""The receiver's side: an event is stored in the inbox first, and goes to the stream from there, in order."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from registry import Repo
+from router.cluster import jetstream
+from router.cluster.connection import NatsConnection
+from router.cluster.consumer import REGROUP
+from router.cluster.jetstream import STREAM, NatsSession
+from router.events import Event
+from router.storage import Entry, Inbox, KVTable, codec
+
+log = logging.getLogger(__name__)
+
+PUBLISH_TIMEOUT = 4.0  # a request may wait out two of these, and a forge allows ten seconds
+LOOK_EVERY = 0.1
+AT_ONCE = 100
+_ELECTED = f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{STREAM}"
+
+
+class Publisher:
+    def __init__(self, inbox: Inbox, link: NatsConnection) -> None:
+        self._inbox, self._link = inbox, link
+        self._names = KVTable(inbox.db, "relayed repos", Repo)  # by host and id
+        self._work, self._progress = asyncio.Event(), threading.Condition()
+        self._running, self._last_at, self._made_at = False, 0.0, time.time()
+        self._let_go = 0  # the last entry that was acknowledged before the stream had it
+
+    def accept(self, events: Sequence[Event]) -> list[bool]:
+        """Returns once the events are on disk and, unless NATS is away, in the stream: so the forge's next
+        event cannot overtake them through another receiver."""
+        journal, new, last = self._inbox.journal, [], 0
+        with self._inbox.db.transaction():
+            for event in events:
+                new.append((seq := journal.add(event)) is not None)
+                concerns_others = event.repo and (event.kind != "ignored" or event.deleted)
+                if concerns_others and (seq := seq or self._once_more(event)):
+                    journal.send_out(seq)
+                    last = max(last, seq)
+        self._inbox.bell.set()
+        if last:
+            self._see_off(last)
+        return new
+
+    async def run(self, session: NatsSession) -> None:
+        # With nothing to send we would not notice an election, after which other receivers may have a backlog.
+        elections = await session.client.subscribe(_ELECTED, cb=self._note_trouble)
+        self._running = True
+        try:
+            while True:
+                self._work.clear()
+                if not (entries := self._inbox.journal.outbound(AT_ONCE)):
+                    with suppress(TimeoutError):  # across a reload, the relay before us may still store one
+                        async with asyncio.timeout(PUBLISH_TIMEOUT / 4):
+                            await self._work.wait()
+                elif self._is_late(entries[0]) or any(jetstream.is_large(session, each.body) for each in entries):
+                    for entry in entries:  # one by one, so that none overtakes one that is slow or fails
+                        await self._send(session, [entry])
+                else:
+                    await self._send(session, entries)
+        finally:
+            self._running = False
+            await session.leave(elections)
+
+    def _once_more(self, event: Event) -> int | None:
+        """The entry under which a repeat goes out. That we have had it does not mean that the seats have:
+        it may still wait here, or have been polled, or NATS may have lost it."""
+        journal = self._inbox.journal
+        if (entry := journal.get(event.key)) and entry.state not in ("outbound", "relayed"):  # that one is our own
+            wrapper = Event(key=f"{event.key}/again", kind="ignored", history=(event,))
+            journal.add(wrapper)
+            entry = journal.get(wrapper.key)
+        return entry.seq if entry else None
+
+    def _see_off(self, seq: int) -> None:
+        """A relay that is about to start or to dial again is waited for too, until that has failed once."""
+        if self._running:
+            self._link.loop.call_soon_threadsafe(self._work.set)
+        deadline = time.monotonic() + PUBLISH_TIMEOUT
+        with self._progress:
+            while (first := self._inbox.journal.outbound(1)) and first[0].seq <= seq:
+                away = (
+                    not self._running and self._is_troubled() and first[0].received_at < time.time() - PUBLISH_TIMEOUT
+                )
+                if away or time.monotonic() > deadline:
+                    self._let_go = max(self._let_go, seq)
+                    return
+                self._progress.wait(LOOK_EVERY)
+
+    def _is_troubled(self) -> bool:
+        return time.monotonic() - self._link.troubled_at < REGROUP
+
+    async def _note_trouble(self, _advisory: object = None) -> None:
+        self._link.troubled_at = time.monotonic()
+
+    def _is_late(self, entry: Entry) -> bool:
+        """Whether it may have been acknowledged already, or may overtake what another receiver has."""
+        old = entry.received_at < max(self._made_at, time.time() - PUBLISH_TIMEOUT)
+        return old or entry.seq <= self._let_go or self._is_troubled()
+
+    async def _send(self, session: NatsSession, entries: Sequence[Entry]) -> None:
+        events, sending = [_unwrapped(entry.event) for entry in entries], []
+        for entry, event in zip(entries, events, strict=True):
+            self._last_at = max(entry.received_at, self._last_at + 1e-6)  # in order, even if the clock is set back
+            sending.append(self._publish(session, event, self._last_at, self._is_late(entry)))
+        numbers = await asyncio.gather(*sending)
+        with self._inbox.db.transaction(durable=False):
+            for entry, event, number in zip(entries, events, numbers, strict=True):
+                self._inbox.journal.settle(entry.seq, "relayed", f"it is message {number} of the cluster's stream")
+                if event.repo and event.repo_id:
+                    self._names.put(_identity(event), event.repo)
+        with self._progress:
+            self._progress.notify_all()
+        for entry in entries:
+            log.info("relayed %s to the cluster", entry.key, extra={"key": entry.key})
+
+    async def _publish(self, session: NatsSession, event: Event, at: float, late: bool) -> int:
+        """News of a rename goes under both names, since a seat may follow either."""
+        assert event.repo
+        body, former = codec.encode(event), event.moved_from or self._names.get(_identity(event))
+        number = await jetstream.publish(session, event.repo, event.key, body, at, late)
+        if former and former != event.repo:
+            await jetstream.publish(session, former, f"{event.key}/former", body, at, late)
+        return number
+
+
+def _unwrapped(event: Event) -> Event:
+    return event.history[0] if event.kind == "ignored" and event.history else event
+
+
+def _identity(event: Event) -> str:
+    return f"{event.forge}/{event.repo_id}"

@@ -1,0 +1,60 @@
+"""Watches the records, for the repositories that this seat works on and the claims that it should hold."""
+
+import threading
+import time
+
+from registry import Record, Repo, Store
+from router.cluster.claims import SeatClaims
+from router.config import Config
+from router.forges.decoding import seconds
+from router.storage import Inbox, KVTable
+
+THOROUGH_EVERY = 300.0
+SKEW = 5.0  # between this machine's clock and the server's
+
+
+class Reconciler:
+    def __init__(self, config: Config, inbox: Inbox, store: Store, holdings: SeatClaims) -> None:
+        self._store, self._holdings = store, holdings
+        self._lock = threading.Lock()
+        self._version, self._due, self._thorough_due = (0, 0), 0.0, 0.0
+        self.repos = _configured(config, inbox)  # each with the time from which its events matter
+
+    def run(self, thorough: bool = False) -> None:
+        """Cheap when nothing has changed, and never more than a small share of the time."""
+        with self._lock:
+            started, version = time.monotonic(), self._current_version()
+            thorough = thorough or started >= self._thorough_due
+            if not thorough and (version == self._version or started < self._due):
+                return
+            records = self._store.scan().records
+            self._due = started + 50 * (time.monotonic() - started)
+            self.repos = _recorded(records) | self.repos
+            self._holdings.reconcile(records, thorough)
+            self._version = version
+            if thorough:
+                self._thorough_due = started + THOROUGH_EVERY
+
+    def _current_version(self) -> tuple[int, int]:
+        folder = self._store.folder  # the store's own version does not move with our own writes
+        return self._store.refresh(), folder.stat().st_mtime_ns if folder.exists() else 0
+
+
+def _configured(config: Config, inbox: Inbox) -> dict[Repo, float]:
+    """The time is stored, since NATS may be away until long after we first follow a repository."""
+    shelf, found = KVTable(inbox.db, "followed since", float), {}
+    for repo in map(config.repo_of, config.repos):
+        if not (since := shelf.get(repo.key)):
+            shelf.put(repo.key, since := time.time() - SKEW)
+        found[repo] = since
+    return found
+
+
+def _recorded(records: list[Record]) -> dict[Repo, float]:
+    found: dict[Repo, float] = {}
+    for session in (each for record in records for each in (record, *record.endpoints) if not each.ref.is_local):
+        since = found.get(session.ref.repo, time.time())
+        if created := seconds(session.created_at):
+            since = min(since, max(0, created - SKEW))
+        found[session.ref.repo] = since
+    return found

@@ -1,0 +1,46 @@
+"""What a person does with the calls that wait: see them, approve one, deny one."""
+
+from dataclasses import replace
+
+from router.app import App
+from router.coordinator import calls, tools
+from router.coordinator.requests import CallOutcome, Request, Requests
+from router.coordinator.verbs import Call, CallPlan
+from router.operations import callers
+from router.operations.dispatching import dispatch
+from router.storage import codec
+from router.text import one_line
+
+
+def pending(seat: App, caller: callers.Caller | None = None) -> list[Request]:
+    """Oldest first. An agent sees its own alone."""
+    callers.refuse_tester(caller)
+    return [r for r in Requests(seat).open() if r.pending and (not caller or r.caller == caller.ref)]
+
+
+def approve(call: Call, key: str) -> CallOutcome:
+    """Run the stored plan, here and now, on behalf of the agent that asked."""
+    _require_person(call)
+    requests = Requests(call.seat)
+    request = requests.pending(key)
+    plan = codec.decode(request.plan.encode(), tools.BY_NAME[request.verb].plan or CallPlan)
+    caller = callers.caller_of(call.seat, request.caller)
+    requests.claim(key)
+
+    def cancelled() -> bool:
+        return call.cancelled() or not (now := requests.get(request.id)) or now.withdrawn
+
+    outcome = calls.attempt(replace(call, caller=caller, cancelled=cancelled), request, plan)
+    dispatch(call.seat)
+    return outcome
+
+
+def deny(call: Call, key: str, reason: str = "") -> CallOutcome:
+    _require_person(call)
+    Requests(call.seat).deny(key, outcome := CallOutcome("denied", one_line(reason)))
+    return outcome
+
+
+def _require_person(call: Call) -> None:
+    callers.refuse_tester(call.caller)
+    callers.require_person(call.caller, "decide on a call")

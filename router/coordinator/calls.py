@@ -1,0 +1,97 @@
+"""A call's way: validate, prepare, have it approved if need be, run, and write the audit line."""
+
+import os
+import secrets
+import time
+
+from router.coordinator.messages import send_notices
+from router.coordinator.requests import CUT_SHORT, CallOutcome, Request, Requests
+from router.coordinator.verbs import FAULTS, Answer, Call, CallPlan, Verb
+from router.errors import RouterError
+from router.events import digest
+from router.operations import callers
+from router.operations.dispatching import dispatch
+from router.storage import codec
+from router.text import clean
+
+LOOK_EVERY = 0.1
+REPORT_EVERY = 10.0
+
+
+def perform(call: Call, kind: type[Verb], arguments: object) -> Answer:
+    if not kind.open_to_tester:
+        callers.refuse_tester(call.caller)
+    verb = kind.parse(arguments)
+    if not isinstance(plan := verb.answer(call), CallPlan):
+        return plan
+    request = _request(call, verb, plan)
+    outcome = _await(call, request) if call.needs_approval else _run_now(call, request, plan)
+    if outcome.result == "done":
+        return outcome.answer
+    raise RouterError(outcome.reason if outcome.result == "failed" else _not_run(verb, outcome))
+
+
+def attempt(call: Call, request: Request, plan: CallPlan) -> CallOutcome:
+    """Run a request that this process has taken, and settle it."""
+    outcome = CUT_SHORT
+    try:
+        outcome = CallOutcome("cancelled") if call.cancelled() else CallOutcome("done", answer=plan.run(call))
+    except FAULTS as error:
+        outcome = CallOutcome("failed", str(error))
+    finally:
+        Requests(call.seat).settle(request.id, outcome)
+    return outcome
+
+
+def _request(call: Call, verb: Verb, plan: CallPlan) -> Request:
+    now = time.time()
+    return Request(
+        id=secrets.token_hex(4),
+        verb=verb.tool,
+        agent=call.caller.ref if call.caller else None,
+        arguments=digest(repr(verb)),
+        preview=clean(plan.preview()),
+        plan=codec.encode(plan).decode(),
+        in_order=verb.in_order,
+        asked_at=now,
+        expires_at=now + call.seat.config.coordinator.approval_minutes * 60 if call.needs_approval else 0,
+        waiter=os.getpid(),
+    )
+
+
+def _run_now(call: Call, request: Request, plan: CallPlan) -> CallOutcome:
+    requests = Requests(call.seat)
+    requests.begin(request)
+    try:
+        return attempt(call, request, plan)
+    finally:
+        if call.cancelled():  # MCP gives a cancelled call no answer
+            requests.leave(request.id, withdraw=True)
+            dispatch(call.seat)
+        else:
+            requests.forget(request.id)
+
+
+def _await(call: Call, new: Request) -> CallOutcome:
+    requests, next_report = Requests(call.seat), 0.0
+    key = requests.add(new).id
+    try:
+        send_notices(call.seat)
+        while (request := requests.get(key)) and not call.cancelled():
+            if request.outcome:
+                requests.forget(key)
+                return request.outcome
+            if time.time() >= next_report or (request.pending and time.time() >= request.expires_at):
+                requests.sweep()
+                call.progress(f"waiting for a person to run `router approvals approve {key}`")
+                next_report = time.time() + REPORT_EVERY
+            time.sleep(LOOK_EVERY)
+    finally:
+        requests.leave(key, withdraw=not call.hung_up())
+    if request and request.runner:
+        return CallOutcome("failed", "it was cancelled as it ran; what it did comes to you as a message")
+    return CallOutcome("cancelled")
+
+
+def _not_run(verb: Verb, outcome: CallOutcome) -> str:
+    return f"`{verb.tool}` was not run: {outcome.result}" + (f" ({outcome.reason})" if outcome.reason else "")

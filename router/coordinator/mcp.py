@@ -1,0 +1,142 @@
+"""The verbs as MCP tools, served on standard input and output. Only `router mcp` imports this, and the SDK."""
+
+import asyncio
+import inspect
+import itertools
+import json
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from functools import partial
+from typing import Any
+
+import anyio
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
+
+from router.app import App
+from router.coordinator import calls, tools
+from router.coordinator.verbs import FAULTS, Answer, Call, Verb
+from router.errors import RouterError, UsageError
+from router.home import Home
+from router.operations import callers
+from router.operations.callers import Caller
+from router.text import one_line
+
+log = logging.getLogger(__name__)
+
+
+# A verb as an MCP tool: its description, and one call of it.
+
+_STRANGER = "the router does not know who you are: run `router sessions register REF` in your tmux pane first"
+
+
+def _describe(verb: type[Verb]) -> types.Tool:
+    schema = verb.schema()
+    for name in verb.for_people:
+        del schema["properties"][name]
+    return types.Tool(
+        name=verb.tool,
+        description=" ".join((inspect.getdoc(verb) or "").split()),
+        input_schema=schema,
+        annotations=types.ToolAnnotations(read_only_hint=verb.read_only, destructive_hint=verb.destructive),
+    )
+
+
+def _keeps_order(name: str, arguments: object) -> bool:
+    try:
+        return _verb(name).parse(arguments).in_order
+    except UsageError:
+        return False
+
+
+def _call_tool(
+    home: Home, name: str, arguments: object, calling: Callable[[App, Caller], Call]
+) -> types.CallToolResult:
+    """Blocks. Each call has a seat of its own, and so the config as it is now."""
+    try:
+        with closing(App(home)) as seat:
+            verb = _verb(name)
+            if not (caller := callers.who(seat)):  # a model must not pass for a person, who needs no approval
+                raise RouterError(_STRANGER)
+            return _result(calls.perform(calling(seat, caller), verb, arguments))
+    except FAULTS as error:
+        return _error(str(error))
+    except Exception as error:  # a bug of ours must cost one call, not the server
+        log.exception("the router failed on %s", name)
+        return _error(f"the router failed on it: {error!r}")
+
+
+def _verb(name: str) -> type[Verb]:
+    if name not in tools.BY_NAME:
+        raise UsageError(f"there is no tool {name[:100]!r}; there are: {', '.join(tools.BY_NAME)}")
+    return tools.BY_NAME[name]
+
+
+def _result(answer: Answer) -> types.CallToolResult:
+    text = json.dumps(answer, ensure_ascii=False).encode(errors="replace").decode()  # half a character ends the stream
+    return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=json.loads(text))
+
+
+def _error(reason: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=one_line(reason, 4000))], is_error=True)
+
+
+# The server on standard input and output: a thread for each call, with progress and cancelling.
+
+CALLS_AT_ONCE = 64
+_INSTRUCTIONS = """\
+Hand parts of your work to child agents, and steer them. You may act only on your own descendants. A call that changes \
+something may wait until a person approves it."""
+
+
+def serve(home: Home) -> None:
+    """Until the client hangs up, and what was running has come to a clean stop."""
+    with ThreadPoolExecutor(CALLS_AT_ONCE, "call") as pool:
+        asyncio.run(_Connection(home, pool).run())
+
+
+class _Connection:
+    def __init__(self, home: Home, pool: ThreadPoolExecutor) -> None:
+        self._home, self._pool = home, pool
+        self._hung_up = False
+        self._in_order = asyncio.Lock()  # first come, first served
+
+    async def run(self) -> None:
+        handlers: dict[str, Any] = {"on_list_tools": self._list_tools, "on_call_tool": self._call_tool}
+        server = Server("router", instructions=_INSTRUCTIONS, **handlers)
+        relay, relayed = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as group:
+            group.start_soon(self._relay, incoming, relay)
+            await server.run(relayed, outgoing, server.create_initialization_options())
+
+    async def _relay(self, incoming: Any, relay: Any) -> None:
+        """The SDK cancels every call when the client goes. That must not withdraw what waits for approval."""
+        async with incoming, relay:
+            async for message in incoming:
+                await relay.send(message)
+            self._hung_up = True
+
+    async def _list_tools(self, _context: object, _params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[_describe(verb) for verb in tools.VERBS])
+
+    async def _call_tool(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        name, arguments, cancelled = params.name, params.arguments or {}, threading.Event()
+        loop, steps = asyncio.get_running_loop(), itertools.count(1)
+
+        def progress(news: str) -> None:
+            if not cancelled.is_set():
+                asyncio.run_coroutine_threadsafe(context.session.report_progress(next(steps), None, news), loop)
+
+        calling = partial(Call, cancelled=cancelled.is_set, progress=progress, hung_up=lambda: self._hung_up)
+        try:
+            async with self._in_order if _keeps_order(name, arguments) else nullcontext():
+                return await loop.run_in_executor(self._pool, _call_tool, self._home, name, arguments, calling)
+        finally:
+            cancelled.set()

@@ -1,0 +1,218 @@
+"""The calls that wait for approval or are running, and the audit log of how each ended."""
+
+import json
+import os
+import secrets
+import time
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from registry import Ref, StoreError
+from registry.records import timestamp
+from router.app import App
+from router.coordinator.verbs import Answer
+from router.dispatch.outbox import stop_reason
+from router.errors import RouterError, StorageError
+from router.events import Event
+from router.operations import callers
+from router.storage import KVTable
+
+# One line in `audit.jsonl` for each call that came as far as a preview.
+
+AUDIT_MAX_BYTES = 8 << 20  # then the file is set aside, in place of the one before
+
+
+class CallOutcome(Struct, frozen=True, omit_defaults=True):
+    result: Literal["done", "failed", "denied", "expired", "cancelled"]
+    reason: str = ""
+    answer: Answer = {}
+
+    def as_json(self) -> Answer:
+        return {"result": self.result, "reason": self.reason or None, "answer": self.answer or None}
+
+
+CUT_SHORT = CallOutcome("failed", "it was cut short, and may be partly done")
+
+
+def _write_audit(
+    seat: App, verb: str, caller: Ref | None, preview: str, outcome: CallOutcome, approval: str = ""
+) -> None:
+    """The caller holds a transaction of the inbox, so no two processes set the file aside at once."""
+    who = {"at": timestamp(), "caller": str(caller) if caller else None, "verb": verb, "approval": approval or None}
+    line = json.dumps(who | outcome.as_json() | {"preview": preview})
+    path = seat.home.state / "audit.jsonl"
+    try:
+        if path.exists() and path.stat().st_size >= AUDIT_MAX_BYTES:
+            path.replace(f"{path}.1")
+        with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(f"{line}\n".encode())
+    except OSError as error:
+        raise StorageError(f"the call's result is `{outcome.result}`, but {path} cannot be written: {error}") from None
+
+
+# The calls that wait for approval, or run. They lie in the inbox, so they outlast every process.
+
+MOST = 20  # for each caller
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    id: str
+    verb: str
+    agent: Ref | None  # None is a person
+    arguments: str  # a digest, by which a call that is made again after a restart finds its request
+    preview: str
+    plan: str
+    in_order: bool
+    asked_at: float
+    expires_at: float  # 0 if it needs no approval
+    waiter: int  # the process that waits for the outcome; 0 once it has stopped waiting
+    runner: int = 0  # the process that runs it
+    withdrawn: bool = False
+    outcome: CallOutcome | None = None
+
+    @property
+    def pending(self) -> bool:
+        return not (self.runner or self.outcome)
+
+    @property
+    def caller(self) -> Ref:
+        """Of a call that waits, which is never a person's."""
+        assert self.agent
+        return self.agent
+
+    def as_json(self) -> Answer:
+        return {
+            "id": self.id,
+            "verb": self.verb,
+            "caller": str(self.caller),
+            "preview": self.preview,
+            "askedAt": timestamp(self.asked_at),
+            "expiresAt": timestamp(self.expires_at),
+            "plan": json.loads(self.plan),
+        }
+
+
+class Requests:
+    def __init__(self, seat: App) -> None:
+        self._seat, self._db = seat, seat.inbox.db
+        self._shelf = KVTable(self._db, "approvals", Request)
+
+    def get(self, key: str) -> Request | None:
+        return self._shelf.get(key)
+
+    def pending(self, key: str) -> Request:
+        request = self.get(key.strip().lower())
+        if not (request and request.pending):
+            raise RouterError(f"no call waits as {key!r}: it may have been decided, withdrawn or expired")
+        return request
+
+    def open(self) -> list[Request]:
+        """Those that wait or run, oldest first."""
+        self.sweep()
+        return self._unsettled()
+
+    def add(self, new: Request) -> Request:
+        """Store it and tell the human, unless the same call is there already and has lost its waiter."""
+        self.sweep()  # not within a transaction that may be undone: an audit line cannot be
+        with self._db.transaction():
+            mine = [request for request in self._unsettled() if request.agent == new.agent]
+            for old in mine:
+                is_same = old.verb == new.verb and old.arguments == new.arguments
+                if is_same and not old.withdrawn and not _runs(old.waiter):
+                    return self._put(replace(old, waiter=new.waiter))
+            if len(mine) >= MOST:
+                raise RouterError(f"{MOST} of your calls wait for approval already")
+            gist = new.preview.partition("\n")[0]
+            text = f"{new.caller} asks for approval {new.id} (see `router approvals list`): {gist}"
+            self._seat.notices.tell(f"approval/{new.id}", new.caller, text)
+            return self._put(new)
+
+    def begin(self, new: Request) -> None:
+        """Note a call that runs unasked, so that it gets its audit line even if this process is killed."""
+        self.sweep()
+        self._put(replace(new, runner=new.waiter))
+
+    def claim(self, key: str) -> Request:
+        """Take a request to run it. Only one process can."""
+        self.sweep()
+        with self._db.transaction():
+            request = self.pending(key)
+            line = [other.id for other in self._unsettled() if other.in_order and other.agent == request.agent]
+            if request.in_order and line[0] != request.id:
+                raise RouterError(f"{line[0]} was asked for before {request.id}, and must be decided first")
+            return self._put(replace(request, runner=os.getpid()))
+
+    def deny(self, key: str, outcome: CallOutcome) -> None:
+        self.sweep()
+        with self._db.transaction():
+            self.settle(self.pending(key).id, outcome)
+
+    def leave(self, key: str, withdraw: bool) -> None:
+        """Stop waiting. To withdraw a request that runs already tells its runner to stop."""
+        with self._db.transaction():
+            if request := self.get(key):
+                self._put(replace(request, waiter=0, withdrawn=withdraw))
+                if withdraw and request.pending:
+                    self.settle(key, CallOutcome("cancelled"))
+        self.sweep()
+
+    def settle(self, key: str, outcome: CallOutcome) -> None:
+        with self._db.transaction():
+            if (request := self.get(key)) and not request.outcome:
+                approval = key if request.expires_at else ""
+                _write_audit(self._seat, request.verb, request.agent, request.preview, outcome, approval)
+                self._seat.notices.retract(f"approval/{key}")
+                self._hand_over(self._put(replace(request, outcome=outcome)))
+
+    def forget(self, key: str) -> None:
+        self._shelf.delete(key)
+
+    def sweep(self) -> None:
+        """End what has expired, or has lost the process that it depended on."""
+        with self._db.transaction():
+            for request in self._shelf.values():
+                if request.outcome:
+                    self._hand_over(request)
+                elif request.pending and time.time() >= request.expires_at:
+                    self.settle(request.id, CallOutcome("expired", "nobody decided in time"))
+                elif request.pending and (reason := self._why_stopped(request.caller)):
+                    self.settle(request.id, CallOutcome("cancelled", reason))
+                elif request.runner and not _runs(request.runner):
+                    self.settle(request.id, CUT_SHORT)
+
+    def _why_stopped(self, caller: Ref) -> str:
+        try:
+            record = callers.holder_of(self._seat, caller)
+        except StoreError:
+            return ""
+        return stop_reason(record) if record else ""
+
+    def _hand_over(self, request: Request) -> None:
+        """A waiter collects its own outcome. Without one, that of a call that ran is queued as a message."""
+        if request.outcome and not _runs(request.waiter):
+            if request.runner and request.agent and request.outcome.result != "cancelled":
+                _report(self._seat, request.agent, request.verb, request.outcome)
+            self.forget(request.id)
+
+    def _unsettled(self) -> list[Request]:
+        return sorted((r for r in self._shelf.values() if not r.outcome), key=lambda request: request.asked_at)
+
+    def _put(self, request: Request) -> Request:
+        self._shelf.put(request.id, request)
+        return request
+
+
+def _report(seat: App, caller: Ref, verb: str, outcome: CallOutcome) -> None:
+    text = f"You stopped waiting for your `{verb}` call. It ended so: {json.dumps(outcome.as_json())}"
+    key = f"{caller.key}/outcome/{secrets.token_hex(6)}"
+    seat.inbox.accept([Event(key=key, kind="message", ref=caller, actor="the router", at=time.time(), text=text)])
+
+
+def _runs(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return pid != 0

@@ -1,0 +1,72 @@
+"""Every verb that agents have as a tool, with the two that move a loop."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from registry import Ref
+from router.coordinator import messages, spawn, status, steering, tasks
+from router.coordinator.tree import SessionTree
+from router.coordinator.verbs import Answer, Call, RefText, Verb
+from router.operations.naming import ref_of
+
+# `loop_status` and `loop_advance`. An agent has no tool to skip or to force.
+
+
+class _OnLoop(Verb, frozen=True):
+    ref: RefText = ""
+    pr: Annotated[int | str, Meta(description="For a pull request's loop: its number or ref")] = ""
+
+    def which(self, call: Call) -> tuple[Ref, str | None]:
+        """The caller's own, one of the same work item, or a descendant's."""
+        record = call.seat.store.get(ref_of(call.seat, self.ref)) if self.ref else None
+        if record and call.caller and record.session(call.caller.ref):
+            return record.ref, str(self.pr) or None
+        return SessionTree(call.seat).subject(call.caller, self.ref, "ref"), str(self.pr) or None
+
+
+class LoopStatus(_OnLoop, frozen=True):
+    """Where your loop stands: its node, that node's assignment, and what its gate is `waiting` for."""
+
+    tool = "loop_status"
+    read_only = True
+
+    def answer(self, call: Call) -> Answer:
+        from router.operations import loops  # not on a seat that has none
+
+        return loops.status(call.seat, *self.which(call)).as_json()
+
+
+class LoopAdvance(_OnLoop, frozen=True):
+    """Run your loop's gate. If it `passed`, the next assignment comes as a message; otherwise `waiting` says what is
+    missing. Only a person can skip a node."""
+
+    tool = "loop_advance"
+
+    def answer(self, call: Call) -> Answer:
+        from router.operations import loops
+
+        return loops.advance(call.seat, *self.which(call), call.caller).as_json()
+
+
+# Every verb that agents have as a tool.
+
+VERBS: list[type[Verb]] = [
+    spawn.Spawn,
+    spawn.SpawnBatch,
+    steering.Send,
+    status.Inspect,
+    status.List,
+    status.WaitFor,
+    steering.Cancel,
+    steering.Close,
+    steering.CloseAllChildren,
+    steering.Delete,
+    status.ListSeats,
+    tasks.Tasks,
+    messages.NotifyHuman,
+    messages.Reply,
+    LoopStatus,
+    LoopAdvance,
+]
+BY_NAME = {verb.tool: verb for verb in VERBS}

@@ -1,0 +1,189 @@
+"""Delivers what waits for one conversation, as one prompt, once."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from registry import Record, Ref, Session, Store, StoreError
+from registry.records import RECENT_DELIVERIES
+from router.agents import prompts
+from router.agents.interrupter import Interrupter
+from router.agents.launcher import DiesAtStart
+from router.dispatch.outbox import Outbox, stop_reason
+from router.errors import StorageError, Undeliverable, Wait, Withdrawn
+from router.outbound.notices import Notices
+from router.storage import Delivery, Inbox, KVTable
+from router.text import one_line
+from router.tmux import TmuxError
+from router.transports.paste import Heard, Sender
+
+log = logging.getLogger(__name__)
+
+
+# Pauses a conversation whose agent keeps waking its CI or a bot, and being woken by them.
+
+RUNAWAY_LIMIT = 10  # prompts in a row with no person's word in them
+
+
+class RunawayGuard:
+    def __init__(self, inbox: Inbox, store: Store, notices: Notices) -> None:
+        self._counts, self._store, self._notices = KVTable(inbox.db, "wakes", int), store, notices
+
+    def require_under_limit(self, record: Record, session: Session, batch: Sequence[Delivery]) -> None:
+        another = session.live and not batch[0].prompt and all(map(_from_machine, batch))
+        if not another or (self._counts.get(session.ref.key) or 0) < RUNAWAY_LIMIT:
+            return
+        with self._store.edit(record.ref) as current:
+            if (stored := current.session(session.ref)) and stored.live:
+                stored.set_status("paused")
+        self._counts.delete(session.ref.key)
+        cause = f"CI or a bot woke its agent {RUNAWAY_LIMIT} times in a row"
+        text = f"{session.ref} is paused: {cause}. `router sessions resume {record.ref}` lets it go on."
+        self._notices.tell(f"wakes/{batch[0].id}", session.ref, text)
+        raise Wait(f"{session.ref} is paused")
+
+    def count(self, session: Session, batch: Sequence[Delivery]) -> None:
+        if all(map(_from_machine, batch)):
+            self._counts.put(session.ref.key, (self._counts.get(session.ref.key) or 0) + 1)
+        elif any(delivery.event.kind != "message" and not _from_machine(delivery) for delivery in batch):
+            self._counts.delete(session.ref.key)
+
+
+def _from_machine(delivery: Delivery) -> bool:
+    event = delivery.event
+    return event.kind in ("ci_failed", "conflict") or event.actor.lower().endswith(("[bot]", "-bot", "_bot"))
+
+
+# Takes what waits for one conversation to its pane, as one prompt, once.
+
+BATCH_EVENTS = 50
+BATCH_BYTES = 48 << 10
+REVIEW_GATHERS = 1.0  # a forge sends a review and each of its inline comments apart
+
+
+class DeliveryWorker:
+    def __init__(
+        self, inbox: Inbox, store: Store, outbox: Outbox, sender: Sender, interrupter: Interrupter, notices: Notices
+    ) -> None:
+        self._interrupter = interrupter
+        self._inbox, self._queue, self._store, self._outbox = inbox, inbox.deliveries, store, outbox
+        self._sender, self._notices, self._wakes = sender, notices, RunawayGuard(inbox, store, notices)
+
+    def deliver(self, conversation: Ref) -> Wait | None:
+        """Send one prompt, or say why it has to wait."""
+        batch: list[Delivery] = []
+        try:
+            self._interrupter.run(conversation)
+            if batch := self._next_batch(conversation):
+                self._send(batch)
+        except (Wait, TmuxError, StoreError, OSError) as cause:
+            if self._queue.postpone(conversation, str(cause)):
+                _log(batch, f"waits: {cause}")
+            return cause if isinstance(cause, Wait) else Wait(str(cause))
+        except Withdrawn as cause:
+            self._queue.withdraw(batch, str(cause))
+            _log(batch, f"is withdrawn: {cause}")
+        except Undeliverable as cause:
+            self._give_up(batch, cause)
+        except StorageError:
+            raise
+        except Exception as error:  # a bug of ours must cost one delivery, not the queue
+            if not batch:
+                raise
+            log.exception("the router failed on %s", batch[0].event.key)
+            self._bury(batch[:1], f"the router failed on it: {error!r}")
+        return None
+
+    def _next_batch(self, conversation: Ref) -> list[Delivery]:
+        batch: list[Delivery] = []
+        room = BATCH_BYTES
+        for delivery in self._queue.pending(conversation, BATCH_EVENTS):
+            if delivery.event.damaged:
+                self._bury([delivery], delivery.event.reason)
+                continue
+            try:
+                room -= len(prompts.section(delivery).encode())
+            except Exception as error:  # noqa: BLE001 (one that cannot be worded must not take the others with it)
+                self._bury([delivery], f"the router failed on it: {error!r}")
+                continue
+            if batch and not delivery.prompt and (room < 0 or delivery.owner != batch[0].owner):
+                break
+            batch.append(delivery)
+        return batch
+
+    def _send(self, batch: Sequence[Delivery]) -> None:
+        record, session = self._addressee(batch[0])
+        if self._catch_up_with_record(session, batch):
+            return
+        self._wakes.require_under_limit(record, session, batch)
+        _gather_review(batch)
+        if heard := self._sender.send(record, session, batch):
+            self._finish(batch, record, session, heard)
+
+    def _catch_up_with_record(self, session: Session, batch: Sequence[Delivery]) -> bool:
+        """An inbox from a backup knows less than the record of what was heard. Returns True if the batch changed."""
+        recent = session.recent
+        forgetful = len(recent) >= RECENT_DELIVERIES  # it may have heard more than it lists
+        behind = forgetful and not self._queue.knows_delivered(session.ref, str(recent[-1]))
+        if behind and self._queue.mark_repeats(session.ref, until=session.text("lastEventAt")):
+            return True
+        if heard := [delivery for delivery in batch if delivery.event.key in recent]:
+            self._queue.finish(heard)
+            _log(heard, "was made already, as its record says")
+        return bool(heard)
+
+    def _addressee(self, delivery: Delivery) -> tuple[Record, Session]:
+        self._outbox.check(delivery.owner)
+        if not (record := self._store.get(delivery.owner)):
+            raise Undeliverable(f"the record of {delivery.owner} is gone")
+        if reason := stop_reason(record):  # it was routed just as the stop came, or was dead then and is retried
+            raise Withdrawn(reason)
+        if record.status == "paused":
+            raise Wait(f"{record.ref} is paused")
+        if not (session := record.session(delivery.conversation)):
+            self._store.check_entries(delivery.conversation)
+            raise Undeliverable(f"{record.ref} no longer lists it")
+        if session.status == "paused":
+            raise Wait(f"{session.ref} is paused")
+        return record, session
+
+    def _finish(self, batch: Sequence[Delivery], record: Record, session: Session, heard: Heard) -> None:
+        with self._inbox.db.transaction():
+            self._queue.finish(batch)
+            self._wakes.count(session, batch)
+            self._sender.note(record, session, heard)
+            self._notices.resolve(f"dies/{session.ref.key}")
+        _log(batch, "delivered")
+        try:
+            self._store.touch(record.ref, [delivery.event.key for delivery in batch], session.ref)
+        except StoreError as error:
+            log.warning("could not note a delivery: %s", error)
+
+    def _give_up(self, batch: Sequence[Delivery], cause: Undeliverable) -> None:
+        ref, owner = batch[0].conversation, batch[0].owner
+        if ref == owner:
+            return self._bury(batch, str(cause))
+        if isinstance(cause, DiesAtStart):
+            self._notices.tell(f"dies/{ref.key}", ref, f"{ref} is heard by {owner} instead: {cause}")
+        effect = one_line(f"was meant for {ref}, and goes to {owner} instead: {cause}", 1000)
+        with self._inbox.db.transaction():
+            self._queue.redirect(batch)
+            for delivery in batch:
+                self._inbox.journal.add_effect(delivery.event.key, effect)
+        return _log(batch, f"goes to {owner} instead: {cause}")
+
+    def _bury(self, batch: Sequence[Delivery], reason: str) -> None:
+        self._queue.bury(batch, reason)
+        _log(batch, f"is dead: {reason}", logging.ERROR)
+
+
+def _gather_review(batch: Sequence[Delivery]) -> None:
+    ages = [time.time() - d.received_at for d in batch if d.event.kind in ("review", "review_comment")]
+    if ages and not batch[0].prompt and 0 <= min(ages) < REVIEW_GATHERS and max(ages) < 10 * REVIEW_GATHERS:
+        raise Wait("the rest of the review may be on its way", soon=True)
+
+
+def _log(batch: Sequence[Delivery], outcome: str, level: int = logging.INFO) -> None:
+    for delivery in batch:
+        key = delivery.event.key
+        log.log(level, "delivery of %s to %s %s", key, delivery.conversation, outcome, extra={"key": key})

@@ -1,1 +1,0 @@
-"""Takes what waits for a conversation into its pane."""

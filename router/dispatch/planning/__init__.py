@@ -1,1 +1,0 @@
-"""Turns each accepted event into record changes and deliveries."""

@@ -1,0 +1,98 @@
+"""Gathers what routing needs to know of an event: its items, their records, the policy, and any rename."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from registry import Record, Ref, Repo, Store
+from router.config import Config
+from router.dispatch.outbox import Outbox
+from router.events import Event
+from router.harnesses import Harnesses
+from router.routing import owners, versions
+from router.routing.observe import observe
+from router.routing.plans import Link, Move, RoutingContext
+from router.routing.policy import Policy
+from router.storage import Inbox
+
+# Gathers what routing needs to know of an event: the items it concerns, their records, and the policy.
+
+
+class ContextLoader:
+    def __init__(self, config: Config, inbox: Inbox, store: Store, outbox: Outbox, harnesses: Harnesses) -> None:
+        self._config, self._memory, self._store = config, inbox.memory, store
+        self._outbox, self._harnesses = outbox, harnesses
+
+    def of(self, event: Event) -> list[RoutingContext]:
+        """One for each item: CI may concern several. Raises Wait or Unreadable if an owner cannot be read now."""
+        if event.check and event.repo:
+            refs = list(event.check.pulls) or self._memory.pulls_at(event.repo, event.check.sha or event.check.ran_on)
+        else:
+            refs = [event.ref] if event.ref else []
+        return [self._of_item(event, ref) for ref in refs]
+
+    def policy(self, repo: Repo, forge: str = "") -> Policy:
+        return Policy.of(self._config, repo, lambda harness: bool(harness and self._harnesses.get(harness)), forge)
+
+    def links_seen(self, ref: Ref) -> list[Link]:
+        """The open pull requests that named `ref` before it had a record."""
+        pulls = [pull for pull in self._memory.pulls_naming(ref) if pull.item.state in ("open", None)]
+        willing = [pull for pull in pulls if owners.links_itself(pull, ref, self.policy(pull.ref.repo))]
+        return [owners.link_for(ref, pull) for pull in willing if not any(r.live for r in self._records([pull.ref]))]
+
+    def _of_item(self, event: Event, ref: Ref) -> RoutingContext:
+        before = self._memory.seen(ref)
+        seen, policy = observe(before, event), self.policy(ref.repo, event.forge)
+        subject = versions.subject_of(event)
+        version = self._memory.versions.get(subject) if subject else None
+        own = next(iter(self._records([ref])), None)
+        if event.item and not seen.item.pull:
+            return RoutingContext(event, policy, before, seen, version, own)
+        # Asking after its last known owners finds one whose file was broken beyond recognition.
+        known = self._records(dict.fromkeys((*(r.ref for r in self._store.records_listing(ref)), *seen.owners)))
+        listing = [record for record in known if record.endpoint(ref)]
+        self._store.check_entries(ref)
+        return RoutingContext(
+            event, policy, before, seen, version, own, listing, self._records(owners.names(seen, event))
+        )
+
+    def _records(self, refs: Iterable[Ref]) -> list[Record]:
+        records = []
+        for ref in refs:
+            self._outbox.check(ref)
+            if record := self._store.get(ref):
+                records.append(record)
+        return records
+
+
+# Notices that a repository has a new name, and reads a late event under the old name as one under the new.
+
+
+def under_current_name(inbox: Inbox, event: Event) -> Event:
+    """Someone may take a name that was given up, so only what happened before the move is renamed."""
+    move = inbox.memory.moves.get(event.repo.key) if event.repo and event.kind != "moved" else None
+    if not (move and event.repo) or event.at > move.at:
+        return event
+    check = event.check and replace(event.check, pulls=tuple(pull.within(move.to) for pull in event.check.pulls))
+    subject = event.subject and move.to.key + event.subject.removeprefix(event.repo.key)
+    return replace(event, repo=move.to, ref=event.ref and event.ref.within(move.to), subject=subject, check=check)
+
+
+def follow_rename(inbox: Inbox, event: Event) -> Move | None:
+    """Follow a move in the inbox, if the event shows one. The caller holds a transaction, and moves the records."""
+    if not event.repo or not (old := event.moved_from or _former_name(inbox, event, event.repo)):
+        return None
+    inbox.journal.follow_move(old, event.repo)
+    inbox.deliveries.follow_move(old, event.repo)
+    inbox.memory.follow_move(old, event.repo, event.at)
+    return Move(old, event.repo)
+
+
+def _former_name(inbox: Inbox, event: Event, repo: Repo) -> Repo | None:
+    if not event.repo_id:
+        return None
+    identity = f"{repo.host}/{event.repo_id}"
+    if (known := inbox.memory.repos.get(identity)) == repo:
+        return None
+    inbox.memory.repos.put(identity, repo)
+    return known

@@ -1,0 +1,183 @@
+"""The listener that faces the internet: webhooks and a health check, and nothing else."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import islice
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from router.app import App
+from router.config import Forge
+from router.errors import ConfigError, StorageError
+from router.events import Event
+from router.forges import Refusal, receiving
+
+log = logging.getLogger(__name__)
+
+
+# Lets the requests that arrive together share one commit.
+
+Accept = Callable[[Sequence[Event]], Awaitable[list[bool]]]
+
+
+class GroupCommit:
+    def __init__(self, accept: Accept) -> None:
+        self._accept = accept
+        self._waiting: list[tuple[Sequence[Event], asyncio.Future[list[bool]]]] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    async def accept(self, events: Sequence[Event]) -> list[bool]:
+        """Returns once the events are on disk, saying of each whether it is new."""
+        stored: asyncio.Future[list[bool]] = asyncio.get_running_loop().create_future()
+        self._waiting.append((events, stored))
+        if not self._writer or self._writer.done():
+            self._writer = asyncio.create_task(self._write())
+        return await stored
+
+    async def _write(self) -> None:
+        while self._waiting:
+            await asyncio.sleep(0)  # one turn of the loop lets in those just behind, which nearly doubles a group
+            group, self._waiting = self._waiting, []
+            try:
+                new = iter(await self._accept([event for events, _ in group for event in events]))
+            except Exception as error:  # noqa: BLE001 (raised again in each request)
+                for _, stored in group:
+                    if not stored.cancelled():
+                        stored.set_exception(error)
+                continue
+            for events, stored in group:
+                theirs = list(islice(new, len(events)))
+                if not stored.cancelled():
+                    stored.set_result(theirs)
+
+
+MAX_BODY = 25 << 20
+LARGE_BODY = 256 << 10
+HEALTH_TIMEOUT = 0.5  # for another program to let go of the inbox's lock
+# These are counted from 0, or the first refusal would be no increase, and raise no alert.
+ALERTED_CAUSES = ("bad_signature", "no_signature", "no_secret", "not_json", "too_deep", "wrong_shape", "storage")
+
+
+class Rejection(Exception):
+    def __init__(self, status: int, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.cause = status, cause
+
+
+class Receiver:
+    def __init__(self, seat: Callable[[], App]) -> None:
+        self._seat = seat  # a new one after each reload
+        self._commit = GroupCommit(lambda events: _accept(seat(), events))
+        self._diagnosis: asyncio.Task[str | None] | None = None
+        self._secrets: dict[str, list[str]] = {}
+        self._one_large = asyncio.Lock()
+        self.refusals = Counter(dict.fromkeys(ALERTED_CAUSES, 0))
+        routes = [Route("/webhooks/{name}", self, methods=["POST"]), Route("/healthz", self._health)]
+        self.app = Router(routes)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._webhook(Request(scope, receive))
+        await response(scope, receive, send)
+
+    async def _webhook(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        try:
+            events = await self._read(name, request)
+            new = await self._store(events)
+        except (Rejection, Refusal) as refusal:
+            self.refusals[refusal.cause] += 1
+            log.warning("refused a delivery to /webhooks/%.100s with %d: %s", name, refusal.status, refusal)
+            return JSONResponse({"error": str(refusal)}, refusal.status)
+        for event, is_new in zip(events, new, strict=True):
+            if not is_new:
+                log.info("event %s (%s): a duplicate", event.key, event.kind, extra={"key": event.key})
+        answer = {"events": [event.key for event in events], "duplicate": not any(new)}
+        return Response(msgspec.json.encode(answer), 202, media_type="application/json")
+
+    async def _read(self, name: str, request: Request) -> list[Event]:
+        if not (forge := self._seat().config.forges.get(name)):
+            raise Rejection(404, "unknown_forge", "no forge has this name in the config")
+        secrets, headers = self._secrets_of(name, forge), dict(request.headers.items())
+        length = headers.get("content-length", "")
+        if length.isdecimal() and int(length) > MAX_BODY:
+            raise _too_large()
+        receiving.precheck(forge, secrets, headers)
+        chunks = await _body(request)
+
+        def parse() -> list[Event]:
+            return receiving.receive(name, forge, secrets, headers, b"".join(chunks))
+
+        if sum(map(len, chunks)) <= LARGE_BODY:
+            return parse()
+        async with self._one_large:  # it takes up to a second, and a few times its size in memory
+            return await asyncio.to_thread(parse)
+
+    def _secrets_of(self, name: str, forge: Forge) -> list[str]:
+        """Read once for the requests of one turn of the loop, all of which had arrived by then."""
+        if name not in self._secrets:
+            self._secrets[name] = _secrets(forge)
+            asyncio.get_running_loop().call_soon(self._secrets.pop, name)
+        return self._secrets[name]
+
+    async def _store(self, events: list[Event]) -> list[bool]:
+        try:
+            return await self._commit.accept(events)
+        except StorageError as error:
+            raise Rejection(503, "storage", f"the event could not be stored: {_cause(error)}") from error
+
+    async def _health(self, _request: Request) -> Response:
+        if not self._diagnosis or self._diagnosis.done():  # anyone may ask, so all who ask at once share one thread
+            self._diagnosis = asyncio.create_task(asyncio.to_thread(_diagnose, self._seat()))
+        if fault := await asyncio.shield(self._diagnosis):
+            return JSONResponse({"error": fault}, 503)
+        return JSONResponse({"status": "ok"})
+
+
+def _diagnose(seat: App) -> str | None:
+    """Return why events cannot be kept or delivered now, or None if they can."""
+    if seat.inbox.db.damaged:
+        return "the inbox is damaged; `router doctor` says what to do"
+    try:
+        seat.inbox.check(HEALTH_TIMEOUT)
+    except StorageError as error:
+        return f"events cannot be stored: {_cause(error)}"
+    return "the dispatcher is stuck" if seat.dispatcher.is_stuck() else None
+
+
+def _cause(error: StorageError) -> object:
+    """Return the error's cause without a path, which is not for strangers."""
+    return getattr(error.__cause__, "strerror", None) or error.__cause__
+
+
+async def _accept(seat: App, events: Sequence[Event]) -> list[bool]:
+    return await asyncio.to_thread(seat.cluster.relay.accept if seat.cluster else seat.inbox.accept, events)
+
+
+async def _body(request: Request) -> list[bytes]:
+    chunks, size = [], 0
+    try:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BODY:
+                raise _too_large()
+    except ClientDisconnect:
+        raise Rejection(400, "cut_short", "the body was cut short") from None
+    return chunks
+
+
+def _secrets(forge: Forge) -> list[str]:
+    try:
+        return forge.secrets()
+    except ConfigError as error:
+        log.error("%s", error)
+        return []
+
+
+def _too_large() -> Rejection:
+    return Rejection(413, "too_large", f"the body is larger than the limit of {MAX_BODY >> 20} MiB")

@@ -1,0 +1,185 @@
+"""Makes the loops follow events and records.
+
+What an event means to a loop is committed with the event's plan, and applied afterwards, in order for each loop. So a
+crash loses nothing, and a loop that cannot be read holds back only itself.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from msgspec import Struct
+
+from registry import Ref, Store, StoreError
+from router.dispatch.outbox import Outbox
+from router.errors import StorageError, Wait
+from router.events import WORDS, Event
+from router.loops.gates import Says, Verdict
+from router.loops.store import LoopStore
+from router.routing.commands import commands_in
+from router.routing.plans import Move, Plan, RoutingContext
+from router.storage import Entry, Inbox, KVTable
+from router.storage.event_log import EventLog
+
+log = logging.getLogger(__name__)
+
+
+# Finds an approval, or a request for changes, in an event, with what a gate needs to judge it.
+
+CLOCK_SAMPLES = 200
+MAX_SKEW = 900  # a webhook that took longer was late, and says nothing of our clock
+
+
+def verdict_in(case: RoutingContext, received_at: float, journal: EventLog) -> Verdict | None:
+    event = case.event
+    if not (says := _what_it_says(case)):
+        return None
+    undated = event.hint and case.ref.merge_request  # GitLab's approval hook has only the merge request's last change
+    return Verdict(
+        says=says,
+        by=event.actor,
+        event=event.key,
+        at=0 if undated else event.at,
+        received_at=received_at,
+        skew=_skew(event, journal),
+        head=event.commit or (event.item and event.item.head) or case.seen.item.head or "",
+    )
+
+
+def _what_it_says(case: RoutingContext) -> Says | None:
+    """Only words as they were first posted count: an edit may be anyone's, and of any age."""
+    event = case.event
+    if event.kind not in WORDS or event.edit or case.version or case.policy.objection(event):
+        return None
+    if event.verdict == "changes_requested":
+        return "changes_requested"
+    return "approved" if event.verdict == "approved" or "approve" in commands_in(event.text) else None
+
+
+def _skew(event: Event, journal: EventLog) -> float:
+    """A poll reads the forge's clock. Otherwise ours is ahead by no more than its quickest event took to come."""
+    if event.polled:
+        return event.skew
+    delays = []
+    for entry in journal.latest(CLOCK_SAMPLES):
+        other = entry.event
+        if other.forge == event.forge and other.at and other.key != event.key:
+            delays.append(other.skew if other.polled else entry.received_at - other.at)
+    return max(0, min((delay for delay in delays if delay <= MAX_SKEW), default=0))
+
+
+# Has the loops follow events and records. What an event means to a loop is committed with its plan, and taken up
+# afterwards, in order for each loop: a crash loses nothing, and a loop that cannot be read holds back only itself.
+
+RETRY_EVERY = 2.0
+# Every record is looked at now and then, for what shows in none: a state that was mended, a push that failed.
+SWEEP_EVERY, SWEEP_PAUSE_PER_RECORD = 60.0, 0.1
+SWEEP_SLICE = 0.05  # the longest that routing waits for it, but for the last record
+
+
+class _Signal(Struct, frozen=True):
+    owner: Ref
+    ref: Ref
+    by: str
+    event: str
+    verdict: Verdict | None = None
+
+
+class LoopFollower:
+    def __init__(self, loops: LoopStore, inbox: Inbox, store: Store, outbox: Outbox) -> None:
+        self._loops, self._journal, self._store, self._outbox = loops, inbox.journal, store, outbox
+        self._signals = KVTable(inbox.db, "loop signals", _Signal)
+        self._faults: dict[tuple[Ref, Ref], str] = {}
+        self._noted, self._next_retry = False, 0.0
+        self._swept, self._next_sweep = -1, 0.0
+        self._stamps: Mapping[str, object] = {}
+        self._unswept: dict[str, None] = {}  # the keys of records; the last goes first
+
+    def note(self, entry: Entry, case: RoutingContext, plan: Plan) -> None:
+        """Within the transaction that commits the plan."""
+        event, verdict = case.event, verdict_in(case, entry.received_at, self._journal)
+        changed = [change.owner for change in plan.changes if not isinstance(change, Move)]
+        concerned = [record.ref for record in (case.own, *case.listing) if record]
+        pushed = case.seen.item.head != case.before.item.head
+        if changed or verdict or pushed or event.kind == "merged":
+            for owner in dict.fromkeys((*concerned, *changed)):
+                if owner.repo in self._loops.graphs:
+                    signal = _Signal(owner, case.ref, event.actor, event.key, verdict)
+                    self._signals.put(f"{entry.seq:020} {owner.key}", signal)
+                    self._noted = True
+
+    def follow(self) -> None:
+        """Take up what was noted."""
+        now = time.monotonic()
+        if self._noted or now >= self._next_retry:
+            self._noted, self._next_retry = False, now + RETRY_EVERY
+            self._take_signals()
+
+    def sweep(self) -> bool:
+        """Take up what was done to the records by hand, a few at a time. Says whether some are left."""
+        self._find_unswept()
+        slice_ends = time.monotonic() + SWEEP_SLICE
+        while self._unswept:
+            ref = Ref.parse(self._unswept.popitem()[0])
+            if ref.repo in self._loops.graphs:
+                self._guarded(ref, ref, partial(self._sweep, ref))
+            if time.monotonic() >= slice_ends:
+                break
+        return bool(self._unswept)
+
+    def _find_unswept(self) -> None:
+        """Those that changed or, when it is time, all."""
+        version, now = self._store.refresh(), time.monotonic()
+        all_are_due = now >= self._next_sweep
+        if version == self._swept and not all_are_due:
+            return
+        known = {} if all_are_due else self._stamps
+        self._stamps, self._swept = self._store.stamps(), version
+        if all_are_due:
+            self._next_sweep = now + SWEEP_EVERY + SWEEP_PAUSE_PER_RECORD * len(self._stamps)
+        for key in sorted(key for key, stamp in self._stamps.items() if known.get(key) != stamp):
+            self._unswept.pop(key, None)  # so that it goes to the front
+            self._unswept[key] = None
+
+    def _take_signals(self) -> None:
+        stuck = set()
+        for key, signal in self._signals.items():
+            loop = (signal.owner, signal.ref)
+            if loop not in stuck and self._guarded(*loop, partial(self._take, signal)):
+                self._signals.delete(key)
+            else:
+                stuck.add(loop)
+
+    def _take(self, signal: _Signal) -> None:
+        self._outbox.check(signal.owner)
+        if not (record := self._store.get(signal.owner)):
+            return
+        record = self._loops.with_folders(record)
+        if (session := record.session(signal.ref)) and self._loops.has_loop(record, session):
+            self._loops.catch_up(record, session, signal.by, signal.event)
+            if signal.verdict:
+                self._loops.hear(record, session, signal.verdict)
+        self._sweep(record.ref)
+
+    def _sweep(self, ref: Ref) -> None:
+        if not (record := self._store.get(ref)):
+            return
+        record = self._loops.with_folders(record)
+        for session in (record, *record.endpoints):
+            if self._loops.has_loop(record, session):
+                self._guarded(record.ref, session.ref, partial(self._loops.catch_up, record, session))
+        self._loops.announce_release(record)
+
+    def _guarded(self, owner: Ref, ref: Ref, work: Callable[[], object]) -> bool:
+        """Says whether it was done. A fault is logged once."""
+        try:
+            work()
+        except StorageError:
+            raise
+        except Exception as error:
+            if self._faults.get((owner, ref)) != str(error):
+                self._faults[owner, ref] = str(error)
+                log.warning("the loop of %s waits: %s", ref, error, exc_info=not isinstance(error, StoreError | Wait))
+            return False
+        return True

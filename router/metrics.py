@@ -1,0 +1,84 @@
+"""Prometheus metrics, on a listener of their own."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from router.app import App
+from router.ingest.state import PollState
+from router.storage import Inbox
+from router.storage.stats import LATENCY_BOUNDS
+
+
+def asgi_app(seat: Callable[[], App], refusals: Mapping[str, int]) -> Starlette:
+    registry = CollectorRegistry()
+    registry.register(_Metrics(seat, refusals))
+    ProcessCollector(registry=registry)
+
+    def scrape(_request: Request) -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    return Starlette(routes=[Route("/metrics", scrape)])
+
+
+class _Metrics(Collector):
+    def __init__(self, seat: Callable[[], App], refusals: Mapping[str, int]) -> None:
+        self._seat, self._refusals = seat, refusals
+
+    def collect(self) -> Iterator[Metric]:
+        seat = self._seat()
+        refusals = dict(self._refusals)  # a copy, as the event loop goes on counting
+        yield _labelled(CounterMetricFamily, "refusals", "Webhooks that were turned away.", "cause", refusals)
+        yield GaugeMetricFamily("router_dispatcher_stuck", "1 if it makes no progress.", seat.dispatcher.is_stuck())
+        yield from _flow(seat.inbox)
+        yield from _queues(seat.inbox)
+        yield from _polls(seat)
+
+
+def _flow(inbox: Inbox) -> Iterator[Metric]:
+    tally = inbox.tally
+    yield _labelled(CounterMetricFamily, "events", "Events, at each step.", "outcome", tally.events)
+    yield _labelled(CounterMetricFamily, "deliveries", "Deliveries that ended.", "outcome", tally.deliveries)
+    buckets = list(zip(map(floatToGoString, LATENCY_BOUNDS), accumulate(tally.latencies), strict=True))
+    yield HistogramMetricFamily("router_delivery_latency_seconds", "Accepted to submitted.", buckets, tally.latency_sum)
+
+
+def _queues(inbox: Inbox) -> Iterator[Metric]:
+    backlogs = inbox.deliveries.backlogs().values()
+    unrouted, since = inbox.journal.unrouted()
+    depths = {
+        "unrouted": unrouted,
+        "pending": sum(backlog.pending for backlog in backlogs),
+        "dead": sum(backlog.dead for backlog in backlogs) + len(inbox.journal.dead()),
+    }
+    yield _labelled(GaugeMetricFamily, "queue_depth", "What has not reached a pane.", "state", depths)
+    now = time.time()
+    oldest = min([since or now, *(backlog.since for backlog in backlogs if backlog.pending)])
+    yield GaugeMetricFamily("router_queue_oldest_age_seconds", "The longest wait so far.", max(0.0, now - oldest))
+
+
+def _polls(seat: App) -> Iterator[Metric]:
+    configured = {seat.config.repo_of(entry).key for entry in seat.config.repos}
+    outcomes = {repo: outcome for repo, outcome in PollState(seat.inbox.db).outcomes.items() if repo in configured}
+    ages = {repo: time.time() - outcome.succeeded_at for repo, outcome in outcomes.items()}
+    yield _labelled(GaugeMetricFamily, "poll_age_seconds", "Since the last good poll.", "repo", ages)
+    left = {repo: outcome.requests_left for repo, outcome in outcomes.items() if outcome.requests_left is not None}
+    yield _labelled(GaugeMetricFamily, "rate_limit_remaining", "Requests left at the last poll.", "repo", left)
+
+
+def _labelled(
+    kind: type[CounterMetricFamily | GaugeMetricFamily], name: str, about: str, label: str, values: Mapping[str, float]
+) -> Metric:
+    family = kind(f"router_{name}", about, labels=[label])
+    for each, value in sorted(values.items()):
+        family.add_metric([each], value)
+    return family

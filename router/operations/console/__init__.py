@@ -1,1 +1,0 @@
-"""What the console shows and does, and who may."""

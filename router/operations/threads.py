@@ -1,0 +1,146 @@
+"""A thread is a conversation that someone opened in the console: a `local:` record, with messages and replies."""
+
+import secrets
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from registry import Record, Ref, RefError, Unreadable
+from registry.records import timestamp
+from router import principals
+from router.agents.prompts import TEXT_LIMIT
+from router.app import App
+from router.errors import RouterError, UsageError
+from router.events import Event
+from router.operations import agents, events, sessions
+from router.operations.dispatching import dispatch
+from router.principals import NotFound, Principal, require_human
+from router.text import clean, one_line
+
+TITLE_LIMIT = 80
+TESTER_THREADS = 10  # open at once, so that a tester cannot take all of the seat's agents
+SHOWN = 500
+_opening = threading.Lock()
+
+
+def create(
+    seat: App, principal: Principal, text: str = "", title: str = "", harness: str = "", repo: str = ""
+) -> Record:
+    """Its agent starts with the first message: in a worktree of `repo`, or else in an empty folder."""
+    if harness or repo:
+        require_human(principal)
+    if not (checkout := checkouts(seat).get(repo.strip().lower())) and repo:
+        raise UsageError(f"{repo[:80]!r} has no checkout; there are: {', '.join(checkouts(seat)) or 'none'}")
+    known = agents.harness_named(seat, harness or seat.config.routing.harness)
+    text = text.strip() and _checked(text)
+    ref = Ref.parse(("local:chat-" if principal == "human" else principals.TESTER_PREFIX) + secrets.token_hex(4))
+    with _opening:
+        if principal == "tester" and sum(thread.live for thread in listed(seat, principal)) >= TESTER_THREADS:
+            raise RouterError(f"the tester has {TESTER_THREADS} open threads, which is the limit; stop one")
+        new = Record.new(ref, harness=known.name, cwd=str(checkout or seat.home.folder("threads", id_of(ref))))
+        with seat.store.edit(ref, create=new) as record:
+            record.data.update(openedBy=principal, title=one_line(title or text, TITLE_LIMIT) or "New thread")
+    if text:
+        send(seat, principal, id_of(ref), text)
+    return record
+
+
+def checkouts(seat: App) -> dict[str, Path]:
+    return {seat.config.repo_of(entry).key: entry.checkout for entry in seat.config.repos if entry.checkout}
+
+
+def listed(seat: App, principal: Principal) -> list[Record]:
+    """Open ones first, and the newest of each first."""
+    threads = [record for record in seat.store.scan().records if _may_see(principal, record)]
+    return sorted(threads, key=lambda thread: (thread.live, thread.created_at), reverse=True)
+
+
+def opened(seat: App, principal: Principal, thread_id: str) -> Record:
+    """Every verb finds its thread here. To the tester, one that is not its own does not exist."""
+    hidden = (RefError, Unreadable) if principal == "tester" else (RefError,)
+    with suppress(*hidden):
+        record = seat.store.get(Ref.parse(f"local:{thread_id.removeprefix('local:')}"))
+        if record and _may_see(principal, record):
+            return record
+    raise NotFound("there is no such thread")
+
+
+def send(seat: App, principal: Principal, thread_id: str, text: str) -> str:
+    """Returns the message's key."""
+    thread = opened(seat, principal, thread_id)
+    if not thread.live:
+        raise RouterError("this thread was stopped; open a new one")
+    key = _say(seat, thread, "message", principal, text)
+    dispatch(seat)
+    return key
+
+
+def reply(seat: App, conversation: Ref, text: str) -> None:
+    """The answer of the agent that has this conversation."""
+    thread = seat.store.get(conversation)
+    if not (thread and thread.opened_by):
+        raise RouterError(f"{conversation} is not a thread of the console, so nobody would read a reply")
+    _say(seat, thread, "reply", "agent" if thread.opened_by == "human" else "tester's agent", text)
+
+
+def messages(seat: App, principal: Principal, thread_id: str) -> list[dict[str, Any]]:
+    """The latest, oldest first."""
+    stories = events.latest(seat, SHOWN, opened(seat, principal, thread_id).ref)
+    return [_message(story) for story in reversed(stories) if story.event.kind in ("message", "reply")]
+
+
+def stop(seat: App, principal: Principal, thread_id: str) -> None:
+    if (thread := opened(seat, principal, thread_id)).live:
+        sessions.close(seat, thread.ref, f"stopped by the {principal}")
+
+
+def id_of(ref: Ref) -> str:
+    return ref.repo.path
+
+
+def as_json(thread: Record) -> dict[str, Any]:
+    return {
+        "id": id_of(thread.ref),
+        "ref": str(thread.ref),
+        "title": thread.text("title"),
+        "owner": thread.opened_by,
+        "status": thread.status,
+        "harness": thread.harness,
+        "createdAt": thread.created_at,
+    }
+
+
+def _may_see(principal: Principal, record: Record) -> bool:
+    return record.ref.is_local and bool(record.opened_by) and principal in ("human", record.opened_by)
+
+
+def _say(seat: App, thread: Record, kind: Literal["message", "reply"], actor: str, text: str) -> str:
+    key, text = f"{thread.ref}/{kind}/{secrets.token_hex(6)}", _checked(text)
+    event = Event(
+        key=key, kind=kind, ref=thread.ref, actor=actor, at=time.time(), text=text, wants_reply=kind == "message"
+    )
+    seat.inbox.accept([event])
+    return key
+
+
+def _checked(text: str) -> str:
+    if not (text := clean(text).strip()):
+        raise UsageError("the message is empty")
+    if len(text.encode()) > TEXT_LIMIT:
+        raise UsageError(f"the message is over the limit of {TEXT_LIMIT >> 10} KiB; send it in parts")
+    return text
+
+
+def _message(story: events.Story) -> dict[str, Any]:
+    event, is_reply = story.event, story.event.kind == "reply"
+    reason = next((delivery.reason for delivery in story.deliveries), story.entry.reason)
+    return {
+        "key": event.key,
+        "from": "agent" if is_reply else event.actor,
+        "text": event.text,
+        "at": timestamp(story.entry.received_at),
+        "state": "delivered" if is_reply else story.outcome,
+        "reason": None if is_reply else reason,
+    }

@@ -1,0 +1,1 @@
+"""All that the router sends out."""

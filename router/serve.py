@@ -1,0 +1,174 @@
+"""`router serve`: the listeners and the dispatcher, from start to SIGTERM."""
+
+import asyncio
+import ctypes
+import gc
+import logging
+import os
+import platform
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+import uvloop
+from starlette.types import ASGIApp
+
+from registry.files import try_lock
+from router.app import App
+from router.config import Address
+from router.coordinator import cluster
+from router.errors import RouterError
+from router.ingest.connection_limits import ConnectionLimiter
+from router.ingest.webhooks import Receiver
+from router.operations import serving
+from router.storage import rescue
+
+log = logging.getLogger(__name__)
+
+GRACE = 10
+IDLE = 86400  # our hanging up could cross with a webhook, which no forge sends again; `Crowd` bounds the connections
+M_ARENA_MAX = -8
+WEBHOOK_SHARE, OTHER_SHARE = 1 / 2, 1 / 16  # of the open files; all four listeners leave about a third for the rest
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def serve(seat: App) -> None:
+    seat.check_config()
+    if not os.access(seat.home.folder(), os.W_OK):
+        raise RouterError(f"the state folder {seat.home.state} is read-only; make it writable, or use --home")
+    with try_lock(seat.home.serve_lock, timeout=1) as taken:
+        if not taken:
+            raise RouterError(f"another `router serve` is running on {seat.home.state}")
+        seat.home.serve_info.unlink(missing_ok=True)
+        rescue.restore(seat.inbox.db)
+        _share_one_heap()
+        uvloop.run(Service(seat).run())
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and each comes to keep the largest table that Python ever made in it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+
+
+class Service:
+    def __init__(self, seat: App) -> None:
+        self.seat = seat
+        self._successor: App | None = None
+        self._config_digest = serving.config_digest(seat.home.config_file)
+        self._fixed_settings = serving.fixed_settings(seat.config)
+        self._listeners: list[_Listener] = []
+
+    async def run(self) -> None:
+        _ = self.seat.dispatcher  # whatever is wrong with the seat shows before we listen
+        webhooks, *others = self._apps()
+        self._listeners = [_Listener(*webhooks, WEBHOOK_SHARE), *(_Listener(*each, OTHER_SHARE) for each in others)]
+        self._write_info()
+        gc.freeze()  # all that was imported and built stays, so no collection needs to go through it
+        loop = asyncio.get_running_loop()
+        for number, handler in (
+            (signal.SIGTERM, self._stop),
+            (signal.SIGINT, self._stop),
+            (signal.SIGHUP, self._reload),
+        ):
+            loop.add_signal_handler(number, handler)
+        dispatching = asyncio.create_task(self._dispatch())
+        dispatching.add_done_callback(lambda _: self._stop())
+        try:
+            await asyncio.gather(*(listener.listen() for listener in self._listeners))
+        finally:
+            loop.add_signal_handler(signal.SIGHUP, lambda: None)  # a successor would never be stopped
+            self._successor = None
+            self.seat.dispatcher.stop()
+            await dispatching
+            self.seat.terminal.close()
+        log.info("stopped")
+
+    def _apps(self) -> list[tuple[str, Address, ASGIApp]]:
+        config, receiver = self.seat.config, Receiver(lambda: self.seat)
+        apps: list[tuple[str, Address, ASGIApp]] = [("webhooks", config.server.listen, receiver.app)]
+        if config.metrics.listen:
+            from router import metrics
+
+            apps.append(("metrics", config.metrics.listen, metrics.asgi_app(lambda: self.seat, receiver.refusals)))
+        if config.console.listen or config.console.tester_listen:
+            from router import console
+
+            apps += console.apps(lambda: self.seat)
+        return apps
+
+    async def _dispatch(self) -> None:
+        await asyncio.to_thread(_work, self.seat)
+        while self._successor:
+            self.seat.terminal.close()
+            self.seat, self._successor = self._successor, None
+            self._write_info()
+            log.info("reloaded the config; a changed `listen` takes a restart")
+            await asyncio.to_thread(_work, self.seat)
+
+    def _reload(self) -> None:
+        try:
+            config_digest = serving.config_digest(self.seat.home.config_file)
+            successor = self.seat.reloaded()
+            _ = successor.dispatcher
+        except RouterError as error:
+            log.error("keeping the old config: %s", error)
+        else:
+            self._successor, self._config_digest = successor, config_digest
+            self.seat.dispatcher.stop()
+
+    def _write_info(self) -> None:
+        host, port = self._listeners[0].address
+        url = f"http://{Address(_LOOPBACK.get(host, host), port)}/healthz"
+        info = serving.ServeInfo(os.getpid(), url, self._config_digest, self._fixed_settings)
+        serving.write_info(self.seat.home, info)
+
+    def _stop(self) -> None:
+        for listener in self._listeners:
+            listener.should_exit = True
+
+
+def _work(seat: App) -> None:
+    with cluster.joined(seat):
+        seat.dispatcher.run()
+    seat.leave_cluster()
+
+
+class _Listener(uvicorn.Server):
+    def __init__(self, name: str, address: Address, app: ASGIApp, share: float) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                http=ConnectionLimiter(share),  # type: ignore[arg-type]  # any factory of protocols will do
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,
+                timeout_keep_alive=IDLE,
+                timeout_graceful_shutdown=GRACE,
+            )
+        )
+        self._name, self._socket = name, _bind(address)
+        self.address = Address(*self._socket.getsockname()[:2])
+
+    async def listen(self) -> None:
+        log.info("listening for %s on http://%s", self._name, self.address)
+        await self.serve([self._socket])
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the service has them, for all of its listeners
+
+
+def _bind(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        resolved = socket.getaddrinfo(*address, family, socket.SOCK_STREAM)[0][4]
+        return socket.create_server(resolved, family=family)
+    except OSError as error:
+        cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+        raise RouterError(f"cannot listen on {address}: {cause}; change that `listen` in the config") from None

@@ -1,0 +1,201 @@
+"""Every event that was accepted, in order, and what became of it."""
+
+import time
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from registry.refs import Ref, Repo
+from router.events import Event, abridged, digest
+from router.storage import codec
+from router.storage.database import Database
+from router.storage.stats import Counters
+
+# new: not planned yet. held: to be planned again. dead: planning it raised.
+# outbound: to be published to the cluster. relayed: it was.
+EventState = Literal["new", "held", "done", "dead", "outbound", "relayed"]
+_ADD = (
+    "INSERT OR IGNORE INTO events (key, ref, received_at, body)"
+    " SELECT ?1, ?2, ?3, ?4 WHERE NOT EXISTS (SELECT 1 FROM pruned WHERE key = ?1)"
+)
+_PRUNE_AT_ONCE = 1000
+_SMALL_BODY = 16 << 10  # a larger one is read only when it is asked for
+SAME_BURST = 60.0  # seconds within which a forge sends the webhooks of one second's changes
+_OPPOSITE = {"closed": "reopened", "reopened": "closed"}
+
+
+class Entry(NamedTuple):
+    seq: int
+    key: str
+    received_at: float
+    state: EventState
+    reason: str | None
+    effects: str  # what it did to the records, one change a line
+    ref: str | None
+    loaded: bytes | None  # the body, if it was read with the rest
+    db: Database
+
+    @property
+    def body(self) -> bytes:
+        if self.loaded is not None:
+            return self.loaded
+        rows = self.db.execute("SELECT CAST(body AS BLOB) FROM events WHERE seq = ?", self.seq)
+        return bytes(rows[0][0]) if rows else b""
+
+    @property
+    def event(self) -> Event:
+        return codec.decode_event(self.body, self.key, self.ref)
+
+
+class EventLog:
+    def __init__(self, db: Database, tally: Counters) -> None:
+        self._db, self._tally = db, tally
+
+    def add(self, event: Event) -> int | None:
+        """The event's place in line, or None if we have had it before."""
+        return self.add_all([event])[0]
+
+    def add_all(self, events: Sequence[Event]) -> list[int | None]:
+        with self._db.transaction():
+            if any(event.delivery for event in events):  # each may depend on the one before
+                return [self._insert([self._told_apart(event)])[0] for event in events]
+            return self._insert(events)
+
+    def _told_apart(self, change: Event) -> Event:
+        """Give a key of its own to a second close, or reopening, within one second of the forge's clock.
+
+        It differs from a replay in its webhook's id, and in coming soon after the first was undone.
+        """
+        first = self.get(change.key) if change.delivery and change.ref else None
+        if not first or first.event.delivery in ("", change.delivery) or time.time() - first.received_at > SAME_BURST:
+            return change
+        later = self._select("WHERE ref = ? AND seq > ? ORDER BY seq DESC", first.ref, first.seq)
+        last = next((event for entry in later if (event := entry.event).kind in _OPPOSITE), None)
+        undone = last and (last.kind, last.at) == (_OPPOSITE.get(change.kind), change.at)
+        return replace(change, key=f"{change.key}/{digest(change.delivery)}") if undone else change
+
+    def _insert(self, events: Sequence[Event]) -> list[int | None]:
+        rows = [(event.key, event.ref and str(event.ref), time.time(), codec.encode(event)) for event in events]
+        added = self._db.execute_for_each(_ADD, rows)
+        places = dict(self._db.execute("SELECT key, seq FROM events ORDER BY seq DESC LIMIT ?", added))
+        self._tally.event("accepted", added)
+        self._tally.event("duplicate", len(events) - added)
+        return [places.pop(event.key, None) for event in events]
+
+    def get(self, key: str) -> Entry | None:
+        return next(iter(self._select("WHERE key = ?", key)), None)
+
+    def last_seq(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(seq), 0) FROM events")[0][0])
+
+    def was_pruned(self, key: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM pruned WHERE key = ?", key))
+
+    def new(self, limit: int) -> list[Entry]:
+        return self._select("WHERE state = 'new' ORDER BY seq LIMIT ?", limit)
+
+    def new_keys(self, limit: int) -> list[str]:
+        query = "SELECT key FROM events WHERE state = 'new' ORDER BY seq LIMIT ?"
+        return [key for (key,) in self._db.execute(query, limit)]
+
+    def held(self) -> list[Entry]:
+        return self._select("INDEXED BY events_held WHERE state = 'held' ORDER BY seq", load=0)
+
+    def dead(self) -> list[Entry]:
+        return self._select("WHERE state = 'dead' ORDER BY seq", load=0)
+
+    def unrouted(self) -> tuple[int, float | None]:
+        """How many are new, held or waiting for NATS, and when the oldest of them came."""
+        kinds = ("state = 'new'", "state = 'held'", "awaits = 'cluster'")
+        every = " UNION ALL ".join(f"SELECT received_at FROM events WHERE {kind}" for kind in kinds)
+        count, since = self._db.execute(f"SELECT count(*), min(received_at) FROM ({every})")[0]
+        return count, since
+
+    def unrouted_about(self, ref: Ref) -> int:
+        query = "SELECT count(*) FROM events WHERE ref = ? AND state IN ('new', 'held')"
+        return int(self._db.execute(query, str(ref))[0][0])
+
+    def held_before(self, seq: int, ref: Ref) -> str | None:
+        """Why an earlier event about the same item is held, if one is."""
+        query = "SELECT reason FROM events INDEXED BY events_held WHERE state = 'held' AND ref = ? AND seq < ? LIMIT 1"
+        rows = self._db.execute(query, str(ref), seq)
+        return rows[0][0] if rows else None
+
+    def latest(self, limit: int, ref: Ref | None = None) -> list[Entry]:
+        """Newest first. With `ref`: those about it, and those told to its record."""
+        if ref is None:
+            return self._select("ORDER BY seq DESC LIMIT ?", limit)
+        told = "SELECT event FROM deliveries WHERE owner = ?1 OR conversation = ?1"
+        return self._select(f"WHERE ref = ?1 OR seq IN ({told}) ORDER BY seq DESC LIMIT ?2", str(ref), limit)
+
+    def about(self, ref: Ref) -> list[Event]:
+        return [abridged(entry.event) for entry in self._select("WHERE ref = ? ORDER BY seq", str(ref), load=0)]
+
+    def last_webhook(self, forge: str) -> float | None:
+        """When this forge last sent us something new."""
+        said = "CASE WHEN json_valid(CAST(body AS TEXT)) THEN json_extract(CAST(body AS TEXT), '$.{}') END".format
+        sent = f"{said('forge')} = ? AND {said('polled')} IS NULL AND {said('kind')} != 'start'"
+        return next(
+            (entry.received_at for entry in self._select(f"WHERE {sent} ORDER BY seq DESC LIMIT 1", forge)), None
+        )
+
+    def settle(
+        self, seq: int, state: EventState, reason: str | None, effects: str = "", awaits: str | None = None
+    ) -> None:
+        update = "UPDATE events SET state = ?, reason = ?, effects = ?, awaits = ? WHERE seq = ?"
+        self._db.execute(update, state, reason, effects, awaits, seq)
+        self._tally.event(state if state != "done" else "ignored" if reason else "routed")
+
+    def amend(self, seq: int, event: Event) -> None:
+        """Keep what we have since learned of an event."""
+        update = "UPDATE events SET ref = ?, body = ? WHERE seq = ?"
+        self._db.execute(update, event.ref and str(event.ref), codec.encode(event), seq)
+
+    def add_effect(self, key: str, effect: str) -> None:
+        update = "UPDATE events SET effects = ltrim(effects || char(10) || ?, char(10)) WHERE key = ?"
+        self._db.execute(update, effect, key)
+
+    def recall(self, awaited: str, since: float) -> None:
+        """Put back in line the events that came too early for what they awaited."""
+        update = "UPDATE events SET state = 'new', awaits = NULL WHERE awaits = ? AND received_at >= ?"
+        self._db.execute(update, awaited, since)
+
+    def send_out(self, seq: int) -> None:
+        self.settle(seq, "outbound", "it is stored here until NATS has it", awaits="cluster")
+
+    def outbound(self, limit: int) -> list[Entry]:
+        """Return the oldest that await NATS. One that is damaged is dead, or it would hold up the others."""
+        entries = self._select("INDEXED BY events_awaiting WHERE awaits = 'cluster' ORDER BY seq LIMIT ?", limit)
+        damaged = [entry for entry in entries if entry.event.damaged]
+        for entry in damaged:
+            self.settle(entry.seq, "dead", entry.event.reason)
+        return self.outbound(limit) if damaged else entries
+
+    def take_back(self, key: str) -> None:
+        """Make way for an event that we sent out, so that it is added in the cluster's order."""
+        self._db.execute("DELETE FROM events WHERE key = ? AND state IN ('outbound', 'relayed')", key)
+
+    def revive(self) -> int:
+        return len(self._db.execute("UPDATE events SET state = 'new', reason = NULL WHERE state = 'dead' RETURNING 1"))
+
+    def follow_move(self, old: Repo, new: Repo) -> None:
+        update = "UPDATE events SET ref = ?2 || substr(ref, length(?1) + 1) WHERE ref > ?1 || '!' AND ref < ?1 || '$'"
+        self._db.execute(update, str(old), str(new))
+
+    def prune(self, before: float) -> None:
+        """Forget finished events, all but their keys, which keep them from being told again."""
+        unfinished = "SELECT 1 FROM deliveries WHERE event = seq AND state != 'delivered'"
+        settled = "received_at < ? AND state IN ('done', 'relayed')"
+        finished = f"SELECT seq FROM events WHERE {settled} AND NOT EXISTS ({unfinished})"
+        while seqs := self._db.execute(f"{finished} LIMIT ?", before, _PRUNE_AT_ONCE):
+            with self._db.transaction():
+                for (seq,) in seqs:
+                    self._db.execute("INSERT OR IGNORE INTO pruned SELECT key FROM events WHERE seq = ?", seq)
+                    self._db.execute("DELETE FROM events WHERE seq = ?", seq)
+
+    def _select(self, clause: str, *values: object, load: int = _SMALL_BODY) -> list[Entry]:
+        """Return the entries, with the bodies of up to `load` bytes."""
+        body = f"CASE WHEN length(body) <= {load} THEN CAST(body AS BLOB) END"
+        query = f"SELECT seq, key, received_at, state, reason, effects, ref, {body} FROM events {clause}"
+        return [Entry._make((*row, self._db)) for row in self._db.execute(query, *values)]

@@ -1,0 +1,77 @@
+"""Figures about many events at once: counters for the metrics, and queries for the console."""
+
+import threading
+from bisect import bisect_left
+from collections import Counter
+from typing import NamedTuple
+
+from router.storage.database import Database
+
+# What has passed through the inbox since this process began, for the metrics.
+
+LATENCY_BOUNDS = (0.01, 0.05, 0.25, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0, float("inf"))
+
+
+class Counters:
+    def __init__(self) -> None:
+        self.events = Counter(dict.fromkeys(["accepted", "duplicate", "routed", "ignored", "held", "dead"], 0))
+        self.deliveries = Counter(dict.fromkeys(["delivered", "dead"], 0))
+        self.latencies = [0] * len(LATENCY_BOUNDS)
+        self.latency_sum = 0.0
+        self._lock = threading.Lock()
+
+    def event(self, outcome: str, count: int = 1) -> None:
+        with self._lock:
+            self.events[outcome] += count
+
+    def died(self, count: int = 1) -> None:
+        with self._lock:
+            self.deliveries["dead"] += count
+
+    def delivered(self, seconds: float) -> None:
+        with self._lock:
+            self.deliveries["delivered"] += 1
+            self.latencies[bisect_left(LATENCY_BOUNDS, seconds)] += 1
+            self.latency_sum += max(0.0, seconds)
+
+
+# Questions about many events at once: how many came, how long they waited, and which are stuck.
+
+
+class Span(NamedTuple):
+    start: float
+    events: int = 0
+    told: int = 0  # how many of them had a delivery that arrived
+    longest_wait: float = 0  # from acceptance to the pane, among those
+
+
+def spans(db: Database, since: float, length: int, count: int) -> list[Span]:
+    """`count` periods of `length` seconds each."""
+    rows = db.execute(
+        "SELECT CAST((received_at - ?1) / ?2 AS INTEGER), count(DISTINCT seq), count(DISTINCT event),"
+        " coalesce(max(finished_at - received_at), 0)"
+        " FROM events LEFT JOIN deliveries d ON event = seq AND d.state = 'delivered'"
+        " WHERE seq >= ?3 AND received_at >= ?1 GROUP BY 1",
+        *(since, length, _first_since(db, since)),
+    )
+    found = {number: figures for number, *figures in rows}
+    return [Span(since + number * length, *found.get(number, ())) for number in range(count)]
+
+
+def stuck(db: Database, limit: int) -> list[str]:
+    """The keys of the events that wait or are dead, newest first."""
+    events = [f"SELECT seq FROM events WHERE state = '{state}'" for state in ("new", "held", "dead")]
+    events.append("SELECT seq FROM events WHERE awaits = 'cluster'")
+    deliveries = [f"SELECT event FROM deliveries WHERE state = '{state}'" for state in ("pending", "dead")]
+    query = f"SELECT key FROM events WHERE seq IN ({' UNION ALL '.join(events + deliveries)}) ORDER BY seq DESC LIMIT ?"
+    return [key for (key,) in db.execute(query, limit)]
+
+
+def _first_since(db: Database, since: float) -> int:
+    """Events are numbered as they arrive, so a search by halves spares every write an index on the time."""
+
+    def received(seq: int) -> float:
+        rows = db.execute("SELECT received_at FROM events WHERE seq >= ? ORDER BY seq LIMIT 1", seq)
+        return float(rows[0][0]) if rows else since
+
+    return bisect_left(range(db.execute("SELECT coalesce(max(seq), 0) + 1 FROM events")[0][0]), since, key=received)

@@ -1,0 +1,295 @@
+"""One tmux server, and what the router does with its panes."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
+from pathlib import Path
+
+from router.errors import Wait
+from router.text import clean
+from router.tmux import client, pasting, spawning
+from router.tmux.client import KeptClient, NoServer, TmuxError
+from router.tmux.keyboard import Keyboard
+from router.tmux.panes import FORMAT, RECEIPT, STAMP, Pane, in_time, mark, parse, same_pane, same_process
+from router.tmux.processes import has_unread_input, is_starting, read_counts
+from router.tmux.script import all_of, chain, command, equals, when
+
+READ_WITHIN = 1.0  # seconds that a `send` waits for the program to read
+CHECK_WITHIN = 1.0  # and then for it to show that it has
+PROMPTLY = 0.2  # a program that exits by itself this soon after a prompt is taken to have read it
+LINGERS = 0.05  # input that is unread for this long may be flushed, so we count what the program reads
+RELAY_LAG = 0.02  # for `script` or `ssh` to pass a piece on
+
+_USUAL_PLACES = "/usr/local/bin:/opt/homebrew/bin:/usr/bin"  # cron's PATH lacks the first two
+_SCREEN = secrets.token_hex(8)
+_LIST = when("#{S:1}", command("list-panes", "-a", "-F", FORMAT))  # it fails on a server with no sessions
+
+
+class TmuxServer:
+    """Safe to share between threads. A call that tmux does not answer in time raises `TmuxError`.
+
+    With no `socket` this is the user's default server, wherever `$TMUX` points. `hidden` has patterns for variables
+    that no server or pane that we start may inherit. `keep_client` makes calls that follow each other closely several
+    times cheaper, on Linux.
+    """
+
+    def __init__(self, socket: Path | None, hidden: Collection[str] = (), *, keep_client: bool = False) -> None:
+        self._socket = socket.absolute() if socket else None
+        self._hidden = tuple(hidden)
+        self._kept = KeptClient() if keep_client and sys.platform == "linux" else None
+
+    def panes(self) -> list[Pane]:
+        """Every pane, once. Empty only if there are none."""
+        return list({pane.id: pane for pane in parse(self._ask(_LIST))}.values())
+
+    def locate(self, target: str) -> Pane | None:
+        """The pane with this id, or the active one of the session with exactly this name."""
+        listed = parse(self._ask(_LIST))
+        return next((pane for pane in listed if target == pane.id or (target == pane.session and pane.active)), None)
+
+    def find(self, stamp: str, hint: str = "") -> Pane | None:
+        """The pane with this stamp, a live one first. `hint` is the id that it last had."""
+        if not stamp:
+            return None
+        if hint and (pane := self._after("", hint)) and pane.stamp == stamp and not pane.dead:
+            return pane
+        return min((pane for pane in self.panes() if pane.stamp == stamp), key=lambda pane: pane.dead, default=None)
+
+    def own_pane(self) -> Pane | None:
+        """The pane that this process runs in, if that is on this server."""
+        pane_id = os.environ.get("TMUX_PANE")
+        return self.locate(pane_id) if pane_id and self._inside() else None
+
+    def stamp(self, pane: Pane) -> Pane:
+        """The pane with a stamp: the one it has, or else a new one."""
+        marks = mark(pane.id, "stamp", secrets.token_hex(8), outlives_process=True)
+        now = self._after(when(all_of(same_process(pane), equals(STAMP, "")), marks, target=pane.id), pane.id)
+        if now is None or now.pid != pane.pid:
+            raise Wait("the pane is gone", soon=True)
+        return now
+
+    def spawn(self, name: str, stamp: str, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Pane:
+        """Start `argv` in a new session, and the server if need be, unless a live pane has this stamp.
+
+        The pane stays after its program, dead, so that its last output can be read, though tmux now and then drops
+        what was written at the very moment of the exit. A dead pane with this stamp is replaced. `env` is set whatever
+        is hidden. The system limits one word of `argv`: to 128 KiB on Linux.
+        """
+        panes = self.panes()
+        if live := [pane for pane in panes if pane.stamp == stamp and not pane.dead]:
+            return live[0]
+        if not cwd.is_dir():  # tmux would start it in the home folder
+            raise TmuxError(f"cannot start an agent in {cwd}: there is no such folder")
+        remains = [spawning.remove(pane, "#{pane_dead}") for pane in panes if pane.stamp == stamp]
+        hidden = self._hidden_on_server() - env.keys()
+        taken = {pane.session for pane in panes if pane.stamp != stamp}
+        while True:
+            free = spawning.free_name(name, taken)
+            create = spawning.create(free, stamp, argv, cwd.absolute(), env, hidden, *map(in_time, panes[:1]))
+            output = self._start_and_run(chain(*remains, create, _LIST), env)
+            panes = parse(output)
+            if made := [pane for pane in panes if pane.stamp == stamp]:
+                return made[0]
+            taken |= {pane.session for pane in panes}
+            if spawning.CREATED in output or free not in taken:
+                raise TmuxError(f"tmux could not start the session {free}")
+
+    def send(
+        self,
+        pane: Pane,
+        prompt_id: str,
+        text: str,
+        settle: float,
+        *,
+        keyboard: Keyboard | None = None,
+        check: Callable[[str], None] | None = None,
+        read_before: Mapping[int, int] | None = None,
+    ) -> None:
+        """Paste `text`, wait `settle` seconds and press Enter, each at most once however often this is called.
+
+        Raises `Wait` unless the pane is still as `pane` shows it, and until its program has read all of this. Of its
+        kinds, `Refused` means that nothing was typed, and `Flushed` that the prompt is lost. To tell that, it needs
+        `read_before`, the keyboard's read counts from before the first paste.
+
+        `check` is given the text that is typed so far, before each further step, and raises `Wait` to put that off.
+
+        Unless the program is alone in its pane, the text goes in pieces, each once the last has been read. Control
+        characters are dropped. A newline is sent as a line feed, so a raw-mode program can tell it from Enter.
+        """
+        keyboard, text = keyboard or Keyboard.of(pane), clean(text)
+        receipt, pasted, sent = pane.receipt, f"{prompt_id}.pasted", f"{prompt_id}.sent"
+        stage = receipt.removeprefix(f"{prompt_id}.") if receipt.startswith(f"{prompt_id}.") else "0"
+        typed = int(stage) if stage.isdigit() else len(text)
+        require_read = partial(self._require_all_read, pane, keyboard.tty, read_before or {})
+        if stage != "0":
+            require_read(text[:typed] + "\n" * (stage == "sent"), 0)
+        elif keyboard.line_mode and is_starting(pane):
+            raise pasting.Refused("the pane's program is still starting", soon=True)
+        if stage == "sent":
+            return None
+        if stage == "0" and keyboard.alone and not (settle or check):
+            self._advance(
+                pane, receipt, chain(pasting.paste(pane, text, keyboard.line_mode), pasting.enter(pane)), sent
+            )
+            return require_read(text + "\n", READ_WITHIN)
+        whole = keyboard.alone and stage == "0"
+        for piece, end in [(text, len(text))] if whole else pasting.pieces(text, typed):
+            if typed and check:
+                _patiently(check, text[:typed])
+            new = pasted if end == len(text) else f"{prompt_id}.{end}"
+            self._advance(pane, receipt, pasting.paste(pane, piece, keyboard.line_mode), new)
+            receipt, typed = new, end
+            require_read(text[:typed], READ_WITHIN)
+        time.sleep(settle)
+        if check:
+            _patiently(check, text)
+        self._advance(pane, receipt, pasting.enter(pane), sent)
+        return require_read(text + "\n", READ_WITHIN)
+
+    def require_read(self, pane: Pane, patience: float = 0, inner_tty: str = "") -> float:
+        """Raise `Wait` until the program has read what was typed, and return how many seconds that took."""
+        self._ask("")  # tmux may answer a paste before it writes it, but not the command after
+        terminals = dict.fromkeys([pane.tty, inner_tty or pane.tty])
+        if len(terminals) > 1:
+            time.sleep(RELAY_LAG)
+        began, waited = time.monotonic(), 0.0
+        while any(map(has_unread_input, terminals)):
+            if (waited := time.monotonic() - began) >= patience:
+                raise Wait("the pane's program has not read its input yet", soon=bool(patience))
+            time.sleep(max(0.0005, waited / 4))
+        now = self._after("", pane.id)  # had it ended, its terminal's number might be a new pane's by now
+        if not now or now.pid not in (pane.pid, 0) or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
+            raise Wait("the pane ended, perhaps before it read the prompt", soon=True)
+        return waited
+
+    def press(self, pane: Pane, key: str) -> None:
+        """Press one key, by tmux's name for it, under the guards of a paste."""
+        keystroke = command("send-keys", "-t", pane.id, "--", key)
+        if not self._ask(pasting.guarded(pane, equals("#{pane_synchronized}", 0), keystroke)):
+            raise Wait("the pane cannot take a key now", soon=True)
+
+    def capture(self, pane: Pane, history: int = 0, styled: bool = False) -> str:
+        """The screen, a line for each row, after `history` rows of scrollback. Empty if the pane is gone."""
+        capture = command("capture-pane", "-pe" if styled else "-p", "-S", -history, "-t", pane.id)
+        return self._ask(when(same_process(pane), capture, target=pane.id))
+
+    def view(self, pane: Pane) -> tuple[Pane, str]:
+        """Return the pane and its styled screen, as they are at one moment."""
+        capture = command("capture-pane", "-pe", "-t", pane.id)
+        shown = command("display-message", "-p", "-t", pane.id, FORMAT + _SCREEN)
+        state, _, styled = self._ask(when(same_pane(pane), shown, capture, target=pane.id)).partition(_SCREEN + "\n")
+        if not (found := parse(state + "\n")):
+            raise Wait("the pane is gone", soon=True)
+        return found[0], styled
+
+    def mark_ready(self, pane: Pane) -> None:
+        self._ask(when(same_pane(pane), mark(pane.id, "ready", "1"), target=pane.id))
+
+    def kill(self, pane: Pane) -> None:
+        """End the pane, if it is still the one with that stamp."""
+        self._ask(spawning.remove(pane))
+
+    def attach_argv(self, pane: Pane) -> list[str]:
+        """The command that shows this pane to the person at the caller's terminal."""
+        return [*self._argv, "switch-client" if self._inside() else "attach-session", "-t", pane.id]
+
+    def version(self) -> str:
+        """Such as `3.3a`."""
+        try:
+            answer = subprocess.check_output([self._argv[0], "-V"], text=True, timeout=client.TIMEOUT)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise TmuxError(f"tmux could not be run: {error}") from error
+        return answer.strip().removeprefix("tmux ")
+
+    def close(self) -> None:
+        if self._kept:
+            self._kept.close()
+
+    @cached_property
+    def _argv(self) -> list[str]:
+        program = shutil.which("tmux") or shutil.which("tmux", path=_USUAL_PLACES)
+        if program is None:
+            raise TmuxError("tmux is not installed, or not on PATH")
+        return [program, "-u", *(("-S", str(self._socket)) if self._socket else ("-L", "default"))]
+
+    @cached_property
+    def _env(self) -> dict[str, str]:
+        names = os.environ.keys() - {"TMUX", "TMUX_PANE"}
+        return {name: os.environ[name] for name in names if not self._is_hidden(name)}
+
+    def _is_hidden(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self._hidden)
+
+    def _hidden_on_server(self) -> set[str]:
+        lines = self._ask(command("show-environment", "-g")).splitlines() if self._hidden else []
+        return set(filter(self._is_hidden, (line.partition("=")[0] for line in lines if "=" in line)))
+
+    def _inside(self) -> bool:
+        server = os.environ.get("TMUX", "").rpartition(",")[0]
+        return bool(server) and self._ask(command("display-message", "-p", "#{socket_path},#{pid}")) == f"{server}\n"
+
+    def _require_all_read(self, pane: Pane, tty: str, before: Mapping[int, int], typed: str, patience: float) -> None:
+        """Like `require_read`, but input that lay unread must have gone to the program, and not been flushed."""
+        waited = self.require_read(pane, patience, tty)
+        if before and waited > PROMPTLY and not any(read_counts([pid]) for pid in before):
+            raise Wait("the program ended, and its shell may have read the prompt", soon=True)
+        if before and (waited > LINGERS or not patience):
+            _require_counted(before, len(typed.rpartition("\n")[0].encode()))
+
+    def _advance(self, pane: Pane, old: str, typing: str, new: str) -> None:
+        """Type, and move the receipt from `old` to `new`."""
+        if self._ask(pasting.guarded(pane, equals(RECEIPT, old), typing, mark(pane.id, "receipt", new))):
+            return
+        now = self._after("", pane.id)
+        if now is None or (now.stamp, now.receipt) != (pane.stamp, new):
+            prompt = new.partition(".")[0] + "."
+            begun = old.startswith(prompt) or bool(now and now.receipt.startswith(prompt))
+            raise (Wait if begun else pasting.Refused)(pasting.refusal(pane, now), soon=True)
+
+    def _after(self, script: str, pane_id: str) -> Pane | None:
+        """Run the script, and return the pane as that leaves it."""
+        shown = parse(self._ask(chain(script, command("display-message", "-p", "-t", pane_id, FORMAT))))
+        return next((pane for pane in shown if pane.id == pane_id), None)
+
+    def _ask(self, script: str) -> str:
+        """The script's output, which is empty when no server runs."""
+        try:
+            return (self._kept.run if self._kept else client.run_once)(self._argv, self._env, script)
+        except NoServer:
+            return ""
+
+    def _start_and_run(self, script: str, env: Mapping[str, str]) -> str:
+        if self._socket:
+            try:
+                self._socket.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            except OSError as error:
+                raise TmuxError(f"cannot make the folder for tmux's socket: {error}") from error
+        path = {"PATH": env["PATH"]} if "PATH" in env else {}  # a pane gets the PATH of the client that makes it
+        return client.run_once([*self._argv, "start-server", ";"], self._env | path, script)
+
+
+def _patiently(check: Callable[[str], None], typed: str) -> None:
+    """Run the check until it passes, for as long as a program may need to take in a paste."""
+    began = time.monotonic()
+    while True:
+        try:
+            return check(typed)
+        except Wait:
+            if (waited := time.monotonic() - began) >= CHECK_WITHIN:
+                raise
+            time.sleep(max(0.001, waited / 4))
+
+
+def _require_counted(before: Mapping[int, int], size: int) -> None:
+    """Raise `Flushed` if the terminal is empty, yet its processes have read fewer bytes than were typed."""
+    deadline = time.monotonic() + PROMPTLY  # the count lags a little
+    while (now := read_counts(before)) and (read := sum(now.values()) - sum(before.values())) < size:
+        if time.monotonic() > deadline:
+            raise pasting.Flushed(partly_read=read > 0)
+        time.sleep(0.01)

@@ -1,0 +1,1 @@
+"""How a prompt enters an agent's conversation, and how we learn that it did."""

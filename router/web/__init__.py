@@ -1,1 +1,0 @@
-"""What `router serve` listens with."""

@@ -1,0 +1,134 @@
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from router.tmux import TmuxError, TmuxServer, client, pasting, spawning
+from router.tmux.panes import in_time
+from router.tmux.script import command, when
+from tests.support import agent
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def processes(monkeypatch):
+    """The tmux clients that were started."""
+    started, real = [], subprocess.Popen
+
+    def noting(argv, **options):
+        process = real(argv, **options)
+        if "source-file" in argv:
+            started.append(process)
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", noting)
+    return started
+
+
+def open_pipes():
+    """Not all open files: an earlier test's server may still be closing its connections."""
+    return {descriptor.name for descriptor in Path("/dev/fd").iterdir() if descriptor.is_fifo()}
+
+
+def source(tmux, tmp_path, script):
+    (tmp_path / "script").write_text(script)
+    return subprocess.run(["tmux", "-S", tmux.socket, "source-file", tmp_path / "script"], capture_output=True)
+
+
+@pytest.mark.parametrize("keep_client", [False, True])
+def test_a_stopped_server_is_an_error_and_the_retry_delivers_once(tmux, start, monkeypatch, keep_client):
+    terminal, text = TmuxServer(tmux.socket, keep_client=keep_client), "once " * 100_000
+    pane, log = start()
+    assert terminal.panes()
+    with tmux.frozen(), monkeypatch.context() as patch:
+        patch.setattr(client, "TIMEOUT", 0.3)
+        for call in (lambda: terminal.send(pane, "p1", text, 0), terminal.panes, lambda: terminal.find(pane.stamp)):
+            with pytest.raises(TmuxError, match="did not answer"):
+                call()
+    terminal.send(terminal.find(pane.stamp), "p1", text, 0)
+    terminal.send(terminal.find(pane.stamp), "p2", "next", 0)
+    until(lambda: "next" in agent.prompts(log))
+    assert agent.prompts(log) == [text, "next"]
+    terminal.close()
+
+
+def test_a_script_that_runs_after_we_gave_up_does_nothing(tmux, terminal, start, tmp_path, monkeypatch):
+    pane, _ = start()
+    assert source(tmux, tmp_path, pasting.guarded(pane, "1")).stdout
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "monotonic", lambda now=time.monotonic: now() - client.TIMEOUT - 2)
+        late = (
+            pasting.guarded(pane, "1"),
+            spawning.create("late", "s1", ["sleep", "99"], tmp_path, {}, (), in_time(pane)),
+        )
+    assert [source(tmux, tmp_path, script).stdout for script in late] == [b"", b""]
+    assert terminal.find("s1") is None
+
+
+def test_a_script_that_was_cut_short_does_nothing(tmux, tmp_path):
+    script = when("1", command("set-buffer", "half a prompt"), command("set-buffer", "and the rest"))
+    for length in range(20, len(script), 7):
+        source(tmux, tmp_path, script[:length])
+    assert tmux.run("list-buffers") == ""
+
+
+def test_no_server_means_no_panes_and_starts_none(tmux, terminal, start):
+    start()
+    tmux.kill()
+    assert terminal.panes() == []
+    tmux.socket.unlink()
+    assert terminal.panes() == []
+    assert not tmux.socket.exists()
+
+
+def test_any_other_failure_is_an_error(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(TmuxError, match="error connecting"):
+        TmuxServer(tmp_path / "file" / "socket").panes()
+
+
+def test_a_missing_tmux_is_an_error(tmux, terminal, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
+    for call in (terminal.panes, terminal.version):
+        with pytest.raises(TmuxError, match="not installed"):
+            call()
+
+
+def test_it_works_in_a_bare_environment(tmux, terminal, start, monkeypatch):
+    pane, _ = start()
+    tmux.run("select-pane", "-T", "界 é")
+    bare = {"PATH": str(Path(shutil.which("tmux")).parent)}
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", bare)
+        assert TmuxServer(tmux.socket).find(pane.stamp).title == "界 é"
+
+
+def test_a_kept_client_serves_many_calls_and_leaks_nothing(tmux, terminal, processes, monkeypatch):
+    monkeypatch.setattr(client, "KEPT_SECONDS", 60)
+    pane_id = tmux.session("one", ["cat"])
+    before = open_pipes()
+    assert {terminal.locate("one").id for _ in range(3 * client.KEPT_SCRIPTS)} == {pane_id}
+    assert len(processes) == 3
+    terminal.close()
+    assert all(process.returncode is not None for process in processes)
+    assert open_pipes() <= before
+
+
+def test_a_kept_client_is_not_seen_and_lets_the_server_end(tmux, terminal, start):
+    tmux.run("set-hook", "-g", "client-attached", "set-buffer attached")
+    pane, _ = start()
+    assert not terminal.find(pane.stamp).attached
+    assert tmux.run("list-clients") == tmux.run("list-buffers") == ""
+    tmux.run("set-option", "-g", "exit-empty", "on")
+    terminal.kill(pane)
+    assert until(lambda: not tmux.running)
+
+
+def test_a_kept_client_that_dies_between_two_calls_is_replaced(tmux, terminal, processes):
+    tmux.session("one", ["cat"])
+    for _ in range(20):
+        assert terminal.locate("one")
+        processes[-1].kill()
