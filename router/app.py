@@ -40,11 +40,11 @@ class App:
 
     def reloaded(self) -> App:
         """This seat under the config as it is now. Raises ConfigError for a bad one."""
-        seat = App(self.home, self.serving)
-        seat.store, seat.inbox = self.store, self.inbox
-        seat.check_config()
-        _require_still_heard(self.config, seat.config)
-        return seat
+        app = App(self.home, self.serving)
+        app.store, app.inbox = self.store, self.inbox
+        app.check_config()
+        _require_still_heard(self.config, app.config)
+        return app
 
     def check_config(self) -> None:
         _ = self.config, self.harnesses, self.loops
@@ -52,7 +52,7 @@ class App:
     def close(self) -> None:
         self.leave_cluster()
         if "terminal" in vars(self):
-            self.terminal.close()
+            self.tmux.close()
         if "enricher" in vars(self):
             self.enricher.close()
         if "lookups" in vars(self):
@@ -83,7 +83,7 @@ class App:
         return Harnesses(self.config)
 
     @cached_property
-    def terminal(self) -> TmuxServer:
+    def tmux(self) -> TmuxServer:
         from router.tmux import TmuxServer
 
         hidden = self.config.secret_variables() | self.harnesses.hidden_variables()
@@ -96,7 +96,7 @@ class App:
         return Outbox(self.inbox, self.store)
 
     @cached_property
-    def situations(self) -> ContextLoader:
+    def contexts(self) -> ContextLoader:
         from router.dispatch.routing_context import ContextLoader
 
         return ContextLoader(self.config, self.inbox, self.store, self.outbox, self.harnesses)
@@ -116,7 +116,7 @@ class App:
         return LoopStore(self.home, self.config, self.inbox, self.store, self.notices)
 
     @cached_property
-    def intake(self) -> Planner:
+    def planner(self) -> Planner:
         from router.dispatch.planner import Planner
 
         follower = None
@@ -124,8 +124,8 @@ class App:
             from router.loops.follower import LoopFollower
 
             follower = LoopFollower(self.loops, self.inbox, self.store, self.outbox)
-        claims = self.cluster.holdings if self.cluster else None
-        return Planner(self.inbox, self.outbox, self.situations, self.enricher, follower, claims)
+        claims = self.cluster.claims if self.cluster else None
+        return Planner(self.inbox, self.outbox, self.contexts, self.enricher, follower, claims)
 
     @cached_property
     def cluster(self) -> ClusterClient | None:
@@ -166,19 +166,19 @@ class App:
     def agents(self) -> Agents:
         from router.agents.state import Agents
 
-        return Agents(self.terminal, self.harnesses, self.runs)
+        return Agents(self.tmux, self.harnesses, self.runs)
 
     @cached_property
     def capacity(self) -> Capacity:
         from router.agents.launcher import Capacity
 
-        return Capacity(self.config.routing.max_agents, self.inbox.deliveries, self.terminal, self.runs)
+        return Capacity(self.config.routing.max_agents, self.inbox.deliveries, self.tmux, self.runs)
 
     @cached_property
     def crew(self) -> Crew:
         from router.dispatch.crew import assemble
 
-        return assemble(self.config, self.inbox, self.store, self.terminal, self.agents, self.capacity, self.notices)
+        return assemble(self.config, self.inbox, self.store, self.tmux, self.agents, self.capacity, self.notices)
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
@@ -186,20 +186,20 @@ class App:
         from router.dispatch.delivery import DeliveryWorker
         from router.dispatch.scheduler import Dispatcher
 
-        interrupter = Interrupter(self.inbox, self.store, self.terminal, self.runs, self.agents)
-        courier = DeliveryWorker(self.inbox, self.store, self.outbox, self.crew.sender, interrupter, self.notices)
-        return Dispatcher(self.home, self.inbox, self.store, self.intake, courier, self._chores())
+        interrupter = Interrupter(self.inbox, self.store, self.tmux, self.runs, self.agents)
+        worker = DeliveryWorker(self.inbox, self.store, self.outbox, self.crew.sender, interrupter, self.notices)
+        return Dispatcher(self.home, self.inbox, self.store, self.planner, worker, self._tasks())
 
     def _has_room(self) -> bool:
         return self.capacity.has_room()
 
-    def _chores(self) -> list[PeriodicTask]:
+    def _tasks(self) -> list[PeriodicTask]:
         from router.dispatch.scheduler import PeriodicTask
 
         every = self.config.polling.every if self.serving else 0
         polling = [PeriodicTask(every, self.poller.start)] if every else []
         return [
-            PeriodicTask(2, self.crew.keeper.sweep),
+            PeriodicTask(2, self.crew.supervisor.sweep),
             PeriodicTask(2, self._notify),
             PeriodicTask(3600, self._prune),
             *polling,
@@ -211,7 +211,7 @@ class App:
 
     def _prune(self) -> None:
         before = time.time() - self.config.retention.days * 86400
-        self.inbox.journal.prune(before)
+        self.inbox.event_log.prune(before)
         self.notices.prune(before)
 
 

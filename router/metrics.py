@@ -19,9 +19,9 @@ from router.storage import Inbox
 from router.storage.stats import LATENCY_BOUNDS
 
 
-def asgi_app(seat: Callable[[], App], refusals: Mapping[str, int]) -> Starlette:
+def asgi_app(app: Callable[[], App], refusals: Mapping[str, int]) -> Starlette:
     registry = CollectorRegistry()
-    registry.register(_Metrics(seat, refusals))
+    registry.register(_Metrics(app, refusals))
     ProcessCollector(registry=registry)
 
     def scrape(_request: Request) -> Response:
@@ -31,34 +31,36 @@ def asgi_app(seat: Callable[[], App], refusals: Mapping[str, int]) -> Starlette:
 
 
 class _Metrics(Collector):
-    def __init__(self, seat: Callable[[], App], refusals: Mapping[str, int]) -> None:
-        self._seat, self._refusals = seat, refusals
+    def __init__(self, app: Callable[[], App], refusals: Mapping[str, int]) -> None:
+        self._app, self._refusals = app, refusals
 
     def collect(self) -> Iterator[Metric]:
-        seat = self._seat()
+        app = self._app()
         refusals = dict(self._refusals)  # a copy, as the event loop goes on counting
         yield _labelled(CounterMetricFamily, "refusals", "Webhooks that were turned away.", "cause", refusals)
-        yield GaugeMetricFamily("router_dispatcher_stuck", "1 if it makes no progress.", seat.dispatcher.is_stuck())
-        yield from _flow(seat.inbox)
-        yield from _queues(seat.inbox)
-        yield from _polls(seat)
+        yield GaugeMetricFamily("router_dispatcher_stuck", "1 if it makes no progress.", app.dispatcher.is_stuck())
+        yield from _flow(app.inbox)
+        yield from _queues(app.inbox)
+        yield from _polls(app)
 
 
 def _flow(inbox: Inbox) -> Iterator[Metric]:
-    tally = inbox.tally
-    yield _labelled(CounterMetricFamily, "events", "Events, at each step.", "outcome", tally.events)
-    yield _labelled(CounterMetricFamily, "deliveries", "Deliveries that ended.", "outcome", tally.deliveries)
-    buckets = list(zip(map(floatToGoString, LATENCY_BOUNDS), accumulate(tally.latencies), strict=True))
-    yield HistogramMetricFamily("router_delivery_latency_seconds", "Accepted to submitted.", buckets, tally.latency_sum)
+    counters = inbox.counters
+    yield _labelled(CounterMetricFamily, "events", "Events, at each step.", "outcome", counters.events)
+    yield _labelled(CounterMetricFamily, "deliveries", "Deliveries that ended.", "outcome", counters.deliveries)
+    buckets = list(zip(map(floatToGoString, LATENCY_BOUNDS), accumulate(counters.latencies), strict=True))
+    yield HistogramMetricFamily(
+        "router_delivery_latency_seconds", "Accepted to submitted.", buckets, counters.latency_sum
+    )
 
 
 def _queues(inbox: Inbox) -> Iterator[Metric]:
     backlogs = inbox.deliveries.backlogs().values()
-    unrouted, since = inbox.journal.unrouted()
+    unrouted, since = inbox.event_log.unrouted()
     depths = {
         "unrouted": unrouted,
         "pending": sum(backlog.pending for backlog in backlogs),
-        "dead": sum(backlog.dead for backlog in backlogs) + len(inbox.journal.dead()),
+        "dead": sum(backlog.dead for backlog in backlogs) + len(inbox.event_log.dead()),
     }
     yield _labelled(GaugeMetricFamily, "queue_depth", "What has not reached a pane.", "state", depths)
     now = time.time()
@@ -66,9 +68,9 @@ def _queues(inbox: Inbox) -> Iterator[Metric]:
     yield GaugeMetricFamily("router_queue_oldest_age_seconds", "The longest wait so far.", max(0.0, now - oldest))
 
 
-def _polls(seat: App) -> Iterator[Metric]:
-    configured = {seat.config.repo_of(entry).key for entry in seat.config.repos}
-    outcomes = {repo: outcome for repo, outcome in PollState(seat.inbox.db).outcomes.items() if repo in configured}
+def _polls(app: App) -> Iterator[Metric]:
+    configured = {app.config.repo_of(entry).key for entry in app.config.repos}
+    outcomes = {repo: outcome for repo, outcome in PollState(app.inbox.db).outcomes.items() if repo in configured}
     ages = {repo: time.time() - outcome.succeeded_at for repo, outcome in outcomes.items()}
     yield _labelled(GaugeMetricFamily, "poll_age_seconds", "Since the last good poll.", "repo", ages)
     left = {repo: outcome.requests_left for repo, outcome in outcomes.items() if outcome.requests_left is not None}

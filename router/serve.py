@@ -34,17 +34,17 @@ WEBHOOK_SHARE, OTHER_SHARE = 1 / 2, 1 / 16  # of the open files; all four listen
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-def serve(seat: App) -> None:
-    seat.check_config()
-    if not os.access(seat.home.folder(), os.W_OK):
-        raise RouterError(f"the state folder {seat.home.state} is read-only; make it writable, or use --home")
-    with try_lock(seat.home.serve_lock, timeout=1) as taken:
+def serve(app: App) -> None:
+    app.check_config()
+    if not os.access(app.home.folder(), os.W_OK):
+        raise RouterError(f"the state folder {app.home.state} is read-only; make it writable, or use --home")
+    with try_lock(app.home.serve_lock, timeout=1) as taken:
         if not taken:
-            raise RouterError(f"another `router serve` is running on {seat.home.state}")
-        seat.home.serve_info.unlink(missing_ok=True)
-        rescue.restore(seat.inbox.db)
+            raise RouterError(f"another `router serve` is running on {app.home.state}")
+        app.home.serve_info.unlink(missing_ok=True)
+        rescue.restore(app.inbox.db)
         _share_one_heap()
-        uvloop.run(Service(seat).run())
+        uvloop.run(Service(app).run())
 
 
 def _share_one_heap() -> None:
@@ -54,15 +54,15 @@ def _share_one_heap() -> None:
 
 
 class Service:
-    def __init__(self, seat: App) -> None:
-        self.seat = seat
+    def __init__(self, app: App) -> None:
+        self.app = app
         self._successor: App | None = None
-        self._config_digest = serving.config_digest(seat.home.config_file)
-        self._fixed_settings = serving.fixed_settings(seat.config)
+        self._config_digest = serving.config_digest(app.home.config_file)
+        self._fixed_settings = serving.fixed_settings(app.config)
         self._listeners: list[_Listener] = []
 
     async def run(self) -> None:
-        _ = self.seat.dispatcher  # whatever is wrong with the seat shows before we listen
+        _ = self.app.dispatcher  # whatever is wrong with the seat shows before we listen
         webhooks, *others = self._apps()
         self._listeners = [_Listener(*webhooks, WEBHOOK_SHARE), *(_Listener(*each, OTHER_SHARE) for each in others)]
         self._write_info()
@@ -81,59 +81,59 @@ class Service:
         finally:
             loop.add_signal_handler(signal.SIGHUP, lambda: None)  # a successor would never be stopped
             self._successor = None
-            self.seat.dispatcher.stop()
+            self.app.dispatcher.stop()
             await dispatching
-            self.seat.terminal.close()
+            self.app.tmux.close()
         log.info("stopped")
 
     def _apps(self) -> list[tuple[str, Address, ASGIApp]]:
-        config, receiver = self.seat.config, Receiver(lambda: self.seat)
+        config, receiver = self.app.config, Receiver(lambda: self.app)
         apps: list[tuple[str, Address, ASGIApp]] = [("webhooks", config.server.listen, receiver.app)]
         if config.metrics.listen:
             from router import metrics
 
-            apps.append(("metrics", config.metrics.listen, metrics.asgi_app(lambda: self.seat, receiver.refusals)))
+            apps.append(("metrics", config.metrics.listen, metrics.asgi_app(lambda: self.app, receiver.refusals)))
         if config.console.listen or config.console.tester_listen:
             from router import console
 
-            apps += console.apps(lambda: self.seat)
+            apps += console.apps(lambda: self.app)
         return apps
 
     async def _dispatch(self) -> None:
-        await asyncio.to_thread(_work, self.seat)
+        await asyncio.to_thread(_work, self.app)
         while self._successor:
-            self.seat.terminal.close()
-            self.seat, self._successor = self._successor, None
+            self.app.tmux.close()
+            self.app, self._successor = self._successor, None
             self._write_info()
             log.info("reloaded the config; a changed `listen` takes a restart")
-            await asyncio.to_thread(_work, self.seat)
+            await asyncio.to_thread(_work, self.app)
 
     def _reload(self) -> None:
         try:
-            config_digest = serving.config_digest(self.seat.home.config_file)
-            successor = self.seat.reloaded()
+            config_digest = serving.config_digest(self.app.home.config_file)
+            successor = self.app.reloaded()
             _ = successor.dispatcher
         except RouterError as error:
             log.error("keeping the old config: %s", error)
         else:
             self._successor, self._config_digest = successor, config_digest
-            self.seat.dispatcher.stop()
+            self.app.dispatcher.stop()
 
     def _write_info(self) -> None:
         host, port = self._listeners[0].address
         url = f"http://{Address(_LOOPBACK.get(host, host), port)}/healthz"
         info = serving.ServeInfo(os.getpid(), url, self._config_digest, self._fixed_settings)
-        serving.write_info(self.seat.home, info)
+        serving.write_info(self.app.home, info)
 
     def _stop(self) -> None:
         for listener in self._listeners:
             listener.should_exit = True
 
 
-def _work(seat: App) -> None:
-    with cluster.joined(seat):
-        seat.dispatcher.run()
-    seat.leave_cluster()
+def _work(app: App) -> None:
+    with cluster.joined(app):
+        app.dispatcher.run()
+    app.leave_cluster()
 
 
 class _Listener(uvicorn.Server):

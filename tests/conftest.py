@@ -46,4 +46,4 @@ def shared():
 def desk(tmp_path):
     desk = Desk(tmp_path)
     yield desk
-    desk.seat.close()
+    desk.app.close()

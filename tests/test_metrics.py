@@ -5,7 +5,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.seat import free_port
 
-ALERTS = (Path(__file__).parents[2] / "ops/alerts.yml").read_text()
+ALERTS = (Path(__file__).parents[1] / "ops/alerts.yml").read_text()
 
 
 def test_each_series_that_an_alert_selects_is_there_from_the_start(seat):

@@ -91,7 +91,7 @@ def judge(world, traffic):
         with contextlib.suppress(AssertionError):
             until(lambda: not inbox.has_work(), timeout=PATIENCE)
         waiting = [f"{ref}: {log.reason}" for ref, log in inbox.deliveries.backlogs().items() if log.pending]
-        waiting += [f"{entry.key}: {entry.reason}" for entry in inbox.journal.held()]
+        waiting += [f"{entry.key}: {entry.reason}" for entry in inbox.event_log.held()]
     verdict = checker.check(traffic.sent, world.heard(), traffic.never_typed)
     running = collections.Counter(world.listeners().values())
     verdict.failures |= {

@@ -201,8 +201,8 @@ class Faults:
 
     def full_disk(self):
         """No file may grow past some size: no size at all, or one that cuts a write to the inbox in two."""
-        world, journal = self._world, self._world.seat.home / "inbox.sqlite3-wal"
-        limit = self._chance.choice([0, 2000, journal.stat().st_size + 10_000])
+        world, event_log = self._world, self._world.seat.home / "inbox.sqlite3-wal"
+        limit = self._chance.choice([0, 2000, event_log.stat().st_size + 10_000])
         self._traffic.open_pull(self._traffic.hooked)
         self._pause(0.05)
         with launcher.limited(world.server.pid, resource.RLIMIT_FSIZE, limit):

@@ -18,8 +18,8 @@ GIVE_UP_AFTER = 60.0  # on a pane that takes no key: much later, the key would h
 
 
 class Interrupter:
-    def __init__(self, inbox: Inbox, store: Store, terminal: TmuxServer, runs: Runs, agents: Agents) -> None:
-        self._inbox, self._store, self._terminal, self._runs, self._agents = inbox, store, terminal, runs, agents
+    def __init__(self, inbox: Inbox, store: Store, tmux: TmuxServer, runs: Runs, agents: Agents) -> None:
+        self._inbox, self._store, self._tmux, self._runs, self._agents = inbox, store, tmux, runs, agents
 
     def run(self, conversation: Ref) -> None:
         """Carry out the interrupt that is stored for this conversation, if there is one, or raise Wait.
@@ -45,7 +45,7 @@ class Interrupter:
 
     def _running_agent(self, record: Record, session: Session) -> Agent | None:
         """Return the agent if it has the keyboard of its pane. In an adopted pane, a shell may have it."""
-        if not (binding := session.binding) or not (pane := self._terminal.find(binding.stamp, binding.id)):
+        if not (binding := session.binding) or not (pane := self._tmux.find(binding.stamp, binding.id)):
             return None
         if pane.dead or not (binding.spawned or (binding.program and in_foreground(pane, binding.program))):
             return None
@@ -70,9 +70,9 @@ class Interrupter:
         ours, harness = agent.run.spawned, agent.harness
         at_known_dialog = agent.state == "needs-input" and bool(harness and harness.reads_screen and agent.sight.dialog)
         if ours and agent.state in ("starting", "needs-input") and not agent.pane.attached:
-            self._terminal.kill(agent.pane)  # no one key gets every program out of these
+            self._tmux.kill(agent.pane)  # no one key gets every program out of these
         elif agent.state == "working" or at_known_dialog or (ours and agent.state == "unknown" and not agent.in_use):
-            self._terminal.press(agent.pane, agent.interrupt_key)
+            self._tmux.press(agent.pane, agent.interrupt_key)
         else:
             return
         log.info("interrupted the agent of %s", agent.run.ref)

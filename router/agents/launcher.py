@@ -61,14 +61,14 @@ _IN_LINE = (None, _NO_ROOM, SETTING_UP)  # what waits for any other reason keeps
 class Capacity:
     limit: int | None
     queue: Deliveries
-    terminal: TmuxServer
+    tmux: TmuxServer
     runs: Runs
 
     def has_room(self, ref: Ref | None = None) -> bool:
         """Whether this conversation's agent could start now, or with no `ref`, one that joined the line."""
         if self.limit is None:
             return True
-        live = {pane.stamp for pane in self.terminal.panes() if not pane.dead}
+        live = {pane.stamp for pane in self.tmux.panes() if not pane.dead}
         running = {run.ref for stamp, run in self.runs.items() if run.spawned and stamp in live}
         earlier = set(itertools.takewhile(lambda other: other != ref, self.queue.waiting()))
         in_line = {other for other, backlog in self.queue.backlogs().items() if backlog.reason in _IN_LINE}
@@ -96,9 +96,9 @@ class DiesAtStart(Undeliverable):
 class Launcher:
     queue: Deliveries
     store: Store
-    terminal: TmuxServer
+    tmux: TmuxServer
     runs: Runs
-    folders: Workspaces
+    workspaces: Workspaces
     capacity: Capacity
     counting: threading.Lock = field(default_factory=threading.Lock)
 
@@ -134,16 +134,16 @@ class Launcher:
         own_stamp = session.binding.stamp if session.binding else None
         for stamp, run in self.runs.items():
             earlier = run.spawned and run.ref == session.ref and stamp != own_stamp
-            if not earlier or not (pane := self.terminal.find(stamp)) or pane.dead:
+            if not earlier or not (pane := self.tmux.find(stamp)) or pane.dead:
                 continue
             if not any(holder.live for _, holder in holders(self.store, stamp)):
                 raise Wait(f"its earlier agent, in {pane.session}, has not ended yet", soon=True)
 
     def _prepare(self, record: Record, session: Session, stamp: str, harness: Harness, anew: bool) -> None:
-        cwd = self.folders.claim(record, session, stamp, anew)
+        cwd = self.workspaces.claim(record, session, stamp, anew)
         if not shutil.which(cwd / harness.program if "/" in harness.program else harness.program):
             raise Undeliverable(f"the program {harness.program} was not found")
-        self.folders.set_up(session, stamp, cwd)
+        self.workspaces.set_up(session, stamp, cwd)
 
     def _name(self, record: Record, session: Session) -> str:
         """Stored first: after a crash, the stamp finds the pane that was started, and no second one is."""
@@ -156,8 +156,8 @@ class Launcher:
     def _require_another_try(self, record: Record, session: Session, stamp: str) -> None:
         if not (run := self.runs.get(stamp)) or not run.starts or run.cut_short:
             return
-        pane = self.terminal.find(stamp)
-        output = (pane and last_output(self.terminal, pane)) or run.last_output  # tmux may miss a quick exit's
+        pane = self.tmux.find(stamp)
+        output = (pane and last_output(self.tmux, pane)) or run.last_output  # tmux may miss a quick exit's
         given_up = run.starts >= STARTS
         with self.runs.changing(stamp, record.ref, session.ref) as stored:
             stored.starts = 0 if given_up else run.starts  # `events retry` begins the count again
@@ -187,7 +187,7 @@ class Launcher:
                 run.prompt, run.sent_at, run.in_box = prompt_id, run.launched_at, False
                 self.queue.begin(batch, prompt_id, AT_LAUNCH)
         env = environment(self.runs.home, session.ref, self.runs.activity_file(stamp)) | dict(start.env)
-        pane = self.terminal.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
+        pane = self.tmux.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
         with self.runs.changing(stamp, record.ref, session.ref) as run:
             run.cut_short = False
         bind(self.store, record, session, pane.session, binding._replace(id=pane.id))

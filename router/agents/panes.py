@@ -36,9 +36,9 @@ def holders(store: Store, stamp: str) -> Iterator[tuple[Record, Session]]:
 # Taking over a pane that someone else started.
 
 
-def adopt(terminal: TmuxServer, pane: Pane, harness: Harness | None) -> Binding:
+def adopt(tmux: TmuxServer, pane: Pane, harness: Harness | None) -> Binding:
     """Stamp the pane, and note its agent: the one running, or else the harness's own, or else none yet."""
-    pane = terminal.stamp(pane)
+    pane = tmux.stamp(pane)
     return Binding(pane.id, pane.stamp, agent_program(pane) or (agent_of(harness.argv, pane) if harness else ""))
 
 
@@ -56,15 +56,15 @@ def require_agent(pane: Pane, session: Session, program: str) -> int:
 
 
 class Panes:
-    def __init__(self, store: Store, terminal: TmuxServer) -> None:
-        self._store, self._terminal = store, terminal
+    def __init__(self, store: Store, tmux: TmuxServer) -> None:
+        self._store, self._tmux = store, tmux
 
     def find(self, record: Record, session: Session, harness: Harness | None, start: bool) -> tuple[Pane, str] | None:
         """The pane, with a name for the agent's process in it. None if we are to start one."""
         binding = session.binding
         if not session.target:
             return None
-        pane = self._terminal.find(binding.stamp, binding.id) if binding else self._terminal.locate(session.target)
+        pane = self._tmux.find(binding.stamp, binding.id) if binding else self._tmux.locate(session.target)
         if binding and binding.spawned:
             return (pane, f"{pane.stamp}:{pane.pid}") if pane and not pane.dead else None
         if pane and not pane.dead:
@@ -76,11 +76,11 @@ class Panes:
         raise Wait(f"its pane, {session.target}, is gone; `router sessions register {record.ref}` adopts another")
 
     def _adopted(self, record: Record, session: Session, harness: Harness | None, pane: Pane) -> tuple[Pane, str]:
-        binding = session.binding or adopt(self._terminal, pane, harness)
+        binding = session.binding or adopt(self._tmux, pane, harness)
         binding = binding._replace(id=pane.id, program=binding.program or agent_program(pane) or "")
         if binding != session.binding:
             bind(self._store, record, session, session.target, binding)
-            pane = self._terminal.stamp(pane)
+            pane = self._tmux.stamp(pane)
         return pane, f"{pane.stamp}:{require_agent(pane, session, binding.program)}"
 
 

@@ -18,8 +18,8 @@ _COLLAPSED_PASTE = re.compile(r"\[Pasted text[^]]*\]")
 
 
 class Readiness:
-    def __init__(self, terminal: TmuxServer, runs: Runs, notices: Notices) -> None:
-        self._terminal, self._runs, self._notices = terminal, runs, notices
+    def __init__(self, tmux: TmuxServer, runs: Runs, notices: Notices) -> None:
+        self._tmux, self._runs, self._notices = tmux, runs, notices
 
     def require(self, agent: Agent, batch: Sequence[Delivery]) -> None:
         """Raise Wait unless the agent is free to be given the batch's prompt."""
@@ -63,5 +63,5 @@ class Readiness:
             return False
         with activity.changing(self._runs.activity_file(agent.pane.stamp)) as known:
             known.state = "idle"  # so never twice, which may end the program
-        self._terminal.press(agent.pane, key)
+        self._tmux.press(agent.pane, key)
         return True

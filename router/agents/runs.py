@@ -50,9 +50,9 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 class Runs:
     def __init__(self, home: Home, inbox: Inbox) -> None:
         self.home, self._db = home, inbox.db
-        self._shelf = KVTable(inbox.db, "runs", Run)
+        self._table = KVTable(inbox.db, "runs", Run)
         self._locks: dict[str, threading.Lock] = {}
-        self.get, self.items, self.forget = self._shelf.get, self._shelf.items, self._shelf.delete
+        self.get, self.items, self.forget = self._table.get, self._table.items, self._table.delete
 
     def version(self) -> object:
         """Differs once any run may have changed, in this process or another."""
@@ -67,7 +67,7 @@ class Runs:
         with self._db.transaction():
             run = self.get(stamp) or Run(owner=owner, ref=ref)
             yield run
-            self._shelf.put(stamp, run)
+            self._table.put(stamp, run)
 
     def folder(self, stamp: str, make: bool = False) -> Path:
         parts = ("agents", digest(stamp))

@@ -107,8 +107,8 @@ class Agent:
 
 
 class Agents:
-    def __init__(self, terminal: TmuxServer, harnesses: Harnesses, runs: Runs) -> None:
-        self._terminal, self._harnesses, self._runs = terminal, harnesses, runs
+    def __init__(self, tmux: TmuxServer, harnesses: Harnesses, runs: Runs) -> None:
+        self._tmux, self._harnesses, self._runs = tmux, harnesses, runs
 
     def harness(self, name: str) -> Harness | None:
         return self._harnesses.get(name) if name else None
@@ -130,7 +130,7 @@ class Agents:
     def look_at(self, pane: Pane, run: Run, named: Harness | None, program: str = "") -> Agent:
         reader = self.screen_reader(named, program)
         ready, activity = self._is_ready(pane, named), self._runs.activity(pane.stamp)
-        styled = "" if pane.dead else self._terminal.capture(pane, styled=True)
+        styled = "" if pane.dead else self._tmux.capture(pane, styled=True)
         screen = Screen(styled, pane.cursor, pane.attached, pane.title)
         sight = reader.kind.read_screen(screen) if reader else screens.read_any(screen)
         if not sight.state and is_relay(program):
@@ -149,8 +149,8 @@ class Agents:
     def _is_ready(self, pane: Pane, harness: Harness | None) -> bool:
         if pane.ready or not (harness and harness.ready):
             return True
-        if shown := bool(harness.ready.search(self._terminal.capture(pane, READY_SCROLLBACK))):
-            self._terminal.mark_ready(pane)
+        if shown := bool(harness.ready.search(self._tmux.capture(pane, READY_SCROLLBACK))):
+            self._tmux.mark_ready(pane)
         return shown
 
 

@@ -37,15 +37,15 @@ class Supervisor:
         self,
         inbox: Inbox,
         store: Store,
-        terminal: TmuxServer,
+        tmux: TmuxServer,
         runs: Runs,
         agents: Agents,
-        listening: Readiness,
-        leftovers: WorktreeCleanup,
+        readiness: Readiness,
+        cleanup: WorktreeCleanup,
         notices: Notices,
     ) -> None:
-        self._inbox, self._store, self._terminal, self._notices = inbox, store, terminal, notices
-        self._runs, self._agents, self._listening, self._leftovers = runs, agents, listening, leftovers
+        self._inbox, self._store, self._tmux, self._notices = inbox, store, tmux, notices
+        self._runs, self._agents, self._readiness, self._cleanup = runs, agents, readiness, cleanup
         self._watched: list[tuple[str, Run, Path]] = []  # each with its stamp and its activity file
         self._watched_as_of: object = None
         self._signs: dict[str, _Signs] = {}  # by stamp
@@ -63,7 +63,7 @@ class Supervisor:
                 else:
                     ending.append(stamp)
         self._end(ending)
-        self._leftovers.sweep()
+        self._cleanup.sweep()
 
     def _watch_list(self) -> list[tuple[str, Run, Path]]:
         if (version := self._runs.version()) != self._watched_as_of:
@@ -117,10 +117,10 @@ class Supervisor:
         binding = session.binding or Binding("", stamp)
         reads_screen = self._agents.screen_reader(self._agents.harness_of(record, session), binding.program)
         watchable = reads_screen or self._runs.activity(stamp).heard_at
-        if not watchable or not (pane := self._terminal.find(stamp, binding.id)) or pane.dead:
+        if not watchable or not (pane := self._tmux.find(stamp, binding.id)) or pane.dead:
             return True
         agent = self._agents.look(record, session, pane)
-        self._listening.note(agent)
+        self._readiness.note(agent)
         return agent.state in ("idle", "unknown")
 
     def _end(self, stamps: list[str]) -> None:
@@ -131,11 +131,11 @@ class Supervisor:
                 self._end_one(stamp, before)
 
     def _look(self, stamp: str) -> Agent | None:
-        run, pane = self._runs.get(stamp), self._terminal.find(stamp)
+        run, pane = self._runs.get(stamp), self._tmux.find(stamp)
         if not (run and run.spawned and pane) or pane.dead:
             return None
         agent = self._agents.look_at(pane, run, self._agents.harness(run.harness))
-        self._listening.note(agent)
+        self._readiness.note(agent)
         return agent
 
     def _end_one(self, stamp: str, before: Agent | None) -> None:
@@ -161,15 +161,15 @@ class Supervisor:
 
     def _is_left_alone(self, agent: Agent) -> bool:
         """A draft that was left behind would keep the pane, and its place among `max_agents`, for ever."""
-        if agent.in_use and not agent.pane.attached and not self._listening.discard_own_prompt(agent):
+        if agent.in_use and not agent.pane.attached and not self._readiness.discard_own_prompt(agent):
             text = f"The work on {agent.run.ref} is over, but its agent is not ended: {agent.in_use}"
             self._notices.tell(f"draft/{agent.pane.stamp}/{agent.run.prompt}", agent.run.ref, text)
         return not agent.in_use
 
     def _remove(self, stamp: str, run: Run, found: tuple[Record, Session] | None) -> None:
-        for pane in filter(None, map(self._terminal.find, (stamp, setup_stamp(stamp)))):
-            self._terminal.kill(pane)
-        self._leftovers.add(run)
+        for pane in filter(None, map(self._tmux.find, (stamp, setup_stamp(stamp)))):
+            self._tmux.kill(pane)
+        self._cleanup.add(run)
         log.info("ended the agent of %s", run.ref)
         if found:
             self._take_up_reports(stamp, *found)

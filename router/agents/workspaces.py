@@ -24,9 +24,9 @@ SETTING_UP = "its worktree is being set up"
 
 
 class Workspaces:
-    def __init__(self, config: Config, inbox: Inbox, terminal: TmuxServer, runs: Runs) -> None:
-        self._config, self._memory = config, inbox.memory
-        self._terminal, self._runs = terminal, runs
+    def __init__(self, config: Config, inbox: Inbox, tmux: TmuxServer, runs: Runs) -> None:
+        self._config, self._item_cache = config, inbox.item_cache
+        self._tmux, self._runs = tmux, runs
         self._lock = threading.Lock()  # git does not expect worktrees to come and go at the same moment
 
     def claim(self, record: Record, session: Session, stamp: str, anew: bool) -> Path:
@@ -46,18 +46,18 @@ class Workspaces:
         run = self._runs.get(stamp)
         if not (run and run.checkout and (setup := self._setup_of(run.checkout))):
             return
-        pane, mark = self._terminal.find(setup_stamp(stamp)), Worktree(cwd).set_up_mark
+        pane, mark = self._tmux.find(setup_stamp(stamp)), Worktree(cwd).set_up_mark
         if pane and not pane.dead:
             raise Wait(SETTING_UP, soon=True)
         if pane:
-            output = last_output(self._terminal, pane)
-            self._terminal.kill(pane)
+            output = last_output(self._tmux, pane)
+            self._tmux.kill(pane)
             if not mark.exists():
                 raise Undeliverable(f"the repository's setup command failed: {output}")
         if not mark.exists():
             argv = ("/bin/sh", "-c", '"$@" </dev/null && : >"$0"', str(mark), *setup)
             env = {"ROUTER_CHECKOUT": run.checkout, "ROUTER_REF": str(session.ref)}
-            self._terminal.spawn(f"setup-{session_name(str(session.ref))}", setup_stamp(stamp), argv, cwd, env)
+            self._tmux.spawn(f"setup-{session_name(str(session.ref))}", setup_stamp(stamp), argv, cwd, env)
             raise Wait(SETTING_UP, soon=True)
 
     def release(self, worktree: str) -> str:
@@ -65,7 +65,7 @@ class Workspaces:
         with self._lock:
             if any(run.cwd == worktree for _, run in self._runs.items()):
                 return ""
-            folders = (Path(pane.path) for pane in self._terminal.panes() if not pane.dead)
+            folders = (Path(pane.path) for pane in self._tmux.panes() if not pane.dead)
             if any(folder.is_relative_to(Path(worktree).resolve()) for folder in folders):
                 return "another pane works in it"
             return Worktree(Path(worktree)).remove()
@@ -73,7 +73,7 @@ class Workspaces:
     def _worktree(self, record: Record, session: Session, stamp: str, checkout: Path, anew: bool) -> Path:
         name = f"{session_name(session.ref.key)}-{digest(session.ref.key)[:4]}"
         worktree = Worktree(Path(session.text("worktree") or self._runs.home.folder("worktrees") / name))
-        item, known = self._memory.seen(session.ref).item, self._runs.get(stamp)
+        item, known = self._item_cache.seen(session.ref).item, self._runs.get(stamp)
         if worktree.exists() and known and known.checkout and (known.note or not anew):
             return worktree.path
         pull = item if item.pull or session is not record else None
@@ -111,8 +111,8 @@ def setup_stamp(stamp: str) -> str:
     return f"{stamp}-setup"
 
 
-def last_output(terminal: TmuxServer, pane: Pane) -> str:
-    output = terminal.capture(pane, 50).partition("\nPane is dead")[0]
+def last_output(tmux: TmuxServer, pane: Pane) -> str:
+    output = tmux.capture(pane, 50).partition("\nPane is dead")[0]
     return " ".join(clean(output).split())[-600:]
 
 
@@ -129,7 +129,7 @@ class _Left(Struct):
 class WorktreeCleanup:
     def __init__(self, inbox: Inbox, store: Store, folders: Workspaces, notices: Notices) -> None:
         self._left = KVTable(inbox.db, "leftovers", _Left)  # by path
-        self._store, self._folders, self._notices = store, folders, notices
+        self._store, self._workspaces, self._notices = store, folders, notices
         self._fresh: set[str] = set()
         self._due = 0.0
 
@@ -151,7 +151,7 @@ class WorktreeCleanup:
     def _look(self, path: str) -> None:
         if not (left := self._left.get(path)):
             return
-        why = self._folders.release(path)
+        why = self._workspaces.release(path)
         noted = self._note_on_record(left, path, why)
         if not why:
             self._left.delete(path)

@@ -22,7 +22,7 @@ def approvals() -> None:
 def list_(as_json: bool) -> None:
     """Show the calls that wait, oldest first, each with what it would do."""
     call = current_call()
-    requests = operations.pending(call.seat, call.caller)
+    requests = operations.pending(call.app, call.caller)
     if as_json:
         return print_json([request.as_json() for request in requests])
     shown = [f"{r.id}  {r.verb}, from {r.caller}, until {timestamp(r.expires_at)}\n{r.preview}" for r in requests]

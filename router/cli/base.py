@@ -91,8 +91,8 @@ def current_app() -> App:
     if _SEAT not in ctx.meta:
         ctx.meta[_SEAT] = App(current_home())
         ctx.find_root().call_on_close(ctx.meta[_SEAT].close)
-    seat: App = ctx.meta[_SEAT]
-    return seat
+    app: App = ctx.meta[_SEAT]
+    return app
 
 
 def format_option(function: F) -> F:

@@ -26,15 +26,15 @@ from router.text import quote
 
 def current_call() -> Call:
     """The first Ctrl-C cancels the call, which then says how far it came. The second ends the command."""
-    seat, cancelled = current_app(), threading.Event()
+    app, cancelled = current_app(), threading.Event()
 
     def cancel(_signal: int, _frame: object) -> None:
         cancelled.set()
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     signal.signal(signal.SIGINT, cancel)
-    caller = callers.who(seat)
-    return Call(seat, caller, cancelled.is_set, warn if caller or sys.stderr.isatty() else lambda _news: None)
+    caller = callers.who(app)
+    return Call(app, caller, cancelled.is_set, warn if caller or sys.stderr.isatty() else lambda _news: None)
 
 
 def perform(verb: type[Verb], **arguments: object) -> Answer:

@@ -31,8 +31,8 @@ def loop() -> None:
 @format_option
 def status(ref: str, pr: str | None, as_json: bool) -> None:
     """Say where a loop stands, what it waits for, and how it got there."""
-    seat = current_app()
-    found = loops.status(seat, ref_of(seat, ref), pr)
+    app = current_app()
+    found = loops.status(app, ref_of(app, ref), pr)
     _print(found, as_json)
     if not as_json:
         say("\n".join(["", *(f"{step.at}  {step}" for step in found.loop.state.trail)]))
@@ -43,8 +43,8 @@ def status(ref: str, pr: str | None, as_json: bool) -> None:
 @format_option
 def advance(ref: str, pr: str | None, as_json: bool) -> None:
     """Run the gate: move one node on, or say just what is missing and exit 1."""
-    seat = current_app()
-    found = loops.advance(seat, ref_of(seat, ref), pr, callers.who(seat))
+    app = current_app()
+    found = loops.advance(app, ref_of(app, ref), pr, callers.who(app))
     _print(found, as_json)
     if not found.passed:
         click.get_current_context().exit(1)
@@ -57,8 +57,8 @@ def advance(ref: str, pr: str | None, as_json: bool) -> None:
 @format_option
 def skip(ref: str, pr: str | None, nodes: tuple[str, ...], reason: str, as_json: bool) -> None:
     """Pass over an optional node, on record. Not for agents."""
-    seat = current_app()
-    _print(loops.skip(seat, ref_of(seat, ref), pr, callers.who(seat), reason, nodes), as_json)
+    app = current_app()
+    _print(loops.skip(app, ref_of(app, ref), pr, callers.who(app), reason, nodes), as_json)
 
 
 @command("force", f"router loop force {_REF} --to design --reason 'the design misses the migration'")
@@ -68,8 +68,8 @@ def skip(ref: str, pr: str | None, nodes: tuple[str, ...], reason: str, as_json:
 @format_option
 def force(ref: str, pr: str | None, to: str | None, reason: str, as_json: bool) -> None:
     """Move a loop whatever its gate says, on record. Not for agents."""
-    seat = current_app()
-    _print(loops.force(seat, ref_of(seat, ref), pr, callers.who(seat), reason, to), as_json)
+    app = current_app()
+    _print(loops.force(app, ref_of(app, ref), pr, callers.who(app), reason, to), as_json)
 
 
 @command("show", f"router loop show {_REF}", f"router loop show {_REF} --format mermaid")
@@ -77,8 +77,8 @@ def force(ref: str, pr: str | None, to: str | None, reason: str, as_json: bool) 
 @click.option("--format", "form", type=click.Choice(["text", "mermaid", "json"], case_sensitive=False), default="text")
 def show(ref: str, pr: str | None, form: str) -> None:
     """Draw the graph, with the pointer on it."""
-    seat = current_app()
-    found = loops.status(seat, ref_of(seat, ref), pr)
+    app = current_app()
+    found = loops.status(app, ref_of(app, ref), pr)
     if form == "json":
         print_json(found.drawn())
     else:

@@ -24,8 +24,8 @@ from router.storage.deliveries import Backlog
 @format_option
 def show(ref: str, as_json: bool) -> None:
     """Show one record."""
-    seat = current_app()
-    record = seat.store.require(ref_of(seat, ref))
+    app = current_app()
+    record = app.store.require(ref_of(app, ref))
     if as_json:
         return print_json(record.data)
     print_statuses([record])
@@ -40,8 +40,8 @@ def show(ref: str, as_json: bool) -> None:
 @ref_argument()
 def attach(ref: str) -> None:
     """Show a record's pane in this terminal."""
-    seat = current_app()
-    argv = status.attach_argv(seat, ref_of(seat, ref))
+    app = current_app()
+    argv = status.attach_argv(app, ref_of(app, ref))
     os.execv(argv[0], argv)
 
 
@@ -49,22 +49,22 @@ def print_statuses(records: Sequence[Record]) -> None:
     for record in records:
         if count := record.unreadable_entries:
             warn(f"warning: {record.ref} has {count} unreadable or repeated entries in pullRequests, which are kept")
-    standings = status.statuses(current_app(), records)
-    headings, rows = ["REF", "STATUS", "HARNESS", "TMUX", "PANE", "STATE", "WAITING"], list(map(_row, standings))
-    if any(standing.node for standing in standings):
+    statuses = status.statuses(current_app(), records)
+    headings, rows = ["REF", "STATUS", "HARNESS", "TMUX", "PANE", "STATE", "WAITING"], list(map(_row, statuses))
+    if any(status.node for status in statuses):
         headings.insert(-1, "LOOP")
-        rows = [[*row[:-1], standing.node, row[-1]] for row, standing in zip(rows, standings, strict=True)]
+        rows = [[*row[:-1], status.node, row[-1]] for row, status in zip(rows, statuses, strict=True)]
     print_table(headings, rows)
 
 
-def _row(standing: status.SessionStatus) -> list[object]:
-    session = standing.session
-    name = session.ref if session is standing.record else f"  └ {session.ref}"
-    state = "exited" if standing.presence == "gone" else ""
-    if standing.pane or (standing.backlog.pending and standing.presence != "unknown"):
-        state = agents.condition(current_app(), standing.record, session, standing.pane).state
-    notes = "; ".join(filter(None, [_waiting(standing.backlog), _kept_worktree(session)]))
-    return [name, session.status, session.harness, session.target, standing.presence, state, notes]
+def _row(status: status.SessionStatus) -> list[object]:
+    session = status.session
+    name = session.ref if session is status.record else f"  └ {session.ref}"
+    state = "exited" if status.presence == "gone" else ""
+    if status.pane or (status.backlog.pending and status.presence != "unknown"):
+        state = agents.condition(current_app(), status.record, session, status.pane).state
+    notes = "; ".join(filter(None, [_waiting(status.backlog), _kept_worktree(session)]))
+    return [name, session.status, session.harness, session.target, status.presence, state, notes]
 
 
 def _kept_worktree(session: Session) -> str:
@@ -95,11 +95,11 @@ def _waiting(backlog: Backlog) -> str:
 )
 def register(ref: str, target: str | None, harness: str, cwd: Path | None) -> None:
     """Adopt a running pane as the conversation of a work item."""
-    seat = current_app()
-    if (known := seat.store.get(item := ref_of(seat, ref))) and known.live:
-        within_reach(seat, ref)
-    with room_to_reopen(seat, item):
-        record = sessions.register(seat, item, target, harness, cwd)
+    app = current_app()
+    if (known := app.store.get(item := ref_of(app, ref))) and known.live:
+        within_reach(app, ref)
+    with room_to_reopen(app, item):
+        record = sessions.register(app, item, target, harness, cwd)
     program = record.binding and record.binding.program
     say(f"{record.ref} goes to {program or 'the next program to start'} in {record.target}.")
     for endpoint in record.endpoints:
@@ -111,9 +111,9 @@ def register(ref: str, target: str | None, harness: str, cwd: Path | None) -> No
 @click.argument("pr")
 def link(ref: str, pr: str) -> None:
     """Add a pull request to a record."""
-    seat = current_app()
-    owner = within_reach(seat, ref)
-    say(f"{owner} lists {sessions.link(seat, owner, ref_of(seat, pr)).ref}.")
+    app = current_app()
+    owner = within_reach(app, ref)
+    say(f"{owner} lists {sessions.link(app, owner, ref_of(app, pr)).ref}.")
 
 
 @command("unlink", "router sessions unlink github:octo/repo#15 github:octo/repo#16")
@@ -121,8 +121,8 @@ def link(ref: str, pr: str) -> None:
 @click.argument("pr")
 def unlink(ref: str, pr: str) -> None:
     """Take a pull request off a record."""
-    seat = current_app()
-    sessions.unlink(seat, owner := within_reach(seat, ref), pull := ref_of(seat, pr))
+    app = current_app()
+    sessions.unlink(app, owner := within_reach(app, ref), pull := ref_of(app, pr))
     say(f"{owner} no longer lists {pull}.")
 
 
@@ -130,8 +130,8 @@ def unlink(ref: str, pr: str) -> None:
 @ref_argument()
 def pause(ref: str) -> None:
     """Hold a record's deliveries, and its pull requests', until it is resumed."""
-    seat = current_app()
-    sessions.pause(seat, item := within_reach(seat, ref))
+    app = current_app()
+    sessions.pause(app, item := within_reach(app, ref))
     say(f"{item} is paused.")
 
 
@@ -139,9 +139,9 @@ def pause(ref: str) -> None:
 @ref_argument()
 def resume(ref: str) -> None:
     """Make a paused or closed record active, and send what waited."""
-    seat = current_app()
-    with room_to_reopen(seat, item := within_reach(seat, ref)):
-        sessions.resume(seat, item)
+    app = current_app()
+    with room_to_reopen(app, item := within_reach(app, ref)):
+        sessions.resume(app, item)
     say(f"{item} is active.")
 
 
@@ -152,9 +152,9 @@ def resume(ref: str) -> None:
 @ref_argument()
 def start(ref: str) -> None:
     """Start an agent for an issue, in a worktree of its own."""
-    seat = current_app()
-    item = ref_of(seat, ref)
-    delay = agents.outcome(seat, agents.start(seat, item))
+    app = current_app()
+    item = ref_of(app, ref)
+    delay = agents.outcome(app, agents.start(app, item))
     say(f"{item} gets an agent; for now, {delay}." if delay else f"{item} has an agent, which has its brief.")
 
 
@@ -163,8 +163,8 @@ def start(ref: str) -> None:
 @format_option
 def compactions(ref: str, as_json: bool) -> None:
     """Count how often a conversation's context was compacted."""
-    seat = current_app()
-    found = agents.compactions(seat, ref_of(seat, ref))
+    app = current_app()
+    found = agents.compactions(app, ref_of(app, ref))
     if as_json:
         print_json(asdict(found))
     elif found.known:

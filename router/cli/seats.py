@@ -18,8 +18,8 @@ def seats() -> None:
 @click.argument("ref")
 def release(ref: str) -> None:
     """Free a claim, so that another seat can take the item."""
-    seat = current_app()
-    say(cluster.release(seat, ref_of(seat, ref)))
+    app = current_app()
+    say(cluster.release(app, ref_of(app, ref)))
 
 
 seats.add_command(seats_list)

@@ -51,9 +51,9 @@ def serve() -> None:
     from router.serve import serve as run_service
 
     require_config()
-    with closing(App(current_home(), serving=True)) as seat:
-        start_logging(seat.config.log.format)
-        run_service(seat)
+    with closing(App(current_home(), serving=True)) as app:
+        start_logging(app.config.log.format)
+        run_service(app)
 
 
 # `router poll`.

@@ -104,13 +104,13 @@ class SeatClaims:
     def __init__(
         self,
         me: SeatIdentity,
-        link: NatsConnection,
+        connection: NatsConnection,
         inbox: Inbox,
         store: Store,
         has_room: Callable[[], bool],
         tell: NoticeSender,
     ) -> None:
-        self._me, self._link, self._store, self._has_room, self._tell = me, link, store, has_room, tell
+        self._me, self._connection, self._store, self._has_room, self._tell = me, connection, store, has_room, tell
         self._marks: KVTable[tuple[Ref, Mark]] = KVTable(inbox.db, "claims", tuple[Ref, Mark])
         self._asked_without_room: dict[Ref, float] = {}
         self._away: tuple[float, str] = (float("-inf"), "")
@@ -174,7 +174,7 @@ class SeatClaims:
     def _watch(self, ref: Ref, asked_at: float) -> Claim:
         """Without room, wait until there is some, or until the claim is settled."""
         if time.monotonic() - self._asked_without_room.get(ref, float("-inf")) > ASK_AGAIN_AFTER:
-            claim = self._link.call(lambda session: read(session, ref))
+            claim = self._connection.call(lambda session: read(session, ref))
             if claim and not is_open(claim, asked_at):
                 return claim
             self._asked_without_room[ref] = time.monotonic()
@@ -182,7 +182,7 @@ class SeatClaims:
 
     def _take(self, ref: Ref, asked_at: float = 0) -> Claim:
         wanted = Claim(ref=ref, seat=self._me.name, holder=self._me.id, at=time.time(), asked_at=asked_at)
-        claim = self._link.call(lambda session: take(session, wanted))
+        claim = self._connection.call(lambda session: take(session, wanted))
         if self._is_mine(claim):
             self._set(ref, "taken")
         return claim
@@ -199,7 +199,7 @@ class SeatClaims:
             self._tell(f"contested/{ref.key}/{claim.at}", ref, text)
 
     def _confirm(self, ref: Ref) -> None:
-        claim = self._link.call(lambda session: read(session, ref))
+        claim = self._connection.call(lambda session: read(session, ref))
         if not claim:  # NATS lost its data
             self._claim_record(ref, None)
         elif not self._is_mine(claim):
@@ -213,7 +213,7 @@ class SeatClaims:
         self._tell(f"released/{ref.key}/{time.time()}", ref, f"The claim on {ref} was released; its record is closed.")
 
     def _give_back(self, ref: Ref) -> None:
-        self._link.call(lambda session: release(session, ref, self._me.id))
+        self._connection.call(lambda session: release(session, ref, self._me.id))
         self._marks.delete(ref.key)
         log.info("gave back the claim on %s, whose record is gone", ref)
 

@@ -30,54 +30,60 @@ RECHECK = "recheck"  # the verb by which a seat is told that a claim of its was 
 
 class Member:
     def __init__(
-        self, me: SeatIdentity, link: NatsConnection, inbox: Inbox, relay: Publisher, survey: Reconciler
+        self, me: SeatIdentity, connection: NatsConnection, inbox: Inbox, publisher: Publisher, reconciler: Reconciler
     ) -> None:
-        self._me, self._link, self._inbox, self._relay, self._survey = me, link, inbox, relay, survey
-        self._surveyed: NatsSession | None = None
-        self._beat: Heartbeat | None = None
+        self._me, self._connection, self._inbox, self._publisher, self._reconciler = (
+            me,
+            connection,
+            inbox,
+            publisher,
+            reconciler,
+        )
+        self._reconciled: NatsSession | None = None
+        self._heartbeat: Heartbeat | None = None
 
     @contextmanager
     def joined(self, report: Report, verbs: rpc.Verbs) -> Iterator[None]:
-        with self._link.staying(
-            self._relay.run,
+        with self._connection.staying(
+            self._publisher.run,
             self._watch_records,
             self._follow,
             lambda session: self._keep_beating(session, report),
             lambda session: rpc.answer(session, self._me.name, {**verbs, RECHECK: self._recheck}),
         ):
             yield
-        if last := self._beat:
+        if last := self._heartbeat:
             with suppress(NatsUnavailable):
-                self._link.call(lambda session: membership.announce(session, replace(last, left=True)))
+                self._connection.call(lambda session: membership.announce(session, replace(last, left=True)))
 
     async def _watch_records(self, session: NatsSession) -> None:
         while True:
-            await asyncio.to_thread(self._survey.run, thorough=self._surveyed is not session)
-            self._surveyed = session
+            await asyncio.to_thread(self._reconciler.run, thorough=self._reconciled is not session)
+            self._reconciled = session
             await asyncio.sleep(TICK)
 
     async def _follow(self, session: NatsSession) -> None:
-        while self._surveyed is not session:  # first stand down from what was released, then catch up
+        while self._reconciled is not session:  # first stand down from what was released, then catch up
             await asyncio.sleep(TICK / 10)
         followed: set[Repo] = set()
         while True:
-            repos = self._survey.repos
+            repos = self._reconciler.repos
             for repo in repos.keys() - followed:
-                self._link.add(Consumer(self._inbox, self._me.id, repo, repos[repo]).run, session)
+                self._connection.add(Consumer(self._inbox, self._me.id, repo, repos[repo]).run, session)
                 followed.add(repo)
             await asyncio.sleep(TICK)
 
     async def _keep_beating(self, session: NatsSession, report: Report) -> None:
         while True:
-            repos = self._survey.repos.keys()
-            self._beat = Heartbeat(*self._me, time.time(), tuple(repos), *await asyncio.to_thread(report))
-            await membership.announce(session, self._beat)
+            repos = self._reconciler.repos.keys()
+            self._heartbeat = Heartbeat(*self._me, time.time(), tuple(repos), *await asyncio.to_thread(report))
+            await membership.announce(session, self._heartbeat)
             due = time.monotonic() + HEARTBEAT_EVERY
-            while time.monotonic() < due and repos == self._survey.repos.keys():
+            while time.monotonic() < due and repos == self._reconciler.repos.keys():
                 await asyncio.sleep(TICK)
 
     def _recheck(self, _request: bytes) -> bytes:
-        self._survey.run(thorough=True)
+        self._reconciler.run(thorough=True)
         return b""
 
 
@@ -98,46 +104,46 @@ class ClusterClient:
     ) -> None:
         self._config, self._inbox, self._store = config, inbox, store
         self.me = SeatIdentity.of(settings.seat, inbox)
-        self._link = NatsConnection(settings, config.retention.days * 86400)
-        self.relay = Publisher(inbox, self._link)
-        self.holdings = SeatClaims(self.me, self._link, inbox, store, has_room, tell)
+        self._connection = NatsConnection(settings, config.retention.days * 86400)
+        self.publisher = Publisher(inbox, self._connection)
+        self.claims = SeatClaims(self.me, self._connection, inbox, store, has_room, tell)
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()
 
     def joined(self, report: Report, verbs: rpc.Verbs) -> AbstractContextManager[None]:
-        survey = Reconciler(self._config, self._inbox, self._store, self.holdings)
-        return Member(self.me, self._link, self._inbox, self.relay, survey).joined(report, verbs)
+        reconciler = Reconciler(self._config, self._inbox, self._store, self.claims)
+        return Member(self.me, self._connection, self._inbox, self.publisher, reconciler).joined(report, verbs)
 
     def health(self) -> jetstream.Health:
-        return self._link.call(jetstream.health)
+        return self._connection.call(jetstream.health)
 
     def seats(self) -> list[Heartbeat]:
-        return self._link.call(membership.heartbeats)
+        return self._connection.call(membership.heartbeats)
 
     def claim(self, ref: Ref) -> Claim | None:
-        return self._link.call(lambda session: claims.read(session, ref))
+        return self._connection.call(lambda session: claims.read(session, ref))
 
     def conversations(self) -> list[Row]:
         """Those of the other seats. A heartbeat may be older than a release, so their claims are looked up."""
-        others = [beat for beat in self.seats() if beat.id != self.me.id]
-        owners = {owner for beat in others for owner, _ in beat.conversations}
-        known = self._link.call(lambda session: claims.read_all(session, owners))
-        rows = [(beat.id, known.get(owner), row) for beat in others for owner, row in beat.conversations]
+        others = [heartbeat for heartbeat in self.seats() if heartbeat.id != self.me.id]
+        owners = {owner for heartbeat in others for owner, _ in heartbeat.conversations}
+        known = self._connection.call(lambda session: claims.read_all(session, owners))
+        rows = [(heartbeat.id, known.get(owner), row) for heartbeat in others for owner, row in heartbeat.conversations]
         return [row for seat_id, claim, row in rows if not claim or claim.is_held_by(seat_id)]
 
     def ask(self, seat: str, verb: str, request: bytes, timeout: float) -> bytes:
-        if not self._link.call(lambda session: membership.is_known(session, seat)):
+        if not self._connection.call(lambda session: membership.is_known(session, seat)):
             raise RouterError(f"there is no seat called {seat[:100]!r}; `router seats list` shows them")
-        self._link.call(lambda session: rpc.require_awake(session, seat, timeout))
-        return self._link.call(lambda session: rpc.ask(session, seat, verb, request, timeout))
+        self._connection.call(lambda session: rpc.require_awake(session, seat, timeout))
+        return self._connection.call(lambda session: rpc.ask(session, seat, verb, request, timeout))
 
     def release(self, ref: Ref) -> tuple[Claim, bool]:
         """The claim that was freed, and whether its holder has stood down already."""
-        if not (claim := self._link.call(lambda session: claims.release(session, ref))):
+        if not (claim := self._connection.call(lambda session: claims.release(session, ref))):
             raise RouterError(f"no seat holds a claim on {ref}")
         try:  # even if it is frozen: this is the one request that should run when it wakes
-            self._link.call(lambda session: rpc.ask(session, claim.seat, RECHECK, b"", STAND_DOWN_WITHIN))
+            self._connection.call(lambda session: rpc.ask(session, claim.seat, RECHECK, b"", STAND_DOWN_WITHIN))
         except RouterError:
             return claim, False
         return claim, True

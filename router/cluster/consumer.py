@@ -91,7 +91,7 @@ class Consumer:
 
     def _admit(self, events: list[Event]) -> None:
         for event in events:
-            self._inbox.journal.take_back(event.key)
+            self._inbox.event_log.take_back(event.key)
         self._inbox.accept(events)
 
     async def _ensure_consumer(self, session: NatsSession) -> None:

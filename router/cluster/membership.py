@@ -23,10 +23,10 @@ class SeatIdentity(NamedTuple):
 
     @classmethod
     def of(cls, name: str, inbox: Inbox) -> "SeatIdentity":
-        shelf = KVTable(inbox.db, "seat id", str)
+        table = KVTable(inbox.db, "seat id", str)
         with inbox.db.transaction():
-            if not (known := shelf.get("")):
-                shelf.put("", known := secrets.token_hex(6))
+            if not (known := table.get("")):
+                table.put("", known := secrets.token_hex(6))
         return cls(name, known)
 
 
@@ -44,10 +44,10 @@ class Heartbeat(Struct, frozen=True):
         return not self.left and time.time() - self.at < 3 * HEARTBEAT_EVERY
 
 
-async def announce(session: NatsSession, beat: Heartbeat) -> None:
-    while len(body := codec.encode(beat)) > session.client.max_payload and beat.conversations:
-        beat = replace(beat, conversations=beat.conversations[: len(beat.conversations) // 2])
-    await session.seats.put(beat.name, body)
+async def announce(session: NatsSession, heartbeat: Heartbeat) -> None:
+    while len(body := codec.encode(heartbeat)) > session.client.max_payload and heartbeat.conversations:
+        heartbeat = replace(heartbeat, conversations=heartbeat.conversations[: len(heartbeat.conversations) // 2])
+    await session.seats.put(heartbeat.name, body)
 
 
 async def is_known(session: NatsSession, name: str) -> bool:

@@ -24,8 +24,8 @@ _ELECTED = f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{STREAM}"
 
 
 class Publisher:
-    def __init__(self, inbox: Inbox, link: NatsConnection) -> None:
-        self._inbox, self._link = inbox, link
+    def __init__(self, inbox: Inbox, connection: NatsConnection) -> None:
+        self._inbox, self._connection = inbox, connection
         self._names = KVTable(inbox.db, "relayed repos", Repo)  # by host and id
         self._work, self._progress = asyncio.Event(), threading.Condition()
         self._running, self._last_at, self._made_at = False, 0.0, time.time()
@@ -34,15 +34,15 @@ class Publisher:
     def accept(self, events: Sequence[Event]) -> list[bool]:
         """Returns once the events are on disk and, unless NATS is away, in the stream: so the forge's next
         event cannot overtake them through another receiver."""
-        journal, new, last = self._inbox.journal, [], 0
+        event_log, new, last = self._inbox.event_log, [], 0
         with self._inbox.db.transaction():
             for event in events:
-                new.append((seq := journal.add(event)) is not None)
+                new.append((seq := event_log.add(event)) is not None)
                 concerns_others = event.repo and (event.kind != "ignored" or event.deleted)
                 if concerns_others and (seq := seq or self._once_more(event)):
-                    journal.send_out(seq)
+                    event_log.send_out(seq)
                     last = max(last, seq)
-        self._inbox.bell.set()
+        self._inbox.wakeup.set()
         if last:
             self._see_off(last)
         return new
@@ -54,7 +54,7 @@ class Publisher:
         try:
             while True:
                 self._work.clear()
-                if not (entries := self._inbox.journal.outbound(AT_ONCE)):
+                if not (entries := self._inbox.event_log.outbound(AT_ONCE)):
                     with suppress(TimeoutError):  # across a reload, the relay before us may still store one
                         async with asyncio.timeout(PUBLISH_TIMEOUT / 4):
                             await self._work.wait()
@@ -70,20 +70,20 @@ class Publisher:
     def _once_more(self, event: Event) -> int | None:
         """The entry under which a repeat goes out. That we have had it does not mean that the seats have:
         it may still wait here, or have been polled, or NATS may have lost it."""
-        journal = self._inbox.journal
-        if (entry := journal.get(event.key)) and entry.state not in ("outbound", "relayed"):  # that one is our own
+        event_log = self._inbox.event_log
+        if (entry := event_log.get(event.key)) and entry.state not in ("outbound", "relayed"):  # that one is our own
             wrapper = Event(key=f"{event.key}/again", kind="ignored", history=(event,))
-            journal.add(wrapper)
-            entry = journal.get(wrapper.key)
+            event_log.add(wrapper)
+            entry = event_log.get(wrapper.key)
         return entry.seq if entry else None
 
     def _see_off(self, seq: int) -> None:
         """A relay that is about to start or to dial again is waited for too, until that has failed once."""
         if self._running:
-            self._link.loop.call_soon_threadsafe(self._work.set)
+            self._connection.loop.call_soon_threadsafe(self._work.set)
         deadline = time.monotonic() + PUBLISH_TIMEOUT
         with self._progress:
-            while (first := self._inbox.journal.outbound(1)) and first[0].seq <= seq:
+            while (first := self._inbox.event_log.outbound(1)) and first[0].seq <= seq:
                 away = (
                     not self._running and self._is_troubled() and first[0].received_at < time.time() - PUBLISH_TIMEOUT
                 )
@@ -93,10 +93,10 @@ class Publisher:
                 self._progress.wait(LOOK_EVERY)
 
     def _is_troubled(self) -> bool:
-        return time.monotonic() - self._link.troubled_at < REGROUP
+        return time.monotonic() - self._connection.troubled_at < REGROUP
 
     async def _note_trouble(self, _advisory: object = None) -> None:
-        self._link.troubled_at = time.monotonic()
+        self._connection.troubled_at = time.monotonic()
 
     def _is_late(self, entry: Entry) -> bool:
         """Whether it may have been acknowledged already, or may overtake what another receiver has."""
@@ -111,7 +111,7 @@ class Publisher:
         numbers = await asyncio.gather(*sending)
         with self._inbox.db.transaction(durable=False):
             for entry, event, number in zip(entries, events, numbers, strict=True):
-                self._inbox.journal.settle(entry.seq, "relayed", f"it is message {number} of the cluster's stream")
+                self._inbox.event_log.settle(entry.seq, "relayed", f"it is message {number} of the cluster's stream")
                 if event.repo and event.repo_id:
                     self._names.put(_identity(event), event.repo)
         with self._progress:

@@ -14,8 +14,8 @@ SKEW = 5.0  # between this machine's clock and the server's
 
 
 class Reconciler:
-    def __init__(self, config: Config, inbox: Inbox, store: Store, holdings: SeatClaims) -> None:
-        self._store, self._holdings = store, holdings
+    def __init__(self, config: Config, inbox: Inbox, store: Store, seat_claims: SeatClaims) -> None:
+        self._store, self._claims = store, seat_claims
         self._lock = threading.Lock()
         self._version, self._due, self._thorough_due = (0, 0), 0.0, 0.0
         self.repos = _configured(config, inbox)  # each with the time from which its events matter
@@ -30,7 +30,7 @@ class Reconciler:
             records = self._store.scan().records
             self._due = started + 50 * (time.monotonic() - started)
             self.repos = _recorded(records) | self.repos
-            self._holdings.reconcile(records, thorough)
+            self._claims.reconcile(records, thorough)
             self._version = version
             if thorough:
                 self._thorough_due = started + THOROUGH_EVERY
@@ -42,10 +42,10 @@ class Reconciler:
 
 def _configured(config: Config, inbox: Inbox) -> dict[Repo, float]:
     """The time is stored, since NATS may be away until long after we first follow a repository."""
-    shelf, found = KVTable(inbox.db, "followed since", float), {}
+    table, found = KVTable(inbox.db, "followed since", float), {}
     for repo in map(config.repo_of, config.repos):
-        if not (since := shelf.get(repo.key)):
-            shelf.put(repo.key, since := time.time() - SKEW)
+        if not (since := table.get(repo.key)):
+            table.put(repo.key, since := time.time() - SKEW)
         found[repo] = since
     return found
 

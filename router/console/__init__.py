@@ -10,9 +10,9 @@ from router.console.auth import Authenticator
 from router.console.server import ConsoleServer
 
 
-def apps(seat: Callable[[], App]) -> Iterator[tuple[str, Address, ASGIApp]]:
-    settings = seat().config.console
+def apps(app: Callable[[], App]) -> Iterator[tuple[str, Address, ASGIApp]]:
+    settings = app().config.console
     if address := settings.listen:
-        yield "the console", address, ConsoleServer(seat, Authenticator("human", address, settings.url))
+        yield "the console", address, ConsoleServer(app, Authenticator("human", address, settings.url))
     if address := settings.tester_listen:
-        yield "the tester", address, ConsoleServer(seat, Authenticator("tester", address))
+        yield "the tester", address, ConsoleServer(app, Authenticator("tester", address))

@@ -41,85 +41,85 @@ def _json(value: object, status: int = 200) -> Response:
     return Response(json.dumps(msgspec.to_builtins(value)), status, media_type="application/json")
 
 
-def _claims(visit: PageRequest) -> Response:
-    if visit.query:
+def _claims(request: PageRequest) -> Response:
+    if request.query:
         raise UsageError("/api/claims takes no query arguments")
-    return _json(seats.held_conversations(visit.seat))
+    return _json(seats.held_conversations(request.app))
 
 
-def _threads(visit: PageRequest) -> Response:
-    return _json([threads.as_json(thread) for thread in threads.listed(visit.seat, visit.principal)])
+def _threads(request: PageRequest) -> Response:
+    return _json([threads.as_json(thread) for thread in threads.listed(request.app, request.principal)])
 
 
-def _create(visit: PageRequest) -> Response:
-    thread = threads.create(visit.seat, visit.principal, **msgspec.structs.asdict(visit.form(_Thread)))
+def _create(request: PageRequest) -> Response:
+    thread = threads.create(request.app, request.principal, **msgspec.structs.asdict(request.form(_Thread)))
     return _json(threads.as_json(thread), 201)
 
 
-def _thread(visit: PageRequest) -> Response:
-    return _json(threads.as_json(threads.opened(visit.seat, visit.principal, visit.id)))
+def _thread(request: PageRequest) -> Response:
+    return _json(threads.as_json(threads.opened(request.app, request.principal, request.id)))
 
 
-def _messages(visit: PageRequest) -> Response:
-    return _json(threads.messages(visit.seat, visit.principal, visit.id))
+def _messages(request: PageRequest) -> Response:
+    return _json(threads.messages(request.app, request.principal, request.id))
 
 
-def _send(visit: PageRequest) -> Response:
-    return _json({"key": threads.send(visit.seat, visit.principal, visit.id, visit.form(_Message).text)}, 202)
+def _send(request: PageRequest) -> Response:
+    return _json({"key": threads.send(request.app, request.principal, request.id, request.form(_Message).text)}, 202)
 
 
-def _stop(visit: PageRequest) -> Response:
-    threads.stop(visit.seat, visit.principal, visit.id)
-    return _thread(visit)
+def _stop(request: PageRequest) -> Response:
+    threads.stop(request.app, request.principal, request.id)
+    return _thread(request)
 
 
-def _notices(visit: PageRequest) -> Response:
-    return _json(events.notices(visit.seat, visit.principal))
+def _notices(request: PageRequest) -> Response:
+    return _json(events.notices(request.app, request.principal))
 
 
-def _records(visit: PageRequest) -> Response:
-    return _json([record.data for record in visit.seat.store.scan().records])
+def _records(request: PageRequest) -> Response:
+    return _json([record.data for record in request.app.store.scan().records])
 
 
-def _pause(visit: PageRequest) -> Response:
-    sessions.pause(visit.seat, ref := _ref(visit))
-    return _json(visit.seat.store.require(ref).data)
+def _pause(request: PageRequest) -> Response:
+    sessions.pause(request.app, ref := _ref(request))
+    return _json(request.app.store.require(ref).data)
 
 
-def _resume(visit: PageRequest) -> Response:
-    sessions.resume(visit.seat, ref := _ref(visit))
-    return _json(visit.seat.store.require(ref).data)
+def _resume(request: PageRequest) -> Response:
+    sessions.resume(request.app, ref := _ref(request))
+    return _json(request.app.store.require(ref).data)
 
 
-def _close(visit: PageRequest) -> Response:
-    sessions.close(visit.seat, ref := _ref(visit), "closed in the console")
-    return _json(visit.seat.store.require(ref).data)
+def _close(request: PageRequest) -> Response:
+    sessions.close(request.app, ref := _ref(request), "closed in the console")
+    return _json(request.app.store.require(ref).data)
 
 
-def _ref(visit: PageRequest) -> Ref:
-    return ref_of(visit.seat, visit.form(_Item).ref)
+def _ref(request: PageRequest) -> Ref:
+    return ref_of(request.app, request.form(_Item).ref)
 
 
-def _events(visit: PageRequest) -> Response:
-    return _json([story.as_json() for story in events.latest(visit.seat, EVENTS)])
+def _events(request: PageRequest) -> Response:
+    return _json([story.as_json() for story in events.latest(request.app, EVENTS)])
 
 
-def _retry(visit: PageRequest) -> Response:
-    return _json({"retried": events.retry(visit.seat)})
+def _retry(request: PageRequest) -> Response:
+    return _json({"retried": events.retry(request.app)})
 
 
-def _approvals(visit: PageRequest) -> Response:
-    return _json([request.as_json() for request in approvals.pending(visit.seat)])
+def _approvals(request: PageRequest) -> Response:
+    return _json([request.as_json() for request in approvals.pending(request.app)])
 
 
-def _approve(visit: PageRequest) -> Response:
-    if (outcome := approvals.approve(Call(visit.seat), visit.id)).result != "done":
+def _approve(request: PageRequest) -> Response:
+    if (outcome := approvals.approve(Call(request.app), request.id)).result != "done":
         raise RouterError(f"it was approved, and {outcome.result}: {outcome.reason}")
     return _json(outcome.as_json())
 
 
-def _deny(visit: PageRequest) -> Response:
-    return _json(approvals.deny(Call(visit.seat), visit.id, visit.form(_Denial).reason).as_json())
+def _deny(request: PageRequest) -> Response:
+    return _json(approvals.deny(Call(request.app), request.id, request.form(_Denial).reason).as_json())
 
 
 ROUTES = [

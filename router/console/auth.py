@@ -49,8 +49,8 @@ class Authenticator:
         if "origin" in request.headers and request.headers["origin"] not in self._origins:
             raise Denied(403, "bad-origin", "the console takes no requests from other sites")
 
-    def check_pass(self, seat: App, request: Request) -> None:
-        if not tokens.is_valid(seat, self.principal, *self._pass(request)):
+    def check_pass(self, app: App, request: Request) -> None:
+        if not tokens.is_valid(app, self.principal, *self._pass(request)):
             raise self._signed_out("you are not signed in")
 
     def check_write(self, request: Request) -> None:
@@ -58,17 +58,17 @@ class Authenticator:
         if self._pass(request)[0] == "cookie" and "origin" not in request.headers:
             raise Denied(403, "bad-origin", "a write needs an Origin header, or a bearer token")
 
-    def sign_in(self, seat: App, request: Request) -> Response:
+    def sign_in(self, app: App, request: Request) -> Response:
         response = RedirectResponse("/", 303)
-        if cookie := tokens.redeem(seat, self.principal, request.query_params.get("code", "")):
+        if cookie := tokens.redeem(app, self.principal, request.query_params.get("code", "")):
             secure = request.headers["host"].lower() == self._secure_host
             response.set_cookie(self._cookie, cookie, tokens.LIFETIMES["cookie"], secure=secure, httponly=True)
-        elif not tokens.is_valid(seat, self.principal, *self._pass(request)):
+        elif not tokens.is_valid(app, self.principal, *self._pass(request)):
             raise self._signed_out("this link has been used, or has expired")
         return response
 
-    def sign_out(self, seat: App, request: Request) -> Response:
-        tokens.withdraw(seat, self.principal, *self._pass(request))
+    def sign_out(self, app: App, request: Request) -> Response:
+        tokens.withdraw(app, self.principal, *self._pass(request))
         response = Response(status_code=204)
         response.delete_cookie(self._cookie)
         return response

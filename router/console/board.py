@@ -24,18 +24,18 @@ SCROLLBACK = 200
 class ConversationView:
     """One conversation. What costs a look-up waits until it is asked for: a page shows few of many."""
 
-    def __init__(self, seat: App, standing: SessionStatus) -> None:
-        self._seat, self.standing = seat, standing
-        self.record, self.session, self.backlog = standing.record, standing.session, standing.backlog
+    def __init__(self, app: App, status: SessionStatus) -> None:
+        self._app, self.status = app, status
+        self.record, self.session, self.backlog = status.record, status.session, status.backlog
         self.state, self._trouble = self._condition()
 
     @cached_property
     def title(self) -> str:
-        return title_of(self._seat, self.session)
+        return title_of(self._app, self.session)
 
     @property
     def compactions(self) -> Count | None:
-        return self._seat.runs.ledger(self.session).count() if self.session.target else None
+        return self._app.runs.ledger(self.session).count() if self.session.target else None
 
     def concerns(self) -> Iterator[str]:
         """Why it needs a human."""
@@ -45,57 +45,57 @@ class ConversationView:
             yield f"{self.backlog.dead} dead " + ("delivery" if self.backlog.dead == 1 else "deliveries")
         if self.backlog.pending and self.backlog.reason and (self.session.status == "paused" or self._is_orphaned()):
             yield f"Events wait: {self.backlog.reason}"
-        if self.session.live and self.standing.node == "unreadable":
+        if self.session.live and self.status.node == "unreadable":
             yield "Its loop's state cannot be read"
-        elif self.session.live and self.standing.node and self._is_at_approval():
-            yield f"Waits for your review at {self.standing.node}"
+        elif self.session.live and self.status.node and self._is_at_approval():
+            yield f"Waits for your review at {self.status.node}"
 
     def _condition(self) -> tuple[str, str]:
-        standing = self.standing
-        if standing.presence == "none":
+        status = self.status
+        if status.presence == "none":
             will_start = self.backlog.pending and self.record.status == "active"
             return ("starting" if will_start else "not started"), ""
-        if standing.presence != "alive":
-            return standing.presence, ""
-        state, trouble = agents.condition(self._seat, self.record, self.session, standing.pane)
+        if status.presence != "alive":
+            return status.presence, ""
+        state, trouble = agents.condition(self._app, self.record, self.session, status.pane)
         return ("running" if state == "unknown" else state), trouble
 
     def _is_orphaned(self) -> bool:
         """An agent that we started comes back by itself, and an adopted one does not."""
         binding = self.session.binding
-        return self.standing.presence in ("gone", "exited", "no agent") and not (binding and binding.spawned)
+        return self.status.presence in ("gone", "exited", "no agent") and not (binding and binding.spawned)
 
     def _is_at_approval(self) -> bool:
-        loop = self._seat.loops.read(self.record, self.session) if self._seat.loops else None
+        loop = self._app.loops.read(self.record, self.session) if self._app.loops else None
         return bool(loop and loop.awaits("approval"))
 
 
-def title_of(seat: App, session: Session) -> str:
-    return session.text("title") or seat.inbox.memory.seen(session.ref).item.title or ""
+def title_of(app: App, session: Session) -> str:
+    return session.text("title") or app.inbox.item_cache.seen(session.ref).item.title or ""
 
 
-def watch(seat: App, records: list[Record]) -> list[ConversationView]:
+def watch(app: App, records: list[Record]) -> list[ConversationView]:
     """Each record, followed by its endpoints."""
-    return [ConversationView(seat, standing) for standing in status.statuses(seat, records)]
+    return [ConversationView(app, status) for status in status.statuses(app, records)]
 
 
-def running(seat: App) -> list[ConversationView]:
+def running(app: App) -> list[ConversationView]:
     return [
-        ConversationView(seat, each) for each in _answered(seat, seat.store.scan().records) if each.presence == "alive"
+        ConversationView(app, each) for each in _answered(app, app.store.scan().records) if each.presence == "alive"
     ]
 
 
-def output(seat: App, record: Record, conversation: Ref) -> str | None:
+def output(app: App, record: Record, conversation: Ref) -> str | None:
     """The end of what its pane shows, or None if it has no pane."""
-    standing = next(each for each in _answered(seat, [record]) if each.session.ref == conversation)
-    return seat.terminal.capture(standing.pane, SCROLLBACK).rstrip() if standing.pane else None
+    status = next(each for each in _answered(app, [record]) if each.session.ref == conversation)
+    return app.tmux.capture(status.pane, SCROLLBACK).rstrip() if status.pane else None
 
 
-def _answered(seat: App, records: list[Record]) -> list[SessionStatus]:
-    standings = status.statuses(seat, records)
-    if any(standing.presence == "unknown" for standing in standings):
+def _answered(app: App, records: list[Record]) -> list[SessionStatus]:
+    statuses = status.statuses(app, records)
+    if any(status.presence == "unknown" for status in statuses):
         raise RouterError("tmux does not answer")
-    return standings
+    return statuses
 
 
 # Every work item at a glance, with those that need a human first.
@@ -132,9 +132,9 @@ class Board(NamedTuple):
     faults: list[str]  # the records that cannot be read
 
 
-def board(seat: App, search: str = "") -> Board:
-    records, faults = seat.store.scan()
-    cards = sorted(cards_of(seat, records), key=lambda card: card.last_event, reverse=True)
+def board(app: App, search: str = "") -> Board:
+    records, faults = app.store.scan()
+    cards = sorted(cards_of(app, records), key=lambda card: card.last_event, reverse=True)
     cards.sort(key=lambda card: GROUPS.index(card.group))
     conversations = [each for card in cards for each in card.conversations]
     totals = Counter(card.group for card in cards) + Counter(each.state for each in conversations)
@@ -143,23 +143,21 @@ def board(seat: App, search: str = "") -> Board:
     return Board([card for card in cards if not words or _matches(card, words)], totals, list(map(str, faults)))
 
 
-def cards_of(seat: App, records: list[Record]) -> list[Card]:
-    asks = [
-        Concern(ask.caller, f"Asks for your approval: {ask.verb}", in_inbox=True) for ask in approvals.pending(seat)
-    ]
-    families = groupby(watch(seat, records), lambda each: each.record)
+def cards_of(app: App, records: list[Record]) -> list[Card]:
+    asks = [Concern(ask.caller, f"Asks for your approval: {ask.verb}", in_inbox=True) for ask in approvals.pending(app)]
+    families = groupby(watch(app, records), lambda each: each.record)
     return [_card(record, list(conversations), asks) for record, conversations in families]
 
 
-def children(seat: App, ref: Ref) -> list[tuple[Ref, str, str]]:
+def children(app: App, ref: Ref) -> list[tuple[Ref, str, str]]:
     """Each one's ref, title and state."""
-    family, found = SessionTree(seat), []
-    for child in family.children(ref):
-        if record := seat.store.get(child):
-            own = watch(seat, [record])[0]
+    session_tree, found = SessionTree(app), []
+    for child in session_tree.children(ref):
+        if record := app.store.get(child):
+            own = watch(app, [record])[0]
             found.append((child, own.title, own.state if record.status == "active" else record.status))
         else:
-            found.append((child, "", f"on {family.seat_of(child)}"))
+            found.append((child, "", f"on {session_tree.seat_of(child)}"))
     return found
 
 

@@ -101,88 +101,88 @@ def refusal(principal: Principal, denial: Denied) -> Response:
     return HTMLResponse(draw("door", principal=principal, denial=denial, style=style), denial.status, headers)
 
 
-def _page(visit: PageRequest, template: str, **values: object) -> Response:
-    return HTMLResponse(draw(template, principal=visit.principal, **values))
+def _page(request: PageRequest, template: str, **values: object) -> Response:
+    return HTMLResponse(draw(template, principal=request.principal, **values))
 
 
-def _home(visit: PageRequest) -> Response:
-    return RedirectResponse("/board" if visit.principal == "human" else "/chat", 303)
+def _home(request: PageRequest) -> Response:
+    return RedirectResponse("/board" if request.principal == "human" else "/chat", 303)
 
 
-def _board(visit: PageRequest) -> Response:
-    search, page = visit.query.get("q", ""), visit.query.get("page", "1")
+def _board(request: PageRequest) -> Response:
+    search, page = request.query.get("q", ""), request.query.get("page", "1")
     if not (page.isdecimal() and len(page) < 7 and int(page)):
         raise UsageError("`page` must be a number from 1")
-    load = partial(board.board, visit.seat, search)
-    return _page(visit, "board", board=load, search=search, page=int(page), rows=ROWS)
+    load = partial(board.board, request.app, search)
+    return _page(request, "board", board=load, search=search, page=int(page), rows=ROWS)
 
 
-def _item(visit: PageRequest) -> Response:
-    seat, ref = visit.seat, ref_of(visit.seat, visit.query.get("ref", ""))
-    if not (seat.store.get(ref) or seat.store.records_listing(ref)):
+def _item(request: PageRequest) -> Response:
+    app, ref = request.app, ref_of(request.app, request.query.get("ref", ""))
+    if not (app.store.get(ref) or app.store.records_listing(ref)):
         raise NoRecord(ref)
-    record, session = agents.conversation(seat, ref)
+    record, session = agents.conversation(app, ref)
     return _page(
-        visit,
+        request,
         "item",
         record=record,
         session=session,
-        title=board.title_of(seat, session) or session.ref,
-        card=cache(lambda: board.cards_of(seat, [record])[0]),
-        output=partial(board.output, seat, record, ref),
-        timeline=partial(events.latest, seat, ROWS, ref),
+        title=board.title_of(app, session) or session.ref,
+        card=cache(lambda: board.cards_of(app, [record])[0]),
+        output=partial(board.output, app, record, ref),
+        timeline=partial(events.latest, app, ROWS, ref),
         tasks=partial(tasks.of, session),
-        children=partial(board.children, seat, ref),
-        graph=(walks := seat.loops) and (lambda: walks.has_loop(record, session) and loops.status(seat, ref).drawn()),
+        children=partial(board.children, app, ref),
+        graph=(walks := app.loops) and (lambda: walks.has_loop(record, session) and loops.status(app, ref).drawn()),
     )
 
 
-def _events(visit: PageRequest) -> Response:
-    seat, search, stuck = visit.seat, visit.query.get("q", "").strip(), "stuck" in visit.query
+def _events(request: PageRequest) -> Response:
+    app, search, stuck = request.app, request.query.get("q", "").strip(), "stuck" in request.query
 
     def stories() -> list[events.Story]:
-        return events.explain(seat, search)[::-1] if search else (events.stuck if stuck else events.latest)(seat, ROWS)
+        return events.explain(app, search)[::-1] if search else (events.stuck if stuck else events.latest)(app, ROWS)
 
-    day = partial(events.last_day, seat)
-    return _page(visit, "events", stories=stories, day=day, search=search, stuck=stuck, rows=ROWS)
-
-
-def _inbox(visit: PageRequest) -> Response:
-    asked = partial(approvals.pending, visit.seat) if visit.principal == "human" else None
-    latest = partial(events.notices, visit.seat, visit.principal)
-    return _page(visit, "inbox", approvals=asked, notices=latest, rows=4 * ROWS)
+    day = partial(events.last_day, app)
+    return _page(request, "events", stories=stories, day=day, search=search, stuck=stuck, rows=ROWS)
 
 
-def _chat(visit: PageRequest) -> Response:
-    seat, principal = visit.seat, visit.principal
+def _inbox(request: PageRequest) -> Response:
+    asked = partial(approvals.pending, request.app) if request.principal == "human" else None
+    latest = partial(events.notices, request.app, request.principal)
+    return _page(request, "inbox", approvals=asked, notices=latest, rows=4 * ROWS)
+
+
+def _chat(request: PageRequest) -> Response:
+    app, principal = request.app, request.principal
 
     def listed() -> list[dict[str, str]]:
-        return [threads.as_json(thread) for thread in threads.listed(seat, principal)]
+        return [threads.as_json(thread) for thread in threads.listed(app, principal)]
 
-    if not visit.id:
-        harnesses, repos = (seat.harnesses.names(), threads.checkouts(seat)) if principal == "human" else ([], {})
-        choices = {"harnesses": harnesses, "usual": seat.config.routing.harness, "repos": repos}
-        return _page(visit, "chat", threads=listed, thread=None, **choices)
-    record = threads.opened(seat, principal, visit.id)
+    if not request.id:
+        harnesses, repos = (app.harnesses.names(), threads.checkouts(app)) if principal == "human" else ([], {})
+        choices = {"harnesses": harnesses, "usual": app.config.routing.harness, "repos": repos}
+        return _page(request, "chat", threads=listed, thread=None, **choices)
+    record = threads.opened(app, principal, request.id)
     return _page(
-        visit,
+        request,
         "chat",
         threads=listed,
         thread=threads.as_json(record),
-        agent=lambda: board.watch(seat, [record])[0],
-        messages=partial(threads.messages, seat, principal, visit.id),
+        agent=lambda: board.watch(app, [record])[0],
+        messages=partial(threads.messages, app, principal, request.id),
     )
 
 
-def _agents(visit: PageRequest) -> Response:
-    seats = partial(calls.perform, Call(visit.seat), ListSeats, {})
-    return _page(visit, "agents", agents=partial(board.running, visit.seat), seats=seats)
+def _agents(request: PageRequest) -> Response:
+    seats = partial(calls.perform, Call(request.app), ListSeats, {})
+    return _page(request, "agents", agents=partial(board.running, request.app), seats=seats)
 
 
-def _static(visit: PageRequest) -> Response:
-    if visit.id not in _STATIC:
+def _static(request: PageRequest) -> Response:
+    if request.id not in _STATIC:
         raise NotFound("there is no such file")
-    return Response(_file(visit.id), media_type=_STATIC[visit.id])
+    return Response(_file(request.id), media_type=_STATIC[request.id])
 
 
 @cache

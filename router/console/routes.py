@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class PageRequest(NamedTuple):
-    seat: App
+    app: App
     principal: Principal
     query: QueryParams
     id: str  # the `{id}` in its path

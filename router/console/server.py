@@ -31,10 +31,10 @@ _STATUSES: list[tuple[tuple[type[Exception], ...], int, str]] = [
 
 
 class ConsoleServer:
-    def __init__(self, seat: Callable[[], App], door: Authenticator) -> None:
-        self._seat = seat  # a new one after each reload
-        self._door = door
-        self._workers = ThreadPoolExecutor(WORKERS, f"console-{door.principal}")
+    def __init__(self, app: Callable[[], App], auth: Authenticator) -> None:
+        self._app = app  # a new one after each reload
+        self._auth = auth
+        self._workers = ThreadPoolExecutor(WORKERS, f"console-{auth.principal}")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, run = Request(scope, receive), asyncio.get_running_loop().run_in_executor
@@ -49,26 +49,26 @@ class ConsoleServer:
 
     def _admit(self, request: Request) -> Callable[[bytes], Response]:
         """What answers this request, given its body."""
-        seat, door, asked = self._seat(), self._door, (request.method, request.scope["path"])
-        door.check_address(request)
+        app, auth, asked = self._app(), self._auth, (request.method, request.scope["path"])
+        auth.check_address(request)
         if asked == ("GET", "/signin"):
-            return lambda _: door.sign_in(seat, request)
-        door.check_pass(seat, request)
+            return lambda _: auth.sign_in(app, request)
+        auth.check_pass(app, request)
         if asked == ("POST", "/api/signout"):
-            door.check_write(request)
-            return lambda _: door.sign_out(seat, request)
+            auth.check_write(request)
+            return lambda _: auth.sign_out(app, request)
         route, path_id = _find(request.scope["path"])
         if not route.for_tester:
-            require_human(door.principal)
+            require_human(auth.principal)
         if not (handler := route.methods.get(request.method)):
             raise Denied(405, "bad-method", f"this takes {' or '.join(route.methods)}", allow=", ".join(route.methods))
         if request.method != "GET":
-            door.check_write(request)
-        return lambda body: handler(PageRequest(seat, door.principal, request.query_params, path_id, body))
+            auth.check_write(request)
+        return lambda body: handler(PageRequest(app, auth.principal, request.query_params, path_id, body))
 
     def _refusal(self, request: Request, denial: Denied) -> Response:
         if "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/api/"):
-            return pages.refusal(self._door.principal, denial)
+            return pages.refusal(self._auth.principal, denial)
         return JSONResponse({"error": denial.cause, "message": str(denial)}, denial.status, denial.headers)
 
 

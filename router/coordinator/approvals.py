@@ -12,32 +12,32 @@ from router.storage import codec
 from router.text import one_line
 
 
-def pending(seat: App, caller: callers.Caller | None = None) -> list[Request]:
+def pending(app: App, caller: callers.Caller | None = None) -> list[Request]:
     """Oldest first. An agent sees its own alone."""
     callers.refuse_tester(caller)
-    return [r for r in Requests(seat).open() if r.pending and (not caller or r.caller == caller.ref)]
+    return [r for r in Requests(app).open() if r.pending and (not caller or r.caller == caller.ref)]
 
 
 def approve(call: Call, key: str) -> CallOutcome:
     """Run the stored plan, here and now, on behalf of the agent that asked."""
     _require_person(call)
-    requests = Requests(call.seat)
+    requests = Requests(call.app)
     request = requests.pending(key)
     plan = codec.decode(request.plan.encode(), tools.BY_NAME[request.verb].plan or CallPlan)
-    caller = callers.caller_of(call.seat, request.caller)
+    caller = callers.caller_of(call.app, request.caller)
     requests.claim(key)
 
     def cancelled() -> bool:
         return call.cancelled() or not (now := requests.get(request.id)) or now.withdrawn
 
     outcome = calls.attempt(replace(call, caller=caller, cancelled=cancelled), request, plan)
-    dispatch(call.seat)
+    dispatch(call.app)
     return outcome
 
 
 def deny(call: Call, key: str, reason: str = "") -> CallOutcome:
     _require_person(call)
-    Requests(call.seat).deny(key, outcome := CallOutcome("denied", one_line(reason)))
+    Requests(call.app).deny(key, outcome := CallOutcome("denied", one_line(reason)))
     return outcome
 
 

@@ -39,7 +39,7 @@ def attempt(call: Call, request: Request, plan: CallPlan) -> CallOutcome:
     except FAULTS as error:
         outcome = CallOutcome("failed", str(error))
     finally:
-        Requests(call.seat).settle(request.id, outcome)
+        Requests(call.app).settle(request.id, outcome)
     return outcome
 
 
@@ -54,29 +54,29 @@ def _request(call: Call, verb: Verb, plan: CallPlan) -> Request:
         plan=codec.encode(plan).decode(),
         in_order=verb.in_order,
         asked_at=now,
-        expires_at=now + call.seat.config.coordinator.approval_minutes * 60 if call.needs_approval else 0,
+        expires_at=now + call.app.config.coordinator.approval_minutes * 60 if call.needs_approval else 0,
         waiter=os.getpid(),
     )
 
 
 def _run_now(call: Call, request: Request, plan: CallPlan) -> CallOutcome:
-    requests = Requests(call.seat)
+    requests = Requests(call.app)
     requests.begin(request)
     try:
         return attempt(call, request, plan)
     finally:
         if call.cancelled():  # MCP gives a cancelled call no answer
             requests.leave(request.id, withdraw=True)
-            dispatch(call.seat)
+            dispatch(call.app)
         else:
             requests.forget(request.id)
 
 
 def _await(call: Call, new: Request) -> CallOutcome:
-    requests, next_report = Requests(call.seat), 0.0
+    requests, next_report = Requests(call.app), 0.0
     key = requests.add(new).id
     try:
-        send_notices(call.seat)
+        send_notices(call.app)
         while (request := requests.get(key)) and not call.cancelled():
             if request.outcome:
                 requests.forget(key)

@@ -46,78 +46,78 @@ class Child(Struct, frozen=True, kw_only=True):
     item: Item | None = None  # its issue, as it was when the call was prepared
 
 
-def place(seat: App, wish: Placement) -> Answer:
+def place(app: App, wish: Placement) -> Answer:
     """The harness, the folder and the issue that the child would have here."""
-    _require_free(seat, wish.ref)
-    found = {"harness": _harness(seat, wish).name, "cwd": str(_folder(seat, wish))}
+    _require_free(app, wish.ref)
+    found = {"harness": _harness(app, wish).name, "cwd": str(_folder(app, wish))}
     if wish.ref.is_local:
         return found
-    item = _item(seat, wish.ref)
-    trusted = seat.situations.policy(wish.ref.repo).may_link(item.author)
+    item = _item(app, wish.ref)
+    trusted = app.contexts.policy(wish.ref.repo).may_link(item.author)
     return found | {"item": to_builtins(item), "by_stranger": bool(item.title or item.body) and not trusted}
 
 
-def create(seat: App, child: Child, actor: str) -> Answer:
+def create(app: App, child: Child, actor: str) -> Answer:
     ref = child.ref
-    _require_free(seat, ref)
-    if seat.cluster:
-        seat.cluster.holdings.adopt(ref)
-    new = Record.new(ref, harness=child.harness, cwd=child.cwd, url=url_of(seat, ref))
+    _require_free(app, ref)
+    if app.cluster:
+        app.cluster.claims.adopt(ref)
+    new = Record.new(ref, harness=child.harness, cwd=child.cwd, url=url_of(app, ref))
     new.put("parent", child.parent and str(child.parent))
     new.put("depth", child.depth)
     new.put("title", child.title)
-    with seat.store.edit(ref, create=new) as record:
+    with app.store.edit(ref, create=new) as record:
         if record is not new:
             raise RouterError(f"{ref} has just been taken")
     key, repo = f"{ref.key}/start/{secrets.token_hex(6)}", None if ref.is_local else ref.repo
     start = Event(key=key, kind="start", repo=repo, ref=ref, actor=actor, at=time.time(), for_child=True)
-    seat.inbox.accept([replace(start, text=child.message, item=child.item)])
-    if failure := _failure_to_start(seat, ref, key):
+    app.inbox.accept([replace(start, text=child.message, item=child.item)])
+    if failure := _failure_to_start(app, ref, key):
         return {"error": f"{ref} could not be started, and is closed: {failure}"}
     return {"child_ref": str(ref)}
 
 
-def _harness(seat: App, wish: Placement) -> Harness:
+def _harness(app: App, wish: Placement) -> Harness:
     """Its parent's may be unknown on this seat."""
-    if not wish.harness and (usual := seat.agents.harness(wish.usual_harness)):
+    if not wish.harness and (usual := app.agents.harness(wish.usual_harness)):
         return usual
-    return agents.harness_named(seat, wish.harness or seat.config.routing.harness)
+    return agents.harness_named(app, wish.harness or app.config.routing.harness)
 
 
-def _item(seat: App, ref: Ref) -> Item:
+def _item(app: App, ref: Ref) -> Item:
     """From the forge, or else as it was last seen."""
-    asked = seat.lookups.item(Event(key=f"{ref.key}/start", kind="start", repo=ref.repo, ref=ref))
-    item = asked or seat.inbox.memory.seen(ref).item
+    asked = app.lookups.item(Event(key=f"{ref.key}/start", kind="start", repo=ref.repo, ref=ref))
+    item = asked or app.inbox.item_cache.seen(ref).item
     return replace(item, title=item.title and clean(item.title), body=item.body and clean(item.body), closes=None)
 
 
-def _failure_to_start(seat: App, ref: Ref, key: str) -> str | None:
+def _failure_to_start(app: App, ref: Ref, key: str) -> str | None:
     """Wait a little for the child's pane. If there can be none, close the child and say why."""
-    dispatch(seat)
+    dispatch(app)
     deadline = time.monotonic() + START_TIMEOUT
     while time.monotonic() < deadline:
-        entry = seat.inbox.journal.get(key)
-        deliveries = seat.inbox.deliveries.of_event(entry.seq) if entry else []
+        entry = app.inbox.event_log.get(key)
+        deliveries = app.inbox.deliveries.of_event(entry.seq) if entry else []
         if dead := next((delivery for delivery in deliveries if delivery.state == "dead"), None):
-            sessions.close(seat, ref, f"it could not be started: {dead.reason}", by_person=False)
+            sessions.close(app, ref, f"it could not be started: {dead.reason}", by_person=False)
             return dead.reason
-        binding = seat.store.require(ref).binding
+        binding = app.store.require(ref).binding
         if binding and binding.id:
             break
         time.sleep(0.05)
     return None
 
 
-def _require_free(seat: App, ref: Ref) -> None:
-    if seat.store.get(ref):
+def _require_free(app: App, ref: Ref) -> None:
+    if app.store.get(ref):
         raise RouterError(f"{ref} has a record already; `send` to it, `delete` it, or choose another")
-    if owner := seat.store.record_owning(ref):
+    if owner := app.store.record_owning(ref):
         raise RouterError(f"{ref} is a pull request of {owner.ref}")
 
 
-def _folder(seat: App, wish: Placement) -> Path:
+def _folder(app: App, wish: Placement) -> Path:
     repo = wish.repo if wish.ref.is_local else wish.ref.repo
-    entries = [seat.config.repository(repo)] if repo else seat.config.repos
+    entries = [app.config.repository(repo)] if repo else app.config.repos
     checkouts = [entry.checkout for entry in entries if entry and entry.checkout]
     inherited = [Path(wish.cwd)] if wish.cwd and repo == wish.repo else []
     if not (folders := inherited + checkouts if wish.ref.is_local else checkouts + inherited):
@@ -132,29 +132,27 @@ MESSAGE_LENGTH = 2000
 SCROLLBACK = 1000
 
 
-def summaries(seat: App, refs: Sequence[Ref]) -> list[Answer]:
+def summaries(app: App, refs: Sequence[Ref]) -> list[Answer]:
     """Reads in the order in which a message travels, so that one on its way is always seen somewhere."""
-    unrouted = {ref: seat.inbox.journal.unrouted_about(ref) for ref in refs}
-    backlogs = seat.inbox.deliveries.backlogs()
-    return [{"ref": str(ref)} | _brief(seat, ref, unrouted[ref], backlogs.get(ref, Backlog())) for ref in refs]
+    unrouted = {ref: app.inbox.event_log.unrouted_about(ref) for ref in refs}
+    backlogs = app.inbox.deliveries.backlogs()
+    return [{"ref": str(ref)} | _brief(app, ref, unrouted[ref], backlogs.get(ref, Backlog())) for ref in refs]
 
 
-def details(seat: App, ref: Ref, limit: int) -> Answer:
-    record = seat.store.require(ref)
-    said = _messages(seat, record)[-limit:] if limit else []
-    return summaries(seat, [ref])[0] | {
+def details(app: App, ref: Ref, limit: int) -> Answer:
+    record = app.store.require(ref)
+    said = _messages(app, record)[-limit:] if limit else []
+    return summaries(app, [ref])[0] | {
         "cwd": record.text("cwd"),
-        "pull_requests": [
-            {"ref": str(e.ref), "url": e.url, "state": _state(seat, record, e)} for e in record.endpoints
-        ],
-        "compactions": asdict(agents.compactions(seat, ref)),
+        "pull_requests": [{"ref": str(e.ref), "url": e.url, "state": _state(app, record, e)} for e in record.endpoints],
+        "compactions": asdict(agents.compactions(app, ref)),
         "messages": [{"role": message.role, "text": _shortened(clean(message.text))} for message in said],
     }
 
 
-def _brief(seat: App, ref: Ref, unrouted: int, backlog: Backlog) -> Answer:
+def _brief(app: App, ref: Ref, unrouted: int, backlog: Backlog) -> Answer:
     try:
-        record = seat.store.get(ref)
+        record = app.store.get(ref)
     except Unreadable as error:
         return {"state": "unreachable", "reason": str(error)}
     if not record:
@@ -163,7 +161,7 @@ def _brief(seat: App, ref: Ref, unrouted: int, backlog: Backlog) -> Answer:
         "ref": str(record.ref),
         "parent": str(record.parent) if record.parent else None,
         "title": record.text("title"),
-        "state": _state(seat, record, record),
+        "state": _state(app, record, record),
         "harness": record.harness,
         "queued": unrouted + backlog.pending,
         "undeliverable": backlog.dead,
@@ -172,17 +170,17 @@ def _brief(seat: App, ref: Ref, unrouted: int, backlog: Backlog) -> Answer:
     }
 
 
-def _state(seat: App, record: Record, session: Session) -> str:
-    return agents.condition(seat, record, session).state if session.status == "active" else session.status
+def _state(app: App, record: Record, session: Session) -> str:
+    return agents.condition(app, record, session).state if session.status == "active" else session.status
 
 
-def _messages(seat: App, record: Record) -> list[Message]:
+def _messages(app: App, record: Record) -> list[Message]:
     """From its transcript or, for an agent that names none, the lines of its pane."""
-    transcript = seat.runs.activity(record.binding.stamp).transcript if record.binding else ""
+    transcript = app.runs.activity(record.binding.stamp).transcript if record.binding else ""
     if transcript and (said := messages.latest(Path(transcript))):
         return said
-    pane = status.statuses(seat, [record])[0].pane
-    lines = seat.terminal.capture(pane, SCROLLBACK).splitlines() if pane else []
+    pane = status.statuses(app, [record])[0].pane
+    lines = app.tmux.capture(pane, SCROLLBACK).splitlines() if pane else []
     return [Message("screen", line) for line in lines if line.strip()]
 
 

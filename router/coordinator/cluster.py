@@ -14,27 +14,27 @@ from router.errors import UsageError
 from router.operations import events, remote_explain, seats
 
 
-def joined(seat: App) -> AbstractContextManager[None]:
+def joined(app: App) -> AbstractContextManager[None]:
     """Within this block the seat is a member of its cluster, if it has one."""
-    if not seat.cluster:
+    if not app.cluster:
         return nullcontext()
-    verbs = {remote_explain.VERB: partial(_account, seat), seats.VERB: partial(remote.answer, seat)}
-    return seat.cluster.joined(partial(_report, seat), verbs)
+    verbs = {remote_explain.VERB: partial(_account, app), seats.VERB: partial(remote.answer, app)}
+    return app.cluster.joined(partial(_report, app), verbs)
 
 
-def release(seat: App, ref: Ref) -> str:
+def release(app: App, ref: Ref) -> str:
     """Says what was done."""
-    if not seat.cluster:
+    if not app.cluster:
         raise UsageError("there are no claims without [cluster] in the config")
-    claim, stood_down = seat.cluster.release(ref)
+    claim, stood_down = app.cluster.release(ref)
     return f"Released {ref}. The seat {claim.seat} {'has stood down' if stood_down else 'stands down when it returns'}."
 
 
-def _report(seat: App) -> tuple[dict[str, Any], list[tuple[Ref, dict[str, Any]]]]:
-    return seats.own_facts(seat), [(owner, to_builtins(claim)) for owner, claim in seats.held_here(seat)]
+def _report(app: App) -> tuple[dict[str, Any], list[tuple[Ref, dict[str, Any]]]]:
+    return seats.own_facts(app), [(owner, to_builtins(claim)) for owner, claim in seats.held_here(app)]
 
 
-def _account(seat: App, request: bytes) -> bytes:
-    stories = {key: events.story_of(seat, key) for key in json.loads(request)}
+def _account(app: App, request: bytes) -> bytes:
+    stories = {key: events.story_of(app, key) for key in json.loads(request)}
     lines = {key: story.in_words()[1:] if story else ["It has not arrived."] for key, story in stories.items()}
     return json.dumps(lines).encode()

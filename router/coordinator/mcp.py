@@ -59,11 +59,11 @@ def _call_tool(
 ) -> types.CallToolResult:
     """Blocks. Each call has a seat of its own, and so the config as it is now."""
     try:
-        with closing(App(home)) as seat:
+        with closing(App(home)) as app:
             verb = _verb(name)
-            if not (caller := callers.who(seat)):  # a model must not pass for a person, who needs no approval
+            if not (caller := callers.who(app)):  # a model must not pass for a person, who needs no approval
                 raise RouterError(_STRANGER)
-            return _result(calls.perform(calling(seat, caller), verb, arguments))
+            return _result(calls.perform(calling(app, caller), verb, arguments))
     except FAULTS as error:
         return _error(str(error))
     except Exception as error:  # a bug of ours must cost one call, not the server

@@ -29,27 +29,27 @@ class NotifyHuman(Verb, frozen=True):
     message: Annotated[str, Meta(max_length=1000)]
 
     def answer(self, call: Call) -> Answer:
-        seat, text = call.seat, verbs.checked_message(self.message)
+        app, text = call.app, verbs.checked_message(self.message)
         ref = call.caller.ref if call.caller else None
-        with seat.inbox.db.transaction():
-            _count(seat, ref.key if ref else "")
-            seat.notices.tell(f"notify/{secrets.token_hex(6)}", ref, f"{ref} says: {text}" if ref else text)
-        send_notices(seat)
+        with app.inbox.db.transaction():
+            _count(app, ref.key if ref else "")
+            app.notices.tell(f"notify/{secrets.token_hex(6)}", ref, f"{ref} says: {text}" if ref else text)
+        send_notices(app)
         return {"notified": True}
 
 
-def send_notices(seat: App) -> None:
+def send_notices(app: App) -> None:
     """They go out with the dispatcher's chores: those of `serve`, or else ours, now."""
-    if not seat.serving:
-        seat.dispatcher.drain(DISPATCH_TIMEOUT)
+    if not app.serving:
+        app.dispatcher.drain(DISPATCH_TIMEOUT)
 
 
-def _count(seat: App, sender: str) -> None:
-    shelf, now = KVTable(seat.inbox.db, "notified", list[float]), time.time()
-    recent = [at for at in shelf.get(sender) or () if 0 <= now - at < WITHIN]
+def _count(app: App, sender: str) -> None:
+    table, now = KVTable(app.inbox.db, "notified", list[float]), time.time()
+    recent = [at for at in table.get(sender) or () if 0 <= now - at < WITHIN]
     if len(recent) >= MOST:
         raise RouterError(f"at most {MOST} notices a minute; try again in {math.ceil(recent[0] + WITHIN - now)} s")
-    shelf.put(sender, [*recent, now])
+    table.put(sender, [*recent, now])
 
 
 # `reply`.
@@ -66,5 +66,5 @@ class Reply(Verb, frozen=True):
     def answer(self, call: Call) -> Answer:
         if not call.caller:
             raise RouterError("only the agent of a thread can reply, from its own pane")
-        threads.reply(call.seat, call.caller.ref, self.text)
+        threads.reply(call.app, call.caller.ref, self.text)
         return {"replied": True}

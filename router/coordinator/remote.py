@@ -25,31 +25,31 @@ from router.storage import codec
 class Place(Struct, frozen=True, tag="place"):
     wish: children.Placement
 
-    def do(self, seat: App) -> Answer:
-        return children.place(seat, self.wish)
+    def do(self, app: App) -> Answer:
+        return children.place(app, self.wish)
 
 
 class Open(Struct, frozen=True, tag="open"):
     child: children.Child
     actor: str
 
-    def do(self, seat: App) -> Answer:
-        return children.create(seat, self.child, self.actor)
+    def do(self, app: App) -> Answer:
+        return children.create(app, self.child, self.actor)
 
 
 class Look(Struct, frozen=True, tag="look"):
     refs: tuple[Ref, ...]
 
-    def do(self, seat: App) -> Answer:
-        return {"sessions": children.summaries(seat, self.refs)}
+    def do(self, app: App) -> Answer:
+        return {"sessions": children.summaries(app, self.refs)}
 
 
 class Examine(Struct, frozen=True, tag="examine"):
     ref: Ref
     limit: int
 
-    def do(self, seat: App) -> Answer:
-        return children.details(seat, self.ref, self.limit)
+    def do(self, app: App) -> Answer:
+        return children.details(app, self.ref, self.limit)
 
 
 class Say(Struct, frozen=True, tag="say"):
@@ -57,19 +57,19 @@ class Say(Struct, frozen=True, tag="say"):
     text: str
     actor: str
 
-    def do(self, seat: App) -> Answer:
+    def do(self, app: App) -> Answer:
         key = f"{self.ref.key}/message/{secrets.token_hex(6)}"
         event = Event(key=key, kind="message", ref=self.ref, actor=self.actor, at=time.time(), text=self.text)
-        seat.inbox.accept([event])
-        dispatch(seat)
+        app.inbox.accept([event])
+        dispatch(app)
         return {"ref": str(self.ref), "queued": True, "event": key}
 
 
 class Interrupt(Struct, frozen=True, tag="interrupt"):
     ref: Ref
 
-    def do(self, seat: App) -> Answer:
-        return {"ref": str(self.ref), "interrupted": agents.interrupt(seat, self.ref)}
+    def do(self, app: App) -> Answer:
+        return {"ref": str(self.ref), "interrupted": agents.interrupt(app, self.ref)}
 
 
 class End(Struct, frozen=True, tag="end", omit_defaults=True):
@@ -77,8 +77,8 @@ class End(Struct, frozen=True, tag="end", omit_defaults=True):
     reason: str
     by_person: bool = False
 
-    def do(self, seat: App) -> Answer:
-        sessions.close(seat, self.ref, self.reason, self.by_person)
+    def do(self, app: App) -> Answer:
+        sessions.close(app, self.ref, self.reason, self.by_person)
         return {"ref": str(self.ref), "closed": True}
 
 
@@ -86,9 +86,9 @@ class Remove(Struct, frozen=True, tag="remove"):
     ref: Ref
     by_agent: bool
 
-    def do(self, seat: App) -> Answer:
-        if seat.store.get(self.ref):  # or a child that was reset on its own seat could never be forgotten
-            sessions.reset(seat, self.ref, self.by_agent)
+    def do(self, app: App) -> Answer:
+        if app.store.get(self.ref):  # or a child that was reset on its own seat could never be forgotten
+            sessions.reset(app, self.ref, self.by_agent)
         return {"ref": str(self.ref), "deleted": True}
 
 
@@ -100,21 +100,21 @@ class _Reply(Struct, frozen=True):
     error: str = ""
 
 
-def run_on(seat: App, where: str, errand: RemoteCommand) -> Answer:
+def run_on(app: App, where: str, errand: RemoteCommand) -> Answer:
     """Do it on the seat named `where`, or here if that is empty."""
     if not where:
-        return errand.do(seat)
-    reply = codec.decode(peers.ask(seat, where, codec.encode([errand])), _Reply)
+        return errand.do(app)
+    reply = codec.decode(peers.ask(app, where, codec.encode([errand])), _Reply)
     if reply.error:
         raise RouterError(f"on the seat {where}: {reply.error}")
     return reply.answer
 
 
-def answer(seat: App, request: bytes) -> bytes:
+def answer(app: App, request: bytes) -> bytes:
     """The other end of `carry`. The asking seat has checked who may, and has had it approved."""
     try:
         (errand,) = codec.decode(request, list[RemoteCommand])
-        return codec.encode(_Reply(errand.do(seat)))
+        return codec.encode(_Reply(errand.do(app)))
     except (*FAULTS, msgspec.DecodeError) as error:
         return codec.encode(_Reply(error=str(error)))
 
@@ -124,20 +124,20 @@ def answer(seat: App, request: bytes) -> bytes:
 ENDED = ("closed", "deleted")
 
 
-def look(seat: App, refs: Sequence[Ref]) -> list[Answer]:
+def look(app: App, refs: Sequence[Ref]) -> list[Answer]:
     """One question for each seat. One that does not answer hides no other's sessions."""
-    family = SessionTree(seat)
-    seats = {ref: family.seat_of(ref) for ref in refs}
+    session_tree = SessionTree(app)
+    seats = {ref: session_tree.seat_of(ref) for ref in refs}
     seen: dict[Ref, Answer] = {}
     for where in set(seats.values()):
         there = tuple(ref for ref in seats if seats[ref] == where)
-        seen |= zip(there, _look_on(seat, where, there), strict=True)
+        seen |= zip(there, _look_on(app, where, there), strict=True)
     return [seen[ref] for ref in refs]
 
 
-def _look_on(seat: App, where: str, refs: tuple[Ref, ...]) -> list[Answer]:
+def _look_on(app: App, where: str, refs: tuple[Ref, ...]) -> list[Answer]:
     try:
-        sessions: list[Answer] = run_on(seat, where, Look(refs))["sessions"]
+        sessions: list[Answer] = run_on(app, where, Look(refs))["sessions"]
     except RouterError as error:
         if not where:
             raise

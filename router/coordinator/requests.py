@@ -37,12 +37,12 @@ CUT_SHORT = CallOutcome("failed", "it was cut short, and may be partly done")
 
 
 def _write_audit(
-    seat: App, verb: str, caller: Ref | None, preview: str, outcome: CallOutcome, approval: str = ""
+    app: App, verb: str, caller: Ref | None, preview: str, outcome: CallOutcome, approval: str = ""
 ) -> None:
     """The caller holds a transaction of the inbox, so no two processes set the file aside at once."""
     who = {"at": timestamp(), "caller": str(caller) if caller else None, "verb": verb, "approval": approval or None}
     line = json.dumps(who | outcome.as_json() | {"preview": preview})
-    path = seat.home.state / "audit.jsonl"
+    path = app.home.state / "audit.jsonl"
     try:
         if path.exists() and path.stat().st_size >= AUDIT_MAX_BYTES:
             path.replace(f"{path}.1")
@@ -95,12 +95,12 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 class Requests:
-    def __init__(self, seat: App) -> None:
-        self._seat, self._db = seat, seat.inbox.db
-        self._shelf = KVTable(self._db, "approvals", Request)
+    def __init__(self, app: App) -> None:
+        self._app, self._db = app, app.inbox.db
+        self._table = KVTable(self._db, "approvals", Request)
 
     def get(self, key: str) -> Request | None:
-        return self._shelf.get(key)
+        return self._table.get(key)
 
     def pending(self, key: str) -> Request:
         request = self.get(key.strip().lower())
@@ -126,7 +126,7 @@ class Requests:
                 raise RouterError(f"{MOST} of your calls wait for approval already")
             gist = new.preview.partition("\n")[0]
             text = f"{new.caller} asks for approval {new.id} (see `router approvals list`): {gist}"
-            self._seat.notices.tell(f"approval/{new.id}", new.caller, text)
+            self._app.notices.tell(f"approval/{new.id}", new.caller, text)
             return self._put(new)
 
     def begin(self, new: Request) -> None:
@@ -162,17 +162,17 @@ class Requests:
         with self._db.transaction():
             if (request := self.get(key)) and not request.outcome:
                 approval = key if request.expires_at else ""
-                _write_audit(self._seat, request.verb, request.agent, request.preview, outcome, approval)
-                self._seat.notices.retract(f"approval/{key}")
+                _write_audit(self._app, request.verb, request.agent, request.preview, outcome, approval)
+                self._app.notices.retract(f"approval/{key}")
                 self._hand_over(self._put(replace(request, outcome=outcome)))
 
     def forget(self, key: str) -> None:
-        self._shelf.delete(key)
+        self._table.delete(key)
 
     def sweep(self) -> None:
         """End what has expired, or has lost the process that it depended on."""
         with self._db.transaction():
-            for request in self._shelf.values():
+            for request in self._table.values():
                 if request.outcome:
                     self._hand_over(request)
                 elif request.pending and time.time() >= request.expires_at:
@@ -184,7 +184,7 @@ class Requests:
 
     def _why_stopped(self, caller: Ref) -> str:
         try:
-            record = callers.holder_of(self._seat, caller)
+            record = callers.holder_of(self._app, caller)
         except StoreError:
             return ""
         return stop_reason(record) if record else ""
@@ -193,21 +193,21 @@ class Requests:
         """A waiter collects its own outcome. Without one, that of a call that ran is queued as a message."""
         if request.outcome and not _runs(request.waiter):
             if request.runner and request.agent and request.outcome.result != "cancelled":
-                _report(self._seat, request.agent, request.verb, request.outcome)
+                _report(self._app, request.agent, request.verb, request.outcome)
             self.forget(request.id)
 
     def _unsettled(self) -> list[Request]:
-        return sorted((r for r in self._shelf.values() if not r.outcome), key=lambda request: request.asked_at)
+        return sorted((r for r in self._table.values() if not r.outcome), key=lambda request: request.asked_at)
 
     def _put(self, request: Request) -> Request:
-        self._shelf.put(request.id, request)
+        self._table.put(request.id, request)
         return request
 
 
-def _report(seat: App, caller: Ref, verb: str, outcome: CallOutcome) -> None:
+def _report(app: App, caller: Ref, verb: str, outcome: CallOutcome) -> None:
     text = f"You stopped waiting for your `{verb}` call. It ended so: {json.dumps(outcome.as_json())}"
     key = f"{caller.key}/outcome/{secrets.token_hex(6)}"
-    seat.inbox.accept([Event(key=key, kind="message", ref=caller, actor="the router", at=time.time(), text=text)])
+    app.inbox.accept([Event(key=key, kind="message", ref=caller, actor="the router", at=time.time(), text=text)])
 
 
 def _runs(pid: int) -> bool:

@@ -51,12 +51,12 @@ class SpawnPlan(CallPlan, frozen=True):
         return "\n".join(lines)
 
     def run(self, call: Call) -> Answer:
-        seat, child = call.seat, self.child
-        with _in_turn(seat):
-            require_room(seat, child.parent, 1)
-            answer = remote.run_on(seat, self.seat, remote.Open(child, callers.actor(call.caller)))
+        app, child = call.app, self.child
+        with _in_turn(app):
+            require_room(app, child.parent, 1)
+            answer = remote.run_on(app, self.seat, remote.Open(child, callers.actor(call.caller)))
             if self.seat:
-                SessionTree(seat).away.put(child.ref.key, RemoteChild(child.ref, self.seat, child.parent))
+                SessionTree(app).away.put(child.ref.key, RemoteChild(child.ref, self.seat, child.parent))
         if not answer.get("child_ref"):
             raise RouterError(answer.get("error") or f"the answer for {child.ref} names no child")
         return answer
@@ -81,28 +81,28 @@ class Spawn(Verb, ChildSpec, frozen=True):
 
     def answer(self, call: Call) -> CallPlan:
         parent = parent_for(call, self.parent)
-        require_room(call.seat, parent, 1)
+        require_room(call.app, parent, 1)
         return prepare(call, parent, self)
 
 
 def parent_for(call: Call, named: str) -> Ref | None:
-    parent = ref_of(call.seat, named) if named else None
+    parent = ref_of(call.app, named) if named else None
     if not call.caller:
-        return call.seat.store.require(parent).ref if parent else None
+        return call.app.store.require(parent).ref if parent else None
     if parent not in (None, call.caller.ref):
         raise UsageError("leave out `parent`: an agent's children are its own")
     return call.caller.ref
 
 
 def prepare(call: Call, parent: Ref | None, entry: ChildSpec) -> SpawnPlan:
-    seat = call.seat
+    app = call.app
     message = verbs.checked_message(entry.message, may_be_empty=True)
-    ref, family = _name(seat, entry), SessionTree(seat)
-    line = [parent, *family.ancestors(parent)] if parent else []
-    if ref in line or family.seat_of(ref):
+    ref, session_tree = _name(app, entry), SessionTree(app)
+    line = [parent, *session_tree.ancestors(parent)] if parent else []
+    if ref in line or session_tree.seat_of(ref):
         raise RouterError(f"{ref} is taken; choose another")
-    where = _other_seat(seat, entry.seat.strip())
-    elder = conversation(seat, parent)[0] if parent else None
+    where = _other_seat(app, entry.seat.strip())
+    elder = conversation(app, parent)[0] if parent else None
     wish = Placement(
         ref=ref,
         harness=entry.harness.strip(),
@@ -110,7 +110,7 @@ def prepare(call: Call, parent: Ref | None, entry: ChildSpec) -> SpawnPlan:
         repo=next((each.repo for each in line if not each.is_local), None),
         cwd="" if where else _folder(elder),
     )
-    place = remote.run_on(seat, where, remote.Place(wish))
+    place = remote.run_on(app, where, remote.Place(wish))
     child = Child(
         ref=ref,
         parent=parent,
@@ -125,9 +125,9 @@ def prepare(call: Call, parent: Ref | None, entry: ChildSpec) -> SpawnPlan:
     return SpawnPlan(_without_issue_text(child) if unvouched else child, where)
 
 
-def _other_seat(seat: App, name: str) -> str:
+def _other_seat(app: App, name: str) -> str:
     """Empty for this one."""
-    return "" if name.lower() == seats.own_name(seat).lower() else name
+    return "" if name.lower() == seats.own_name(app).lower() else name
 
 
 def _without_issue_text(child: Child) -> Child:
@@ -142,9 +142,9 @@ def _folder(elder: Record | None) -> str:
     return elder.text("checkout") or elder.text("cwd")
 
 
-def _name(seat: App, entry: ChildSpec) -> Ref:
+def _name(app: App, entry: ChildSpec) -> Ref:
     if entry.issue.strip():
-        if (ref := ref_of(seat, entry.issue)).is_local:
+        if (ref := ref_of(app, entry.issue)).is_local:
             raise UsageError(f"{ref} is not an issue; for a plain task, give `name`")
         return ref
     if not (name := entry.name.strip()):
@@ -160,34 +160,34 @@ def _depth(record: Record) -> int:
     return depth if isinstance(depth, int) else 0
 
 
-def _in_turn(seat: App) -> AbstractContextManager[None]:
+def _in_turn(app: App) -> AbstractContextManager[None]:
     """Or two at once would both find the last place free."""
-    return locked(seat.home.folder() / "spawn.lock", TURN)
+    return locked(app.home.folder() / "spawn.lock", TURN)
 
 
 @contextmanager
-def room_to_reopen(seat: App, ref: Ref) -> Iterator[None]:
+def room_to_reopen(app: App, ref: Ref) -> Iterator[None]:
     """A closed child that an agent opens again counts against the caps like a new one."""
-    record = seat.store.get(ref)
-    if not (record and record.parent and not record.live and callers.who(seat)):
+    record = app.store.get(ref)
+    if not (record and record.parent and not record.live and callers.who(app)):
         yield
         return
-    with _in_turn(seat):
-        require_room(seat, record.parent, 1)
+    with _in_turn(app):
+        require_room(app, record.parent, 1)
         yield
 
 
-def require_room(seat: App, parent: Ref | None, wanted: int) -> None:
+def require_room(app: App, parent: Ref | None, wanted: int) -> None:
     if not parent:
         return
-    caps, family = seat.config.coordinator, SessionTree(seat)
-    elder, _ = conversation(seat, parent)
+    caps, session_tree = app.config.coordinator, SessionTree(app)
+    elder, _ = conversation(app, parent)
     if not elder.live:
         raise RouterError(f"{parent} is closed, and can have no more children")
     if _depth(elder) >= caps.max_depth:
         raise RouterError(f"{parent} may have no children: coordinator.max_depth is {caps.max_depth}")
-    root = [parent, *family.ancestors(parent)][-1]
-    live = sum(session["state"] not in remote.ENDED for session in remote.look(seat, family.descendants(root)))
+    root = [parent, *session_tree.ancestors(parent)][-1]
+    live = sum(session["state"] not in remote.ENDED for session in remote.look(app, session_tree.descendants(root)))
     if live + wanted > caps.max_children:
         raise RouterError(f"{root} is at coordinator.max_children ({caps.max_children} open descendants); close one")
 
@@ -215,13 +215,13 @@ class BatchPlan(CallPlan, frozen=True):
         denied = [each for each in outcomes if "child_ref" not in each]
         told = "; ".join(f"[{each['index']}] {each.get('child_ref') or each['reason']}" for each in outcomes)
         self._note(call, f"{batch}/end", f"a batch ended with {len(results)} of {len(outcomes)} started: {told}")
-        dispatch(call.seat)
+        dispatch(call.app)
         return {"results": results, "denied": denied}
 
     def _note(self, call: Call, key: str, what: str) -> None:
         actor = callers.actor(call.caller)
         event = Event(key=key, kind="batch", ref=self.parent, actor=actor, at=time.time(), reason=what)
-        call.seat.inbox.accept([event])
+        call.app.inbox.accept([event])
 
 
 class SpawnBatch(Verb, frozen=True):
@@ -251,7 +251,7 @@ class SpawnBatch(Verb, frozen=True):
 def _entry(call: Call, parent: Ref | None, given: object, earlier: list[Ref]) -> SpawnPlan | str:
     try:
         plan = prepare(call, parent, ChildSpec.parse(given))
-        require_room(call.seat, parent, len(earlier) + 1)
+        require_room(call.app, parent, len(earlier) + 1)
     except FAULTS as error:
         return one_line(str(error))
     return f"an earlier entry is {plan.child.ref} too" if plan.child.ref in earlier else plan

@@ -34,9 +34,9 @@ class Inspect(Verb, frozen=True):
     limit: Annotated[int, Meta(ge=0, le=200, description="How many messages")] = 20
 
     def answer(self, call: Call) -> Answer:
-        family = SessionTree(call.seat)
-        ref = family.subject(call.caller, self.ref, "ref")
-        return remote.run_on(call.seat, family.seat_of(ref), remote.Examine(ref, self.limit))
+        session_tree = SessionTree(call.app)
+        ref = session_tree.subject(call.caller, self.ref, "ref")
+        return remote.run_on(call.app, session_tree.seat_of(ref), remote.Examine(ref, self.limit))
 
 
 class List(Verb, frozen=True):
@@ -50,9 +50,9 @@ class List(Verb, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=500)] = 100
 
     def answer(self, call: Call) -> Answer:
-        family = SessionTree(call.seat)
-        parent = family.subject(call.caller, self.parent, "parent") if call.caller or self.parent else None
-        children = remote.look(call.seat, family.children(parent))
+        session_tree = SessionTree(call.app)
+        parent = session_tree.subject(call.caller, self.parent, "parent") if call.caller or self.parent else None
+        children = remote.look(call.app, session_tree.children(parent))
         found = [child for child in children if self.state in (None, child["state"])]
         return {"sessions": found[: self.limit], "truncated": len(found) > self.limit}
 
@@ -72,9 +72,9 @@ class WaitFor(Verb, frozen=True):
         refs = self._checked_refs(call)
         deadline, reported, reported_at = time.monotonic() + self.timeout, "", 0.0
         while True:
-            if call.seat.inbox.has_work():
-                dispatch(call.seat, patience=0)
-            seen = remote.look(call.seat, refs)
+            if call.app.inbox.has_work():
+                dispatch(call.app, timeout=0)
+            seen = remote.look(call.app, refs)
             done, waiting = [s for s in seen if _is_done(s)], [s for s in seen if not _is_done(s)]
             met = not waiting if self.mode == "all" else bool(done)
             if met or time.monotonic() >= deadline or call.cancelled():
@@ -86,11 +86,11 @@ class WaitFor(Verb, frozen=True):
             time.sleep(LOOK_EVERY)
 
     def _checked_refs(self, call: Call) -> list[Ref]:
-        refs, family = list(dict.fromkeys(ref_of(call.seat, text) for text in self.refs)), SessionTree(call.seat)
+        refs, session_tree = list(dict.fromkeys(ref_of(call.app, text) for text in self.refs)), SessionTree(call.app)
         for ref in refs:
-            family.require_descendant(call.caller, ref)
-            if not family.seat_of(ref):
-                call.seat.store.require(ref)
+            session_tree.require_descendant(call.caller, ref)
+            if not session_tree.seat_of(ref):
+                call.app.store.require(ref)
         return refs
 
 
@@ -137,7 +137,7 @@ class ListSeats(Verb, Filters, frozen=True):
     def answer(self, call: Call) -> Answer:
         nested = asdict(self.filters)
         wanted = Filters(**{key: getattr(self, key) if value is None else value for key, value in nested.items()})
-        found = sorted(filter(wanted.admit, peers.facts(call.seat)), key=lambda seat: seat["name"])
+        found = sorted(filter(wanted.admit, peers.facts(call.app)), key=lambda seat: seat["name"])
         hidden = () if self.include_addresses else ("addresses",)
         seats = [{key: fact for key, fact in seat.items() if key not in hidden} for seat in found[: self.limit]]
         return {"seats": seats, "truncated": len(found) > self.limit}

@@ -38,9 +38,9 @@ class ChildAction(CallPlan, frozen=True):
     def run(self, call: Call) -> Answer:
         if _step(call, self.errand) != self:
             raise RouterError(f"{self.errand.ref} is no longer the session that was previewed")
-        answer = remote.run_on(call.seat, self.seat, self.errand)
+        answer = remote.run_on(call.app, self.seat, self.errand)
         if isinstance(self.errand, Remove):
-            SessionTree(call.seat).away.delete(self.errand.ref.key)
+            SessionTree(call.app).away.delete(self.errand.ref.key)
         return answer
 
 
@@ -55,7 +55,7 @@ class Send(Verb, frozen=True):
 
     def answer(self, call: Call) -> CallPlan:
         return _step(
-            call, Say(ref_of(call.seat, self.ref), verbs.checked_message(self.message), callers.actor(call.caller))
+            call, Say(ref_of(call.app, self.ref), verbs.checked_message(self.message), callers.actor(call.caller))
         )
 
 
@@ -69,7 +69,7 @@ class Cancel(Verb, frozen=True):
     ref: RefText
 
     def answer(self, call: Call) -> CallPlan:
-        return _step(call, Interrupt(ref_of(call.seat, self.ref)))
+        return _step(call, Interrupt(ref_of(call.app, self.ref)))
 
 
 class Close(Verb, frozen=True):
@@ -83,7 +83,7 @@ class Close(Verb, frozen=True):
     reason: _Reason = ""
 
     def answer(self, call: Call) -> CallPlan:
-        return _step(call, End(ref_of(call.seat, self.ref), _reason(call, self.reason), by_person=not call.caller))
+        return _step(call, End(ref_of(call.app, self.ref), _reason(call, self.reason), by_person=not call.caller))
 
 
 class Delete(Verb, frozen=True):
@@ -96,7 +96,7 @@ class Delete(Verb, frozen=True):
     ref: RefText
 
     def answer(self, call: Call) -> CallPlan:
-        return _step(call, Remove(ref_of(call.seat, self.ref), by_agent=bool(call.caller)))
+        return _step(call, Remove(ref_of(call.app, self.ref), by_agent=bool(call.caller)))
 
 
 class ClosingAll(CallPlan, frozen=True):
@@ -128,9 +128,9 @@ class CloseAllChildren(Verb, frozen=True):
     parent: Annotated[RefText, Meta(description="A descendant, to close its children instead")] = ""
 
     def answer(self, call: Call) -> Answer | CallPlan:
-        family, plan = SessionTree(call.seat), ClosingAll([], [], [])
-        children = family.children(family.subject(call.caller, self.parent, "parent"))
-        for child, seen in zip(children, remote.look(call.seat, children), strict=True):
+        session_tree, plan = SessionTree(call.app), ClosingAll([], [], [])
+        children = session_tree.children(session_tree.subject(call.caller, self.parent, "parent"))
+        for child, seen in zip(children, remote.look(call.app, children), strict=True):
             if seen["state"] in remote.ENDED:
                 plan.skipped.append({"ref": str(child), "reason": f"it is {seen['state']} already"})
             elif seen["state"] == "unreachable":
@@ -144,15 +144,15 @@ class CloseAllChildren(Verb, frozen=True):
 def end(call: Call, kind: type[Close | Delete], **arguments: object) -> Ref:
     """As a command, either verb also takes an agent's own record, and then needs no approval."""
     verb = kind.parse(arguments)
-    ref = ref_of(call.seat, verb.ref)
+    ref = ref_of(call.app, verb.ref)
     if not (call.caller and ref in call.caller.records):
         calls.perform(call, kind, arguments)
     elif isinstance(verb, Close):
-        sessions.close(call.seat, ref, _reason(call, verb.reason), by_person=False)
+        sessions.close(call.app, ref, _reason(call, verb.reason), by_person=False)
     else:
-        if call.seat.store.require(ref).parent:
+        if call.app.store.require(ref).parent:
             _require_no_open_child(call, ref)
-        sessions.reset(call.seat, ref, by_agent=True)
+        sessions.reset(call.app, ref, by_agent=True)
     return ref
 
 
@@ -162,18 +162,18 @@ def _reason(call: Call, given: str) -> str:
 
 def _step(call: Call, errand: _Command) -> ChildAction:
     """Checked when it is prepared, and again when it runs."""
-    seat, ref, family = call.seat, errand.ref, SessionTree(call.seat)
-    family.require_descendant(call.caller, ref)
+    app, ref, session_tree = call.app, errand.ref, SessionTree(call.app)
+    session_tree.require_descendant(call.caller, ref)
     if call.caller and isinstance(errand, Remove):
         _require_no_open_child(call, ref)
-    if where := family.seat_of(ref):
-        seen = remote.run_on(seat, where, remote.Look((ref,)))["sessions"][0]
+    if where := session_tree.seat_of(ref):
+        seen = remote.run_on(app, where, remote.Look((ref,)))["sessions"][0]
         live, created_at = seen["state"] not in remote.ENDED, seen.get("created_at", "")
     else:
-        record = seat.store.require(ref)
+        record = app.store.require(ref)
         live, created_at = record.live, record.created_at
         if call.caller and isinstance(errand, Remove):  # now, so that nobody is asked to approve it in vain
-            sessions.require_loops_complete(seat, record)
+            sessions.require_loops_complete(app, record)
     if isinstance(errand, Say) and not live:
         raise RouterError(f"{ref} is closed, and hears nothing more")
     return ChildAction(errand, where, created_at)
@@ -181,6 +181,6 @@ def _step(call: Call, errand: _Command) -> ChildAction:
 
 def _require_no_open_child(call: Call, ref: Ref) -> None:
     """They would be nobody's descendants, and count against no cap."""
-    for seen in remote.look(call.seat, SessionTree(call.seat).descendants(ref)):
+    for seen in remote.look(call.app, SessionTree(call.app).descendants(ref)):
         if seen["state"] not in remote.ENDED:
             raise RouterError(f"{ref} has the open descendant {seen['ref']}; close that first")

@@ -54,9 +54,9 @@ class Edit(CallPlan, frozen=True):
         return "\n".join([heading, *(f"> {key}: {value}" for key, value in self.fields.items())])
 
     def run(self, call: Call) -> Answer:
-        SessionTree(call.seat).subject(call.caller, str(self.ref), "ref")
-        holder, _ = conversation(call.seat, self.ref)
-        with call.seat.store.edit(holder.ref) as record:
+        SessionTree(call.app).subject(call.caller, str(self.ref), "ref")
+        holder, _ = conversation(call.app, self.ref)
+        with call.app.store.edit(holder.ref) as record:
             session = record.session(self.ref) or record
             session.put("tasks", tasks := self.applied_to(of(session)))
         return {"tasks": tasks} | ({"id": self.id} if self.id else {})
@@ -104,8 +104,8 @@ class Tasks(Verb, frozen=True):
 
     def answer(self, call: Call) -> Answer | CallPlan:
         self._check_arguments()
-        ref = SessionTree(call.seat).subject(call.caller, self.ref, "ref")
-        _, session = conversation(call.seat, ref)
+        ref = SessionTree(call.app).subject(call.caller, self.ref, "ref")
+        _, session = conversation(call.app, ref)
         tasks = of(session)
         if self.action == "list":
             return {"tasks": tasks}
@@ -131,7 +131,7 @@ class Tasks(Verb, frozen=True):
         if fields.get("title") == "":
             raise UsageError("`title` is empty")
         if fields.get("child"):
-            child = ref_of(call.seat, fields["child"])
-            SessionTree(call.seat).require_descendant(call.caller, child)
+            child = ref_of(call.app, fields["child"])
+            SessionTree(call.app).require_descendant(call.caller, child)
             fields["child"] = str(child)
         return fields

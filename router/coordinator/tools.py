@@ -19,10 +19,10 @@ class _OnLoop(Verb, frozen=True):
 
     def which(self, call: Call) -> tuple[Ref, str | None]:
         """The caller's own, one of the same work item, or a descendant's."""
-        record = call.seat.store.get(ref_of(call.seat, self.ref)) if self.ref else None
+        record = call.app.store.get(ref_of(call.app, self.ref)) if self.ref else None
         if record and call.caller and record.session(call.caller.ref):
             return record.ref, str(self.pr) or None
-        return SessionTree(call.seat).subject(call.caller, self.ref, "ref"), str(self.pr) or None
+        return SessionTree(call.app).subject(call.caller, self.ref, "ref"), str(self.pr) or None
 
 
 class LoopStatus(_OnLoop, frozen=True):
@@ -34,7 +34,7 @@ class LoopStatus(_OnLoop, frozen=True):
     def answer(self, call: Call) -> Answer:
         from router.operations import loops  # not on a seat that has none
 
-        return loops.status(call.seat, *self.which(call)).as_json()
+        return loops.status(call.app, *self.which(call)).as_json()
 
 
 class LoopAdvance(_OnLoop, frozen=True):
@@ -46,7 +46,7 @@ class LoopAdvance(_OnLoop, frozen=True):
     def answer(self, call: Call) -> Answer:
         from router.operations import loops
 
-        return loops.advance(call.seat, *self.which(call), call.caller).as_json()
+        return loops.advance(call.app, *self.which(call), call.caller).as_json()
 
 
 # Every verb that agents have as a tool.

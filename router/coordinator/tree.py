@@ -24,14 +24,14 @@ class RemoteChild(Struct, frozen=True):
 class SessionTree:
     """Made for one call: it reads the records at most once."""
 
-    def __init__(self, seat: App) -> None:
-        self._seat = seat
-        self.away = KVTable(seat.inbox.db, "children away", RemoteChild)
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self.away = KVTable(app.inbox.db, "children away", RemoteChild)
 
     def seat_of(self, ref: Ref) -> str:
         """Empty for this seat."""
         away = self.away.get(ref.key)
-        return away.seat if away and not self._seat.store.get(ref) else ""
+        return away.seat if away and not self._app.store.get(ref) else ""
 
     def ancestors(self, ref: Ref) -> list[Ref]:
         """Nearest first. A pull request's conversation counts as part of its work item."""
@@ -59,7 +59,7 @@ class SessionTree:
             if not caller:
                 raise UsageError(f"name the {argument}: only an agent has a record of its own")
             return caller.ref
-        ref = ref_of(self._seat, named)
+        ref = ref_of(self._app, named)
         if not caller or ref != caller.ref:
             self.require_descendant(caller, ref)
         return ref
@@ -72,24 +72,24 @@ class SessionTree:
             return []
 
     def _parent(self, ref: Ref) -> Ref | None:
-        if record := self._seat.store.get(ref):
+        if record := self._app.store.get(ref):
             return record.parent
         if away := self.away.get(ref.key):
             return away.parent
-        holder = callers.holder_of(self._seat, ref)
+        holder = callers.holder_of(self._app, ref)
         return holder.ref if holder else None
 
     @cached_property
     def _children(self) -> list[tuple[Ref, Ref | None]]:
         parents = {away.ref: away.parent for away in self.away.values()}
-        parents |= {record.ref: record.parent for record in self._seat.store.scan().records if record.parent}
+        parents |= {record.ref: record.parent for record in self._app.store.scan().records if record.parent}
         return sorted(parents.items(), key=lambda pair: pair[0].key)
 
 
-def within_reach(seat: App, named: str) -> Ref:
+def within_reach(app: App, named: str) -> Ref:
     """A person may change any record; an agent its own, and its descendants'."""
-    ref, caller = ref_of(seat, named), callers.who(seat)
+    ref, caller = ref_of(app, named), callers.who(app)
     if caller and ref not in caller.records:
         callers.refuse_tester(caller)
-        SessionTree(seat).require_descendant(caller, ref)
+        SessionTree(app).require_descendant(caller, ref)
     return ref

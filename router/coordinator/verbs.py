@@ -23,7 +23,7 @@ RefText = Annotated[str, Meta(max_length=500, description="A ref such as github:
 
 @dataclass(frozen=True)
 class Call:
-    seat: App
+    app: App
     caller: Caller | None = None  # None is a person
     cancelled: Callable[[], bool] = lambda: False
     progress: Callable[[str], object] = lambda _news: None
@@ -31,7 +31,7 @@ class Call:
 
     @property
     def needs_approval(self) -> bool:
-        return bool(self.caller) and self.seat.config.coordinator.approve == "ask"
+        return bool(self.caller) and self.app.config.coordinator.approve == "ask"
 
 
 class CallPlan(Struct, frozen=True):

@@ -19,21 +19,21 @@ from router.transports.paste import Sender
 
 class Crew(NamedTuple):
     sender: Sender
-    keeper: Supervisor
+    supervisor: Supervisor
 
 
 def assemble(
     config: Config,
     inbox: Inbox,
     store: Store,
-    terminal: TmuxServer,
+    tmux: TmuxServer,
     agents: Agents,
     capacity: Capacity,
     notices: Notices,
 ) -> Crew:
     queue, runs = inbox.deliveries, capacity.runs
-    folders, listening = Workspaces(config, inbox, terminal, runs), Readiness(terminal, runs, notices)
-    launcher, panes = Launcher(queue, store, terminal, runs, folders, capacity), Panes(store, terminal)
-    sender = Sender(queue, terminal, runs, agents, panes, launcher, listening, Instructions(inbox, runs), notices)
-    leftovers = WorktreeCleanup(inbox, store, folders, notices)
-    return Crew(sender, Supervisor(inbox, store, terminal, runs, agents, listening, leftovers, notices))
+    workspaces, readiness = Workspaces(config, inbox, tmux, runs), Readiness(tmux, runs, notices)
+    launcher, panes = Launcher(queue, store, tmux, runs, workspaces, capacity), Panes(store, tmux)
+    sender = Sender(queue, tmux, runs, agents, panes, launcher, readiness, Instructions(inbox, runs), notices)
+    cleanup = WorktreeCleanup(inbox, store, workspaces, notices)
+    return Crew(sender, Supervisor(inbox, store, tmux, runs, agents, readiness, cleanup, notices))

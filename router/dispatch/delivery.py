@@ -67,7 +67,7 @@ class DeliveryWorker:
     ) -> None:
         self._interrupter = interrupter
         self._inbox, self._queue, self._store, self._outbox = inbox, inbox.deliveries, store, outbox
-        self._sender, self._notices, self._wakes = sender, notices, RunawayGuard(inbox, store, notices)
+        self._sender, self._notices, self._runaway = sender, notices, RunawayGuard(inbox, store, notices)
 
     def deliver(self, conversation: Ref) -> Wait | None:
         """Send one prompt, or say why it has to wait."""
@@ -91,7 +91,7 @@ class DeliveryWorker:
             if not batch:
                 raise
             log.exception("the router failed on %s", batch[0].event.key)
-            self._bury(batch[:1], f"the router failed on it: {error!r}")
+            self._mark_dead(batch[:1], f"the router failed on it: {error!r}")
         return None
 
     def _next_batch(self, conversation: Ref) -> list[Delivery]:
@@ -99,12 +99,12 @@ class DeliveryWorker:
         room = BATCH_BYTES
         for delivery in self._queue.pending(conversation, BATCH_EVENTS):
             if delivery.event.damaged:
-                self._bury([delivery], delivery.event.reason)
+                self._mark_dead([delivery], delivery.event.reason)
                 continue
             try:
                 room -= len(prompts.section(delivery).encode())
             except Exception as error:  # noqa: BLE001 (one that cannot be worded must not take the others with it)
-                self._bury([delivery], f"the router failed on it: {error!r}")
+                self._mark_dead([delivery], f"the router failed on it: {error!r}")
                 continue
             if batch and not delivery.prompt and (room < 0 or delivery.owner != batch[0].owner):
                 break
@@ -115,7 +115,7 @@ class DeliveryWorker:
         record, session = self._addressee(batch[0])
         if self._catch_up_with_record(session, batch):
             return
-        self._wakes.require_under_limit(record, session, batch)
+        self._runaway.require_under_limit(record, session, batch)
         _gather_review(batch)
         if heard := self._sender.send(record, session, batch):
             self._finish(batch, record, session, heard)
@@ -150,7 +150,7 @@ class DeliveryWorker:
     def _finish(self, batch: Sequence[Delivery], record: Record, session: Session, heard: Heard) -> None:
         with self._inbox.db.transaction():
             self._queue.finish(batch)
-            self._wakes.count(session, batch)
+            self._runaway.count(session, batch)
             self._sender.note(record, session, heard)
             self._notices.resolve(f"dies/{session.ref.key}")
         _log(batch, "delivered")
@@ -162,18 +162,18 @@ class DeliveryWorker:
     def _give_up(self, batch: Sequence[Delivery], cause: Undeliverable) -> None:
         ref, owner = batch[0].conversation, batch[0].owner
         if ref == owner:
-            return self._bury(batch, str(cause))
+            return self._mark_dead(batch, str(cause))
         if isinstance(cause, DiesAtStart):
             self._notices.tell(f"dies/{ref.key}", ref, f"{ref} is heard by {owner} instead: {cause}")
         effect = one_line(f"was meant for {ref}, and goes to {owner} instead: {cause}", 1000)
         with self._inbox.db.transaction():
             self._queue.redirect(batch)
             for delivery in batch:
-                self._inbox.journal.add_effect(delivery.event.key, effect)
+                self._inbox.event_log.add_effect(delivery.event.key, effect)
         return _log(batch, f"goes to {owner} instead: {cause}")
 
-    def _bury(self, batch: Sequence[Delivery], reason: str) -> None:
-        self._queue.bury(batch, reason)
+    def _mark_dead(self, batch: Sequence[Delivery], reason: str) -> None:
+        self._queue.mark_dead(batch, reason)
         _log(batch, f"is dead: {reason}", logging.ERROR)
 
 

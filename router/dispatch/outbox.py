@@ -31,7 +31,7 @@ class Outbox:
 
     def submit(self, change: SetStatus | Stop) -> None:
         """Store a change that a command asks for, and apply it. One that raises StoreError is dropped."""
-        key = f"{self._inbox.journal.last_seq():020}.at{time.time_ns()}"
+        key = f"{self._inbox.event_log.last_seq():020}.at{time.time_ns()}"
         with locked(self._lock_file):
             if reason := (stuck := self._apply_all()).get(change.owner) or stuck.get(None):
                 raise StoreError(reason)

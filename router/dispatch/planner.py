@@ -45,7 +45,7 @@ class Enricher(Protocol):
 class Follower(Protocol):
     """Acts on events once they are routed, as the loops do."""
 
-    def note(self, entry: Entry, case: RoutingContext, plan: Plan) -> None:
+    def note(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
         """Called within the transaction that commits the plan."""
 
     def follow(self) -> None:
@@ -65,12 +65,12 @@ class Planner:
         self,
         inbox: Inbox,
         outbox: Outbox,
-        situations: ContextLoader,
+        contexts: ContextLoader,
         enricher: Enricher,
         follower: Follower | None = None,
         claims: Claims | None = None,
     ) -> None:
-        self._inbox, self._outbox, self._situations, self.enricher = inbox, outbox, situations, enricher
+        self._inbox, self._outbox, self._contexts, self.enricher = inbox, outbox, contexts, enricher
         self._follower, self._claims, self._next_retry = follower, claims, 0.0
         self._awaited: dict[Ref | None, str] = {}  # the records that events are held for, each with the reason
 
@@ -79,7 +79,7 @@ class Planner:
         if records_changed or time.monotonic() >= self._next_retry:
             self._outbox.flush()
             self._awaited.clear()
-            for entry in self._inbox.journal.held():
+            for entry in self._inbox.event_log.held():
                 if not self._is_still_behind(entry):
                     self._take(entry)
             self._next_retry = time.monotonic() + RETRY_HELD_EVERY
@@ -97,7 +97,7 @@ class Planner:
 
     def _is_still_behind(self, entry: Entry) -> bool:
         """Return True if an earlier event holds this one back as before. Its body then need not be read."""
-        earlier = entry.ref and self._inbox.journal.held_before(entry.seq, codec.stored_ref(entry.ref))
+        earlier = entry.ref and self._inbox.event_log.held_before(entry.seq, codec.stored_ref(entry.ref))
         return bool(earlier) and earlier == entry.reason
 
     def _follow(self) -> None:
@@ -111,18 +111,18 @@ class Planner:
             if isinstance(cause, Unreadable | Behind):
                 self._awaited[cause.ref] = str(cause)
             if (entry.state, entry.reason) != ("held", str(cause)):
-                self._inbox.journal.settle(entry.seq, "held", str(cause))
+                self._inbox.event_log.settle(entry.seq, "held", str(cause))
                 log.warning("event %s waits: %s", entry.key, str(cause), extra={"key": entry.key})
         except StorageError:
             raise
         except Exception as error:  # a bug of ours must cost one event, not the queue
-            self._inbox.journal.settle(entry.seq, "dead", f"the router failed on it: {error!r}")
+            self._inbox.event_log.settle(entry.seq, "dead", f"the router failed on it: {error!r}")
             log.exception("event %s is dead", entry.key, extra={"key": entry.key})
 
     def _route(self, entry: Entry, event: Event) -> None:
         if event.damaged:
             log.error("event %s is dead: %s", entry.key, event.reason, extra={"key": entry.key})
-            return self._inbox.journal.settle(entry.seq, "dead", event.reason)
+            return self._inbox.event_log.settle(entry.seq, "dead", event.reason)
         if entry.state == "new" and event.kind != "ignored":
             found = self.enricher.complete(event)
             if [real.key for real in found] != [event.key]:
@@ -130,29 +130,29 @@ class Planner:
             if found[0] != event:
                 event = found[0]
                 with self._inbox.db.transaction(durable=False):  # a held event is not looked up again
-                    self._inbox.journal.amend(entry.seq, event)
+                    self._inbox.event_log.amend(entry.seq, event)
         event = self._follow_renames(entry, event)
-        if event.ref and (earlier := self._inbox.journal.held_before(entry.seq, event.ref)):
+        if event.ref and (earlier := self._inbox.event_log.held_before(entry.seq, event.ref)):
             raise Wait(earlier)
-        cases = [] if event.kind in ("ignored", "moved") else self._situations.of(event)
-        return self._commit(entry, event, cases, [self._plan(case) for case in cases])
+        contexts = [] if event.kind in ("ignored", "moved") else self._contexts.of(event)
+        return self._commit(entry, event, contexts, [self._plan(context) for context in contexts])
 
-    def _plan(self, case: RoutingContext) -> Plan:
-        plan = rules.plan(case)
+    def _plan(self, context: RoutingContext) -> Plan:
+        plan = rules.plan(context)
         for tell in plan.tells:
             if reason := self._awaited.get(tell.owner):  # mended just now: what was held for it goes first
                 raise Wait(reason)
         if self._claims:
-            self._claims.vet(case.event, plan)
+            self._claims.vet(context.event, plan)
         return plan
 
     def _replace(self, hint: Entry, real: Sequence[Event]) -> None:
         with self._inbox.db.transaction():
-            new = [event.key for event in real if self._inbox.journal.add(event) is not None]
+            new = [event.key for event in real if self._inbox.event_log.add(event) is not None]
             keys = ", ".join(event.key for event in real) or "nothing new"
-            self._inbox.journal.settle(hint.seq, "done", f"it names no id, and was looked up as {keys}")
+            self._inbox.event_log.settle(hint.seq, "done", f"it names no id, and was looked up as {keys}")
         for key in new:  # now, so that they keep the hint's place in line
-            if entry := self._inbox.journal.get(key):
+            if entry := self._inbox.event_log.get(key):
                 self._take(entry)
 
     def _follow_renames(self, entry: Entry, event: Event) -> Event:
@@ -166,56 +166,56 @@ class Planner:
                 log.info("%s", move, extra={"key": entry.key})
         return event
 
-    def _commit(self, entry: Entry, event: Event, cases: Sequence[RoutingContext], plans: Sequence[Plan]) -> None:
+    def _commit(self, entry: Entry, event: Event, contexts: Sequence[RoutingContext], plans: Sequence[Plan]) -> None:
         changes: list[Change] = [change for plan in plans for change in plan.changes]
-        for case, plan in zip(cases, plans, strict=True):
+        for context, plan in zip(contexts, plans, strict=True):
             if any(isinstance(change, OpenRecord) for change in plan.changes):
-                event = self._with_brief(event, case)
-                changes += self._situations.links_seen(case.ref)
+                event = self._with_brief(event, context)
+                changes += self._contexts.links_seen(context.ref)
         if event.history and not any(isinstance(change, OpenRecord) for change in changes):
             event = replace(event, history=())  # fetched for a start that did not happen
-        if event.check and cases:
-            event = replace(event, ref=cases[0].ref)
+        if event.check and contexts:
+            event = replace(event, ref=contexts[0].ref)
         tells = [tell for plan in plans for tell in plan.tells]
         reason = None if tells else next((plan.reason for plan in plans), _why_nowhere(event))
         awaits = f"{event.repo.key}@{event.check.sha}" if event.check and event.repo and not tells else None
         with self._inbox.db.transaction(durable=bool(changes)):
-            for case, plan in zip(cases, plans, strict=True):
-                self._keep(entry, case, plan)
+            for context, plan in zip(contexts, plans, strict=True):
+                self._keep(entry, context, plan)
             for tell in tells:
                 self._inbox.deliveries.add(entry.seq, *tell)
             if event.deleted and event.ref:
                 self._inbox.deliveries.withdraw_comment(event.ref, event.subject, event.reason)
-                self._inbox.memory.versions.put(event.subject, Version(deleted=True))  # a version may yet come late
+                self._inbox.item_cache.versions.put(event.subject, Version(deleted=True))  # a version may yet come late
             self._outbox.add(entry.seq, changes)
-            self._inbox.journal.amend(entry.seq, event)
-            self._inbox.journal.settle(entry.seq, "done", reason, "\n".join(map(str, changes)), awaits)
+            self._inbox.event_log.amend(entry.seq, event)
+            self._inbox.event_log.settle(entry.seq, "done", reason, "\n".join(map(str, changes)), awaits)
         if changes:
             self._outbox.flush()
         outcome = "; ".join([*map(str, changes), reason or f"for {', '.join(str(t.conversation) for t in tells)}"])
         log.info("event %s (%s): %s", event.key, event.kind, outcome, extra={"key": event.key})
 
-    def _keep(self, entry: Entry, case: RoutingContext, plan: Plan) -> None:
+    def _keep(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
         if self._follower:
-            self._follower.note(entry, case, plan)
-        if plan.seen != case.before:
-            self._inbox.memory.remember(plan.seen)
-        if plan.seen.item.head != case.before.item.head:
-            self._inbox.journal.recall(f"{case.ref.repo.key}@{plan.seen.item.head}", time.time() - PUSH_MAY_LAG)
-        if plan.version and (subject := versions.subject_of(case.event)):
-            self._inbox.memory.versions.put(subject, plan.version)
+            self._follower.note(entry, context, plan)
+        if plan.seen != context.before:
+            self._inbox.item_cache.remember(plan.seen)
+        if plan.seen.item.head != context.before.item.head:
+            self._inbox.event_log.recall(f"{context.ref.repo.key}@{plan.seen.item.head}", time.time() - PUSH_MAY_LAG)
+        if plan.version and (subject := versions.subject_of(context.event)):
+            self._inbox.item_cache.versions.put(subject, plan.version)
         if plan.next_event:
-            self._inbox.journal.add(plan.next_event)
+            self._inbox.event_log.add(plan.next_event)
 
-    def _with_brief(self, event: Event, case: RoutingContext) -> Event:
+    def _with_brief(self, event: Event, context: RoutingContext) -> Event:
         """Fix the item's text as it was vouched for, and the allowed comments so far."""
         said = self.enricher.comments(event)
-        latest = {e.subject: e for e in said or self._inbox.journal.about(case.ref) if e.kind in WORDS}
-        history = tuple(e for e in latest.values() if not (case.policy.objection(e) or self._is_deleted(e)))
-        return replace(event, item=event.item or case.seen.item, history=history)
+        latest = {e.subject: e for e in said or self._inbox.event_log.about(context.ref) if e.kind in WORDS}
+        history = tuple(e for e in latest.values() if not (context.policy.objection(e) or self._is_deleted(e)))
+        return replace(event, item=event.item or context.seen.item, history=history)
 
     def _is_deleted(self, comment: Event) -> bool:
-        version = self._inbox.memory.versions.get(comment.subject)
+        version = self._inbox.item_cache.versions.get(comment.subject)
         return bool(version and version.deleted)
 
 

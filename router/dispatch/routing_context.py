@@ -20,13 +20,15 @@ from router.storage import Inbox
 
 class ContextLoader:
     def __init__(self, config: Config, inbox: Inbox, store: Store, outbox: Outbox, harnesses: Harnesses) -> None:
-        self._config, self._memory, self._store = config, inbox.memory, store
+        self._config, self._item_cache, self._store = config, inbox.item_cache, store
         self._outbox, self._harnesses = outbox, harnesses
 
     def of(self, event: Event) -> list[RoutingContext]:
         """One for each item: CI may concern several. Raises Wait or Unreadable if an owner cannot be read now."""
         if event.check and event.repo:
-            refs = list(event.check.pulls) or self._memory.pulls_at(event.repo, event.check.sha or event.check.ran_on)
+            refs = list(event.check.pulls) or self._item_cache.pulls_at(
+                event.repo, event.check.sha or event.check.ran_on
+            )
         else:
             refs = [event.ref] if event.ref else []
         return [self._of_item(event, ref) for ref in refs]
@@ -36,15 +38,15 @@ class ContextLoader:
 
     def links_seen(self, ref: Ref) -> list[Link]:
         """The open pull requests that named `ref` before it had a record."""
-        pulls = [pull for pull in self._memory.pulls_naming(ref) if pull.item.state in ("open", None)]
+        pulls = [pull for pull in self._item_cache.pulls_naming(ref) if pull.item.state in ("open", None)]
         willing = [pull for pull in pulls if owners.links_itself(pull, ref, self.policy(pull.ref.repo))]
         return [owners.link_for(ref, pull) for pull in willing if not any(r.live for r in self._records([pull.ref]))]
 
     def _of_item(self, event: Event, ref: Ref) -> RoutingContext:
-        before = self._memory.seen(ref)
+        before = self._item_cache.seen(ref)
         seen, policy = observe(before, event), self.policy(ref.repo, event.forge)
         subject = versions.subject_of(event)
-        version = self._memory.versions.get(subject) if subject else None
+        version = self._item_cache.versions.get(subject) if subject else None
         own = next(iter(self._records([ref])), None)
         if event.item and not seen.item.pull:
             return RoutingContext(event, policy, before, seen, version, own)
@@ -70,7 +72,7 @@ class ContextLoader:
 
 def under_current_name(inbox: Inbox, event: Event) -> Event:
     """Someone may take a name that was given up, so only what happened before the move is renamed."""
-    move = inbox.memory.moves.get(event.repo.key) if event.repo and event.kind != "moved" else None
+    move = inbox.item_cache.moves.get(event.repo.key) if event.repo and event.kind != "moved" else None
     if not (move and event.repo) or event.at > move.at:
         return event
     check = event.check and replace(event.check, pulls=tuple(pull.within(move.to) for pull in event.check.pulls))
@@ -82,9 +84,9 @@ def follow_rename(inbox: Inbox, event: Event) -> Move | None:
     """Follow a move in the inbox, if the event shows one. The caller holds a transaction, and moves the records."""
     if not event.repo or not (old := event.moved_from or _former_name(inbox, event, event.repo)):
         return None
-    inbox.journal.follow_move(old, event.repo)
+    inbox.event_log.follow_move(old, event.repo)
     inbox.deliveries.follow_move(old, event.repo)
-    inbox.memory.follow_move(old, event.repo, event.at)
+    inbox.item_cache.follow_move(old, event.repo, event.at)
     return Move(old, event.repo)
 
 
@@ -92,7 +94,7 @@ def _former_name(inbox: Inbox, event: Event, repo: Repo) -> Repo | None:
     if not event.repo_id:
         return None
     identity = f"{repo.host}/{event.repo_id}"
-    if (known := inbox.memory.repos.get(identity)) == repo:
+    if (known := inbox.item_cache.repos.get(identity)) == repo:
         return None
-    inbox.memory.repos.put(identity, repo)
+    inbox.item_cache.repos.put(identity, repo)
     return known

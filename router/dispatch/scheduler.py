@@ -53,12 +53,12 @@ class Dispatcher:
         home: Home,
         inbox: Inbox,
         store: Store,
-        intake: Planner,
-        courier: DeliveryWorker,
-        chores: Sequence[PeriodicTask],
+        planner: Planner,
+        worker: DeliveryWorker,
+        tasks: Sequence[PeriodicTask],
     ) -> None:
         self._home, self._inbox, self._store = home, inbox, store
-        self._intake, self._courier, self._chores = intake, courier, chores
+        self._planner, self._worker, self._tasks = planner, worker, tasks
         self._turns: dict[Ref, _Turn] = {}
         self._versions = (-1, -1)
         self._nudged = False
@@ -79,9 +79,9 @@ class Dispatcher:
             except StorageError as error:
                 self._back_off(error)
 
-    def drain(self, patience: float) -> None:
+    def drain(self, timeout: float) -> None:
         """Do what is due, unless another process dispatches. Waits `patience` seconds for what is about to pass."""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
 
         def done(busy: bool) -> bool:
             return (not busy and (time.monotonic() > deadline or not self._expects())) or self._serve_waits()
@@ -99,11 +99,11 @@ class Dispatcher:
     def nudge(self) -> None:
         """Something changed within this process: try again what waits."""
         self._nudged = True
-        self._inbox.bell.set()
+        self._inbox.wakeup.set()
 
     def stop(self) -> None:
         self._stopping.set()
-        self._inbox.bell.set()
+        self._inbox.wakeup.set()
 
     def is_stuck(self) -> bool:
         """Return True if no step has succeeded for long, or a suspended process keeps us from making one."""
@@ -119,22 +119,22 @@ class Dispatcher:
 
     def _work_until(self, done: Callable[[bool], bool], strict: bool = False) -> None:
         with (
-            ThreadPoolExecutor(WORKERS, "courier") as couriers,
+            ThreadPoolExecutor(WORKERS, "courier") as workers,
             ThreadPoolExecutor(WORKERS, "chore") as helpers,
-            closing(self._intake.enricher),
+            closing(self._planner.enricher),
         ):
             while True:
                 self._give_way()
-                self._inbox.bell.clear()
+                self._inbox.wakeup.clear()
                 try:
-                    more = self._step(couriers, helpers)
+                    more = self._step(workers, helpers)
                 except (RouterError, StoreError) as error:
                     if strict:
                         raise
                     more = self._back_off(error)
-                if done(more or self._busy() or self._intake.enricher.is_waiting()):
+                if done(more or self._busy() or self._planner.enricher.is_waiting()):
                     return
-                self._inbox.bell.wait(0 if more else self._time_to_next())
+                self._inbox.wakeup.wait(0 if more else self._time_to_next())
 
     def _give_way(self) -> None:
         """A forge waits ten seconds and never tries again, while an event on disk can wait. So accepting goes first."""
@@ -142,15 +142,15 @@ class Dispatcher:
         while (left := self._inbox.rush_left()) > 0 and time.monotonic() < deadline:
             time.sleep(left)
 
-    def _step(self, couriers: ThreadPoolExecutor, helpers: ThreadPoolExecutor) -> bool:
+    def _step(self, workers: ThreadPoolExecutor, helpers: ThreadPoolExecutor) -> bool:
         self._inbox.db.check_files()
         versions = (self._inbox.db.outside_version(), self._store.refresh())
         changed = self._nudged or versions != self._versions
         self._nudged, self._versions = False, versions
-        more = self._intake.run(changed)
+        more = self._planner.run(changed)
         self._collect(changed)
-        self._send_out(couriers)
-        self._start_chores(helpers)
+        self._send_out(workers)
+        self._start_tasks(helpers)
         self._stepped_at, self._fault = time.monotonic(), None
         return more
 
@@ -169,23 +169,23 @@ class Dispatcher:
             if changed:
                 turn.pause, turn.due = 0.0, min(turn.due, now + FIRST_PAUSE)
 
-    def _send_out(self, couriers: ThreadPoolExecutor) -> None:
+    def _send_out(self, workers: ThreadPoolExecutor) -> None:
         waiting = self._inbox.due()
         self._turns = {ref: turn for ref, turn in self._turns.items() if turn.attempt or ref in waiting}
         for conversation, newest in waiting.items():
             turn = self._turns.setdefault(conversation, _Turn(newest))
             if not turn.attempt and (newest != turn.newest or time.monotonic() >= turn.due):
-                turn.newest, turn.attempt = newest, couriers.submit(self._courier.deliver, conversation)
-                turn.attempt.add_done_callback(lambda _: self._inbox.bell.set())
+                turn.newest, turn.attempt = newest, workers.submit(self._worker.deliver, conversation)
+                turn.attempt.add_done_callback(lambda _: self._inbox.wakeup.set())
 
-    def _start_chores(self, helpers: ThreadPoolExecutor) -> None:
-        for chore in self._chores:
-            if chore.running and chore.running.done():
-                _report(chore.running)
-                chore.running = None  # not started again in this step, or a slow one would keep `drain` from ending
-            elif not chore.running and time.monotonic() >= chore.due:
-                chore.due, chore.running = time.monotonic() + chore.every, helpers.submit(chore.run)
-                chore.running.add_done_callback(lambda _: self._inbox.bell.set())
+    def _start_tasks(self, helpers: ThreadPoolExecutor) -> None:
+        for task in self._tasks:
+            if task.running and task.running.done():
+                _report(task.running)
+                task.running = None  # not started again in this step, or a slow one would keep `drain` from ending
+            elif not task.running and time.monotonic() >= task.due:
+                task.due, task.running = time.monotonic() + task.every, helpers.submit(task.run)
+                task.running.add_done_callback(lambda _: self._inbox.wakeup.set())
 
     def _serve_waits(self) -> bool:
         """One that has started since we took the lock. It could keep us busy for ever."""
@@ -193,7 +193,7 @@ class Dispatcher:
             return not free
 
     def _busy(self) -> bool:
-        return any(turn.attempt for turn in self._turns.values()) or any(chore.running for chore in self._chores)
+        return any(turn.attempt for turn in self._turns.values()) or any(task.running for task in self._tasks)
 
     def _expects(self) -> bool:
         return any(turn.soon for turn in self._turns.values())

@@ -55,7 +55,7 @@ class Enricher:
 
     def ready(self, limit: int) -> Iterator[Entry]:
         """Yield the new events that can be planned now, and start look-ups for others. Plan each before the next."""
-        keys = self._inbox.journal.new_keys(len(self._waiting) + limit)
+        keys = self._inbox.event_log.new_keys(len(self._waiting) + limit)
         self._waiting = {key: self._waiting[key] for key in keys if key in self._waiting}
         blocked: set[str] = set()
         for key in keys:
@@ -93,7 +93,7 @@ class Enricher:
 
     def _advance(self, key: str, blocked: set[str]) -> Iterator[Entry]:
         """Yield the event if nothing holds it back any longer. Otherwise, note what it waits for."""
-        before, entry = self._waiting.pop(key, None), self._inbox.journal.get(key)
+        before, entry = self._waiting.pop(key, None), self._inbox.event_log.get(key)
         if not entry or entry.state != "new":
             return
         lookup = before.lookup if before else None
@@ -106,7 +106,7 @@ class Enricher:
             waiting = None
         if waiting:
             self._waiting[key] = waiting
-            self._inbox.bell.set()  # it took the place of an event beyond `limit`
+            self._inbox.wakeup.set()  # it took the place of an event beyond `limit`
         else:
             self._finished = {key: lookup} if lookup else {}
             yield entry
@@ -138,7 +138,7 @@ class Enricher:
         return _Waiting(waits_for, blocks, lookup)
 
     def _former_name(self, event: Event, repo: Repo) -> Repo | None:
-        known = self._inbox.memory.repos.get(f"{repo.host}/{event.repo_id}") if event.repo_id else None
+        known = self._inbox.item_cache.repos.get(f"{repo.host}/{event.repo_id}") if event.repo_id else None
         return None if known == repo else known
 
     def _start_lookup(self, event: Event) -> Lookup | None:
@@ -157,7 +157,7 @@ class Enricher:
         if (forge, urgent) not in self._workers:
             self._workers[forge, urgent] = ThreadPoolExecutor(WORKERS, f"lookup-{forge}")
         lookup = self._workers[forge, urgent].submit(self._lookups.fetch, event, needs, subscriptions.policy)
-        lookup.add_done_callback(lambda _: self._inbox.bell.set())
+        lookup.add_done_callback(lambda _: self._inbox.wakeup.set())
         return lookup
 
     def _needs(self, event: Event, subscriptions: Subscriptions) -> Needs:
@@ -171,7 +171,7 @@ class Enricher:
             return Needs(item=starts, closes=starts and forge_of(ref.repo).lists_closing_references, comments=comments)
         if not item.pull:
             return Needs(comments=comments)
-        seen = self._inbox.memory.seen(ref).item
+        seen = self._inbox.item_cache.seen(ref).item
         author = item.author or seen.author
         closes = may_link_itself(author, subscriptions.policy) and self._is_closes_stale(event, ref, subscriptions)
         known = author and (item.branch or seen.branch)
@@ -181,7 +181,7 @@ class Enricher:
         """Return True if the rules are likely to start an agent. A wrong yes costs only a request."""
         policy = subscriptions.policy
         if event.kind in ("opened", "labeled") and policy.spawn != "never" and not policy.objection(event):
-            before = self._inbox.memory.seen(ref)
+            before = self._inbox.item_cache.seen(ref)
             asks = asks_for_agent(RoutingContext(event, policy, before, observe(before, event)))
         else:
             asks = event.kind in WORDS and has_start_command(event, policy)
@@ -213,13 +213,13 @@ class Enricher:
         """Return False for a stranger's pull request, which cannot link itself, and for a stranger's words."""
         if not (event.ref and event.item) or (event.kind in WORDS and not policy.may_link(event.actor)):
             return False
-        return may_link_itself(event.item.author or self._inbox.memory.seen(event.ref).item.author, policy)
+        return may_link_itself(event.item.author or self._inbox.item_cache.seen(event.ref).item.author, policy)
 
     def _comes_later(self, comment: Event, start: Event) -> bool:
-        if entry := self._inbox.journal.get(comment.key):
+        if entry := self._inbox.event_log.get(comment.key):
             return entry.state in ("new", "held") and comment.key != start.key
         return bool(start.forge) and comment.at > start.at > 0
 
     def _subscriptions(self, event: Event, repo: Repo) -> Subscriptions:
         policy = Policy.of(self._config, repo, lambda _harness: False, event.forge)
-        return Subscriptions(self._store, self._inbox.memory, policy, ())
+        return Subscriptions(self._store, self._inbox.item_cache, policy, ())

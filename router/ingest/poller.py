@@ -106,7 +106,7 @@ class Poller:
     def _read(self, connection: Connection, listed: Repo, cursor: Cursor, former: Repo) -> Cycle:
         client = Client(connection, self._state.replies(cursor.scope))
         policy = Policy.of(self._config, listed, lambda _harness: False, connection.name)
-        subscriptions = Subscriptions(self._store, self._inbox.memory, policy, tuple({cursor.repo, former}))
+        subscriptions = Subscriptions(self._store, self._inbox.item_cache, policy, tuple({cursor.repo, former}))
         api = repo_api(client, Origin(connection.name, cursor.repo, cursor.id))
         cycle = Cycle(api, cursor, subscriptions, self._state.texts)
         try:

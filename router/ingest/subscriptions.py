@@ -13,9 +13,9 @@ from router.storage.item_cache import ItemCache
 class Subscriptions:
     """Reads the records and the items that we have seen. Times are by our clock, as those in the records are."""
 
-    def __init__(self, store: Store, memory: ItemCache, policy: Policy, names: tuple[Repo, ...]) -> None:
+    def __init__(self, store: Store, item_cache: ItemCache, policy: Policy, names: tuple[Repo, ...]) -> None:
         """`names` has the polled repository's name, and its former one while a rename is not yet applied."""
-        self._store, self._memory, self.policy, self._names = store, memory, policy, names
+        self._store, self._item_cache, self.policy, self._names = store, item_cache, policy, names
 
     def first_registration(self) -> float | None:
         records = self._store.scan().records
@@ -34,7 +34,7 @@ class Subscriptions:
 
     def started_at(self, ref: Ref) -> float | None:
         """Return the forge's time of the label or command that made the item's record, if one did."""
-        at = self._memory.seen(ref).started_at
+        at = self._item_cache.seen(ref).started_at
         if not at or at % 1:  # a start by hand has our own time, which is not in whole seconds
             return None
         with suppress(Unreadable):
@@ -62,7 +62,7 @@ class Subscriptions:
         """Return the pull requests that a CI failure names, or else those whose head it ran on."""
         if not (event.check and event.repo):
             return []
-        return list(event.check.pulls) or self._memory.pulls_at(event.repo, event.check.sha or event.check.ran_on)
+        return list(event.check.pulls) or self._item_cache.pulls_at(event.repo, event.check.sha or event.check.ran_on)
 
     def has_live_record(self, ref: Ref) -> bool:
         with suppress(Unreadable):
@@ -71,7 +71,7 @@ class Subscriptions:
 
     def related(self, ref: Ref, item: Item | None) -> set[Ref]:
         """Return the item and, for a pull request, the work items that list it or that it may link itself to."""
-        related = {ref, *self._memory.seen(ref).owners, *self._linkage(ref, item)}
+        related = {ref, *self._item_cache.seen(ref).owners, *self._linkage(ref, item)}
         with suppress(Unreadable):
             related.update(record.ref for record in self._store.records_listing(ref))
         return related
@@ -86,7 +86,7 @@ class Subscriptions:
         return [record for ref in self._linkage(pull, item) for record in self._records(ref)]
 
     def _linkage(self, pull: Ref, item: Item | None) -> list[Ref]:
-        seen = self._memory.seen(pull)
+        seen = self._item_cache.seen(pull)
         if not self.policy.may_link((item and item.author) or seen.item.author):
             return []
         return list(dict.fromkeys((*seen.linkage, *(linkage_of(pull, item) if item else ()))))

@@ -71,9 +71,9 @@ class Rejection(Exception):
 
 
 class Receiver:
-    def __init__(self, seat: Callable[[], App]) -> None:
-        self._seat = seat  # a new one after each reload
-        self._commit = GroupCommit(lambda events: _accept(seat(), events))
+    def __init__(self, app: Callable[[], App]) -> None:
+        self._app = app  # a new one after each reload
+        self._commit = GroupCommit(lambda events: _accept(app(), events))
         self._diagnosis: asyncio.Task[str | None] | None = None
         self._secrets: dict[str, list[str]] = {}
         self._one_large = asyncio.Lock()
@@ -101,7 +101,7 @@ class Receiver:
         return Response(msgspec.json.encode(answer), 202, media_type="application/json")
 
     async def _read(self, name: str, request: Request) -> list[Event]:
-        if not (forge := self._seat().config.forges.get(name)):
+        if not (forge := self._app().config.forges.get(name)):
             raise Rejection(404, "unknown_forge", "no forge has this name in the config")
         secrets, headers = self._secrets_of(name, forge), dict(request.headers.items())
         length = headers.get("content-length", "")
@@ -133,21 +133,21 @@ class Receiver:
 
     async def _health(self, _request: Request) -> Response:
         if not self._diagnosis or self._diagnosis.done():  # anyone may ask, so all who ask at once share one thread
-            self._diagnosis = asyncio.create_task(asyncio.to_thread(_diagnose, self._seat()))
+            self._diagnosis = asyncio.create_task(asyncio.to_thread(_diagnose, self._app()))
         if fault := await asyncio.shield(self._diagnosis):
             return JSONResponse({"error": fault}, 503)
         return JSONResponse({"status": "ok"})
 
 
-def _diagnose(seat: App) -> str | None:
+def _diagnose(app: App) -> str | None:
     """Return why events cannot be kept or delivered now, or None if they can."""
-    if seat.inbox.db.damaged:
+    if app.inbox.db.damaged:
         return "the inbox is damaged; `router doctor` says what to do"
     try:
-        seat.inbox.check(HEALTH_TIMEOUT)
+        app.inbox.check(HEALTH_TIMEOUT)
     except StorageError as error:
         return f"events cannot be stored: {_cause(error)}"
-    return "the dispatcher is stuck" if seat.dispatcher.is_stuck() else None
+    return "the dispatcher is stuck" if app.dispatcher.is_stuck() else None
 
 
 def _cause(error: StorageError) -> object:
@@ -155,8 +155,8 @@ def _cause(error: StorageError) -> object:
     return getattr(error.__cause__, "strerror", None) or error.__cause__
 
 
-async def _accept(seat: App, events: Sequence[Event]) -> list[bool]:
-    return await asyncio.to_thread(seat.cluster.relay.accept if seat.cluster else seat.inbox.accept, events)
+async def _accept(app: App, events: Sequence[Event]) -> list[bool]:
+    return await asyncio.to_thread(app.cluster.publisher.accept if app.cluster else app.inbox.accept, events)
 
 
 async def _body(request: Request) -> list[bytes]:

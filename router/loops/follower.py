@@ -31,38 +31,40 @@ CLOCK_SAMPLES = 200
 MAX_SKEW = 900  # a webhook that took longer was late, and says nothing of our clock
 
 
-def verdict_in(case: RoutingContext, received_at: float, journal: EventLog) -> Verdict | None:
-    event = case.event
-    if not (says := _what_it_says(case)):
+def verdict_in(context: RoutingContext, received_at: float, event_log: EventLog) -> Verdict | None:
+    event = context.event
+    if not (says := _what_it_says(context)):
         return None
-    undated = event.hint and case.ref.merge_request  # GitLab's approval hook has only the merge request's last change
+    undated = (
+        event.hint and context.ref.merge_request
+    )  # GitLab's approval hook has only the merge request's last change
     return Verdict(
         says=says,
         by=event.actor,
         event=event.key,
         at=0 if undated else event.at,
         received_at=received_at,
-        skew=_skew(event, journal),
-        head=event.commit or (event.item and event.item.head) or case.seen.item.head or "",
+        skew=_skew(event, event_log),
+        head=event.commit or (event.item and event.item.head) or context.seen.item.head or "",
     )
 
 
-def _what_it_says(case: RoutingContext) -> Says | None:
+def _what_it_says(context: RoutingContext) -> Says | None:
     """Only words as they were first posted count: an edit may be anyone's, and of any age."""
-    event = case.event
-    if event.kind not in WORDS or event.edit or case.version or case.policy.objection(event):
+    event = context.event
+    if event.kind not in WORDS or event.edit or context.version or context.policy.objection(event):
         return None
     if event.verdict == "changes_requested":
         return "changes_requested"
     return "approved" if event.verdict == "approved" or "approve" in commands_in(event.text) else None
 
 
-def _skew(event: Event, journal: EventLog) -> float:
+def _skew(event: Event, event_log: EventLog) -> float:
     """A poll reads the forge's clock. Otherwise ours is ahead by no more than its quickest event took to come."""
     if event.polled:
         return event.skew
     delays = []
-    for entry in journal.latest(CLOCK_SAMPLES):
+    for entry in event_log.latest(CLOCK_SAMPLES):
         other = entry.event
         if other.forge == event.forge and other.at and other.key != event.key:
             delays.append(other.skew if other.polled else entry.received_at - other.at)
@@ -88,7 +90,7 @@ class _Signal(Struct, frozen=True):
 
 class LoopFollower:
     def __init__(self, loops: LoopStore, inbox: Inbox, store: Store, outbox: Outbox) -> None:
-        self._loops, self._journal, self._store, self._outbox = loops, inbox.journal, store, outbox
+        self._loops, self._event_log, self._store, self._outbox = loops, inbox.event_log, store, outbox
         self._signals = KVTable(inbox.db, "loop signals", _Signal)
         self._faults: dict[tuple[Ref, Ref], str] = {}
         self._noted, self._next_retry = False, 0.0
@@ -96,16 +98,16 @@ class LoopFollower:
         self._stamps: Mapping[str, object] = {}
         self._unswept: dict[str, None] = {}  # the keys of records; the last goes first
 
-    def note(self, entry: Entry, case: RoutingContext, plan: Plan) -> None:
+    def note(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
         """Within the transaction that commits the plan."""
-        event, verdict = case.event, verdict_in(case, entry.received_at, self._journal)
+        event, verdict = context.event, verdict_in(context, entry.received_at, self._event_log)
         changed = [change.owner for change in plan.changes if not isinstance(change, Move)]
-        concerned = [record.ref for record in (case.own, *case.listing) if record]
-        pushed = case.seen.item.head != case.before.item.head
+        concerned = [record.ref for record in (context.own, *context.listing) if record]
+        pushed = context.seen.item.head != context.before.item.head
         if changed or verdict or pushed or event.kind == "merged":
             for owner in dict.fromkeys((*concerned, *changed)):
                 if owner.repo in self._loops.graphs:
-                    signal = _Signal(owner, case.ref, event.actor, event.key, verdict)
+                    signal = _Signal(owner, context.ref, event.actor, event.key, verdict)
                     self._signals.put(f"{entry.seq:020} {owner.key}", signal)
                     self._noted = True
 

@@ -117,7 +117,7 @@ class LoopStore:
                 self._say(outer, occasion, assignments.release(outer, any_pulls=bool(inner)))
 
     def _follow(self, loop: Loop, session: Session, by: str, event: str) -> None:
-        seen = self._inbox.memory.seen(session.ref)
+        seen = self._inbox.item_cache.seen(session.ref)
         loop.follow_head(seen.item.head or "", seen.pushed)
         loop.follow_item(session.live, seen.item.state == "merged", by, event)
 
@@ -127,7 +127,7 @@ class LoopStore:
         return [each for each in sessions if not state.folder_name(each) and (each.live or self._merged(each))]
 
     def _merged(self, session: Session) -> bool:
-        return self._inbox.memory.seen(session.ref).item.state == "merged"
+        return self._inbox.item_cache.seen(session.ref).item.state == "merged"
 
     def _assign(self, record: Record, loop: Loop) -> bool:
         text = assignments.assignment(loop, None if record.target else record.cwd)
@@ -159,7 +159,7 @@ class LoopStore:
         ref = session.ref
         if ref != record.ref or ref.merge_request:
             return True
-        return self._inbox.memory.seen(ref).item.pull or bool(re.search(r"/pulls?/[0-9]+$", session.url))
+        return self._inbox.item_cache.seen(ref).item.pull or bool(re.search(r"/pulls?/[0-9]+$", session.url))
 
     def _loop(self, record: Record, session: Session, stands: state.LoopState) -> Loop:
         graph = self.graphs[record.ref.repo].of(stands.pull)

@@ -25,91 +25,91 @@ class Condition(NamedTuple):
     reason: str = ""  # why it needs input
 
 
-def start(seat: App, ref: Ref) -> str:
+def start(app: App, ref: Ref) -> str:
     """Start an agent for an item that nobody owns. Returns the key of the event that asks for it."""
-    if callers.who(seat):
+    if callers.who(app):
         raise RouterError("an agent starts others with `router sessions spawn --issue REF`")
     repo = None if ref.is_local else ref.repo
-    if repo and not seat.config.forge_name(repo):
+    if repo and not app.config.forge_name(repo):
         raise RouterError(f"no forge in the config has {repo}")
     event = Event(key=f"start/{uuid.uuid4().hex}", kind="start", repo=repo, ref=ref, actor=_user(), at=time.time())
-    seat.inbox.accept([event])
-    dispatch(seat, START_TIMEOUT)
+    app.inbox.accept([event])
+    dispatch(app, START_TIMEOUT)
     return event.key
 
 
-def outcome(seat: App, key: str, patience: float = 5) -> str | None:
+def outcome(app: App, key: str, timeout: float = 5) -> str | None:
     """Why a start's delivery is not made yet, if it is not. Raises if no agent will start."""
-    deadline = time.monotonic() + patience
-    while (entry := seat.inbox.journal.get(key)) and entry.state == "new" and time.monotonic() < deadline:
+    deadline = time.monotonic() + timeout
+    while (entry := app.inbox.event_log.get(key)) and entry.state == "new" and time.monotonic() < deadline:
         time.sleep(0.05)
     if not entry or entry.state in ("new", "held"):
         return (entry and entry.reason) or "it is in line"
-    if not (delivery := next(iter(seat.inbox.deliveries.of_event(entry.seq)), None)):
-        if follower := seat.inbox.journal.get(f"{key}/start"):
-            return outcome(seat, follower.key, patience)
+    if not (delivery := next(iter(app.inbox.deliveries.of_event(entry.seq)), None)):
+        if follower := app.inbox.event_log.get(f"{key}/start"):
+            return outcome(app, follower.key, timeout)
         raise RouterError(entry.reason)
     if delivery.state == "dead":
         raise RouterError(delivery.reason)
     return None if delivery.state == "delivered" else delivery.reason or "it is in line"
 
 
-def condition(seat: App, record: Record, session: Session, pane: Pane | None = None) -> Condition:
+def condition(app: App, record: Record, session: Session, pane: Pane | None = None) -> Condition:
     """Pass `pane` if you have just found it."""
-    if agent := _agent(seat, record, session, pane):
+    if agent := _agent(app, record, session, pane):
         return Condition(agent.state, agent.trouble)
     will_start = not session.target or (session.binding and session.binding.spawned)
-    if will_start and record.status == "active" and seat.inbox.deliveries.pending(session.ref, 1):
+    if will_start and record.status == "active" and app.inbox.deliveries.pending(session.ref, 1):
         return Condition("starting")
     return Condition("exited" if session.target else "unknown")
 
 
-def interrupt(seat: App, ref: Ref) -> bool:
+def interrupt(app: App, ref: Ref) -> bool:
     """End the agent's turn, and keep its session. False if it is known not to be in one."""
-    record, session = conversation(seat, ref)
-    if not (agent := _agent(seat, record, session)):
+    record, session = conversation(app, ref)
+    if not (agent := _agent(app, record, session)):
         raise RouterError(f"{ref} has no running agent")
     if agent.state not in ("working", "unknown"):
         return False
     try:
-        seat.terminal.press(agent.pane, agent.interrupt_key)
+        app.tmux.press(agent.pane, agent.interrupt_key)
     except Wait as cause:
         raise RouterError(f"{ref} cannot be interrupted: {cause}") from None
     return True
 
 
-def compactions(seat: App, ref: Ref) -> Count:
+def compactions(app: App, ref: Ref) -> Count:
     """Read on in the conversation's transcripts, and count."""
-    record, session = conversation(seat, ref)
-    ledger, binding = seat.runs.ledger(session), session.binding
-    named = seat.agents.harness_of(record, session)
-    if session.target and (harness := named or seat.harnesses.running(binding.program if binding else "")):
-        known = seat.runs.activity(binding.stamp if binding else "")
+    record, session = conversation(app, ref)
+    ledger, binding = app.runs.ledger(session), session.binding
+    named = app.agents.harness_of(record, session)
+    if session.target and (harness := named or app.harnesses.running(binding.program if binding else "")):
+        known = app.runs.activity(binding.stamp if binding else "")
         ledger.collect(harness.kind, known.session_id or session.session_id, tuple(known.transcripts))
     return ledger.count()
 
 
-def conversation(seat: App, ref: Ref) -> tuple[Record, Session]:
+def conversation(app: App, ref: Ref) -> tuple[Record, Session]:
     """The item's own, or else the one that it has under a record that lists it."""
-    record = callers.holder_of(seat, ref)
+    record = callers.holder_of(app, ref)
     if not (record and (session := record.session(ref))):
         raise NoRecord(ref)
     return record, session
 
 
-def harness_named(seat: App, name: str) -> Harness:
-    if not (harness := seat.harnesses.get(name)):
-        raise UsageError(f"no harness is known as {name[:100]!r}; there are: {', '.join(seat.harnesses.names())}")
+def harness_named(app: App, name: str) -> Harness:
+    if not (harness := app.harnesses.get(name)):
+        raise UsageError(f"no harness is known as {name[:100]!r}; there are: {', '.join(app.harnesses.names())}")
     return harness
 
 
-def _agent(seat: App, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:
+def _agent(app: App, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:
     binding = session.binding
     if not pane and session.target:
-        pane = seat.terminal.find(binding.stamp, binding.id) if binding else seat.terminal.locate(session.target)
+        pane = app.tmux.find(binding.stamp, binding.id) if binding else app.tmux.locate(session.target)
     if not pane or pane.dead or (binding and binding.program and not in_foreground(pane, binding.program)):
         return None
-    return seat.agents.look(record, session, pane)
+    return app.agents.look(record, session, pane)
 
 
 def _user() -> str:

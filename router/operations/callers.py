@@ -23,29 +23,29 @@ class _InPane(NamedTuple):
     record: Ref
 
 
-def who(seat: App) -> Caller | None:
+def who(app: App) -> Caller | None:
     """None is a person."""
     named = _named_in_environment()
-    pane = seat.terminal.own_pane() if os.environ.get("TMUX_PANE") else None
-    in_pane = _conversations_in_pane(seat, pane, named) if pane else []
+    pane = app.tmux.own_pane() if os.environ.get("TMUX_PANE") else None
+    in_pane = _conversations_in_pane(app, pane, named) if pane else []
     if in_pane:  # the pane knows better than the environment, which keeps a repository's former name
         in_pane.sort(key=lambda found: found.conversation != named)
         return Caller(in_pane[0].conversation, tuple(found.record for found in in_pane))
     if pane and not pane.stamp and (os.isatty(0) or os.isatty(2)):
         return None  # typed in a window that was opened beside an agent's, and inherited its environment
-    return caller_of(seat, named) if named else None
+    return caller_of(app, named) if named else None
 
 
-def caller_of(seat: App, conversation: Ref) -> Caller:
-    record = holder_of(seat, conversation)
+def caller_of(app: App, conversation: Ref) -> Caller:
+    record = holder_of(app, conversation)
     return Caller(conversation, (record.ref,) if record else ())
 
 
-def holder_of(seat: App, conversation: Ref) -> Record | None:
+def holder_of(app: App, conversation: Ref) -> Record | None:
     """The item's own record, or else one that lists it: that under which it has a pane, if there is such a one."""
-    if own := seat.store.get(conversation):
+    if own := app.store.get(conversation):
         return own
-    listing = seat.store.records_listing(conversation)
+    listing = app.store.records_listing(conversation)
     with_pane = [record for record in listing if (endpoint := record.endpoint(conversation)) and endpoint.target]
     return next(iter(with_pane or listing), None)
 
@@ -72,15 +72,15 @@ def _named_in_environment() -> Ref | None:
         raise UsageError(f"{VARIABLE}: {error}") from None
 
 
-def _conversations_in_pane(seat: App, pane: Pane, named: Ref | None) -> list[_InPane]:
+def _conversations_in_pane(app: App, pane: Pane, named: Ref | None) -> list[_InPane]:
     """Live ones first. An adopted pane whose agent has left is a person's again, until a known harness runs in it."""
-    records, faults = seat.store.scan()
-    here = [s for s in statuses(seat, records) if s.pane and s.pane.id == pane.id]
+    records, faults = app.store.scan()
+    here = [s for s in statuses(app, records) if s.pane and s.pane.id == pane.id]
     if faults and pane.stamp and not (here or named) and agent_program(pane):
         raise RouterError(f"the router cannot tell whose pane this is: {faults[0]}")
-    here.sort(key=lambda standing: (not standing.session.live, standing.session.created_at))
-    return [_InPane(s.session.ref, s.record.ref) for s in here if s.presence == "alive" or _runs_a_harness(seat, pane)]
+    here.sort(key=lambda status: (not status.session.live, status.session.created_at))
+    return [_InPane(s.session.ref, s.record.ref) for s in here if s.presence == "alive" or _runs_a_harness(app, pane)]
 
 
-def _runs_a_harness(seat: App, pane: Pane) -> bool:
-    return bool((program := agent_program(pane)) and seat.harnesses.running(program))
+def _runs_a_harness(app: App, pane: Pane) -> bool:
+    return bool((program := agent_program(pane)) and app.harnesses.running(program))

@@ -7,12 +7,12 @@ from router.app import App
 DISPATCH_TIMEOUT = 5.0
 
 
-def dispatch(seat: App, patience: float = DISPATCH_TIMEOUT) -> None:
+def dispatch(app: App, timeout: float = DISPATCH_TIMEOUT) -> None:
     """`serve` does it if one runs; otherwise we do, now."""
-    if seat.serving:
-        seat.dispatcher.nudge()
-    elif seat.inbox.has_work() or seat.runs.items() or seat.loops:  # a loop may have to begin or end
-        seat.dispatcher.drain(patience)
+    if app.serving:
+        app.dispatcher.nudge()
+    elif app.inbox.has_work() or app.runs.items() or app.loops:  # a loop may have to begin or end
+        app.dispatcher.drain(timeout)
 
 
 # One polling cycle, and the deliveries that follow from it.
@@ -21,9 +21,9 @@ WAIT_FOR_OTHER_POLL = 20.0
 WAIT_FOR_AGENTS = 30.0  # to start: with no `serve`, what they cannot take now waits for the next run
 
 
-def poll(seat: App) -> list[str]:
+def poll(app: App) -> list[str]:
     """Poll, deliver, and return a line for each fault."""
-    seat.check_config()
-    faults = seat.poller.poll(WAIT_FOR_OTHER_POLL)
-    dispatch(seat, WAIT_FOR_AGENTS)
+    app.check_config()
+    faults = app.poller.poll(WAIT_FOR_OTHER_POLL)
+    dispatch(app, WAIT_FOR_AGENTS)
     return faults

@@ -80,45 +80,45 @@ _EVIDENCE = {
 }
 
 
-def latest(seat: App, limit: int | None, ref: Ref | None = None) -> list[Story]:
-    return [_story(seat, entry) for entry in seat.inbox.journal.latest(-1 if limit is None else limit, ref)]
+def latest(app: App, limit: int | None, ref: Ref | None = None) -> list[Story]:
+    return [_story(app, entry) for entry in app.inbox.event_log.latest(-1 if limit is None else limit, ref)]
 
 
-def explain(seat: App, key_or_ref: str) -> list[Story]:
+def explain(app: App, key_or_ref: str) -> list[Story]:
     """One event by its key, or an item's latest, oldest first."""
-    stories = _stories(seat, key_or_ref.strip())
+    stories = _stories(app, key_or_ref.strip())
     unheard = [s.event for s in stories if not s.deliveries and s.event.forge and s.event.kind != "ignored"]
-    said = remote_explain.ask_other_seats(seat, unheard)
+    said = remote_explain.ask_other_seats(app, unheard)
     return [story._replace(elsewhere=tuple(said.get(story.event.key, ()))) for story in stories]
 
 
-def story_of(seat: App, key: str) -> Story | None:
-    entry = seat.inbox.journal.get(key)
-    return _story(seat, entry) if entry else None
+def story_of(app: App, key: str) -> Story | None:
+    entry = app.inbox.event_log.get(key)
+    return _story(app, entry) if entry else None
 
 
-def _stories(seat: App, key: str) -> list[Story]:
-    if story := story_of(seat, key):
+def _stories(app: App, key: str) -> list[Story]:
+    if story := story_of(app, key):
         return [story]
-    if seat.inbox.journal.was_pruned(key):
-        raise RouterError(f"{key} was finished, and pruned after {seat.config.retention.days:g} days")
+    if app.inbox.event_log.was_pruned(key):
+        raise RouterError(f"{key} was finished, and pruned after {app.config.retention.days:g} days")
     try:
-        return latest(seat, EXPLAINED, ref_of(seat, key))[::-1]
+        return latest(app, EXPLAINED, ref_of(app, key))[::-1]
     except UsageError:
         raise RouterError(f"{key!r} is neither a ref nor the key of an event; see `router events list`") from None
 
 
-def retry(seat: App) -> int:
+def retry(app: App) -> int:
     """Put all that is dead back in line, and say how much that was."""
-    with seat.inbox.db.transaction():
-        revived = seat.inbox.deliveries.revive() + seat.inbox.journal.revive()
-    dispatch(seat)
+    with app.inbox.db.transaction():
+        revived = app.inbox.deliveries.retry_dead() + app.inbox.event_log.retry_dead()
+    dispatch(app)
     return revived
 
 
-def _story(seat: App, entry: Entry) -> Story:
+def _story(app: App, entry: Entry) -> Story:
     event = abridged(entry.event)
-    return Story(entry, event, [told._replace(event=event) for told in seat.inbox.deliveries.of_event(entry.seq)])
+    return Story(entry, event, [told._replace(event=event) for told in app.inbox.deliveries.of_event(entry.seq)])
 
 
 def _delivery_in_words(delivery: Delivery) -> str:
@@ -137,11 +137,11 @@ def _delivery_in_words(delivery: Delivery) -> str:
 # What the router, or an agent, has had to tell the human.
 
 
-def notices(seat: App, audience: str = "human") -> list[dict[str, Any]]:
+def notices(app: App, audience: str = "human") -> list[dict[str, Any]]:
     """Newest first."""
     return [
         {"at": timestamp(notice.at), "ref": str(notice.ref) if notice.ref else None, "text": notice.text}
-        for notice in seat.notices.newest_first(audience)
+        for notice in app.notices.newest_first(audience)
     ]
 
 
@@ -150,10 +150,10 @@ def notices(seat: App, audience: str = "human") -> list[dict[str, Any]]:
 HOUR, HOURS = 3600, 24
 
 
-def last_day(seat: App) -> list[Span]:
+def last_day(app: App) -> list[Span]:
     """The last one is the hour that is running."""
-    return stats.spans(seat.inbox.db, (time.time() // HOUR + 1 - HOURS) * HOUR, HOUR, HOURS)
+    return stats.spans(app.inbox.db, (time.time() // HOUR + 1 - HOURS) * HOUR, HOUR, HOURS)
 
 
-def stuck(seat: App, limit: int) -> list[Story]:
-    return [story for key in stats.stuck(seat.inbox.db, limit) for story in explain(seat, key)]
+def stuck(app: App, limit: int) -> list[Story]:
+    return [story for key in stats.stuck(app.inbox.db, limit) for story in explain(app, key)]

@@ -23,13 +23,13 @@ class Installed(NamedTuple):
     replaced: bool
 
 
-def install(seat: App, repository: str, url: str) -> Installed:
-    name, repo = _find(seat.config, repository.strip())
-    forge, url = seat.config.forges[name], _route(url.strip(), name)
+def install(app: App, repository: str, url: str) -> Installed:
+    name, repo = _find(app.config, repository.strip())
+    forge, url = app.config.forges[name], _route(url.strip(), name)
     if not (secrets := forge.secrets()):
         raise ConfigError(f"the forge {name} has no webhook secret: set forges.{name}.secret_file or secret_env")
     try:
-        with closing(Connection(name, forge, PollState(seat.inbox.db).limits)) as connection:
+        with closing(Connection(name, forge, PollState(app.inbox.db).limits)) as connection:
             replaced = repo_api(Client(connection), Origin(name, repo)).install_hook(url, secrets[0])
     except ForgeError as error:
         scopes = forge_of(repo).hook_scopes

@@ -49,14 +49,14 @@ class LoopReport:
         return self.as_json() | {"nodes": drawing.nodes(self.loop), "edges": drawing.edges(self.loop)}
 
 
-def status(seat: App, ref: Ref, pr: str | None = None) -> LoopReport:
+def status(app: App, ref: Ref, pr: str | None = None) -> LoopReport:
     """`pr` is a number or a ref. A linked pull request may also be given as `ref`."""
-    loops, record, session = _find(seat, ref, pr)
+    loops, record, session = _find(app, ref, pr)
     return _status(loops, record, loops.catch_up(record, session))
 
 
-def advance(seat: App, ref: Ref, pr: str | None, caller: Caller | None) -> LoopReport:
-    with _moving(seat, ref, pr) as (loops, record, loop):
+def advance(app: App, ref: Ref, pr: str | None, caller: Caller | None) -> LoopReport:
+    with _moving(app, ref, pr) as (loops, record, loop):
         outcome = gates.advance(loop, loops.inner(record), actor(caller))
     if outcome.failure:
         return LoopReport(loop, [outcome.failure], passed=False)
@@ -64,11 +64,11 @@ def advance(seat: App, ref: Ref, pr: str | None, caller: Caller | None) -> LoopR
 
 
 def skip(
-    seat: App, ref: Ref, pr: str | None, caller: Caller | None, reason: str, nodes: Sequence[str] = ()
+    app: App, ref: Ref, pr: str | None, caller: Caller | None, reason: str, nodes: Sequence[str] = ()
 ) -> LoopReport:
     """Pass over optional nodes: these, or else the one that it is at."""
     reason = _persons_reason(caller, reason)
-    with _moving(seat, ref, pr) as (loops, record, loop):
+    with _moving(app, ref, pr) as (loops, record, loop):
         if loop.state.ended or loop.complete:
             raise RouterError(f"the loop of {loop.ref} is over")
         names = [choose(name, loop.graph.nodes, "--node") for name in nodes]
@@ -76,10 +76,10 @@ def skip(
     return _status(loops, record, loop)
 
 
-def force(seat: App, ref: Ref, pr: str | None, caller: Caller | None, reason: str, to: str | None = None) -> LoopReport:
+def force(app: App, ref: Ref, pr: str | None, caller: Caller | None, reason: str, to: str | None = None) -> LoopReport:
     """Move it whatever its gate says: to `to`, or else one node on, or to the end if its item is closed."""
     reason = _persons_reason(caller, reason)
-    with _moving(seat, ref, pr) as (loops, record, loop):
+    with _moving(app, ref, pr) as (loops, record, loop):
         if loop.state.merged or (loop.complete and not to):
             raise RouterError(f"the loop of {loop.ref} is complete")
         goal = choose(_onward(loop) if to is None else to, [*loop.graph.nodes, END], "--to")
@@ -97,22 +97,22 @@ def _onward(loop: Loop) -> str:
 
 
 @contextmanager
-def _moving(seat: App, ref: Ref, pr: str | None) -> Iterator[tuple[LoopStore, Record, Loop]]:
-    loops, record, session = _find(seat, ref, pr)
+def _moving(app: App, ref: Ref, pr: str | None) -> Iterator[tuple[LoopStore, Record, Loop]]:
+    loops, record, session = _find(app, ref, pr)
     loops.catch_up(record, session)
     with loops.edit(record, session) as loop:
         yield loops, record, loop
     loops.announce_release(record)
     with suppress(RouterError):  # the move stands, and its assignment goes out with the next dispatch
-        dispatch(seat)
+        dispatch(app)
 
 
-def _find(seat: App, ref: Ref, pr: str | None) -> tuple[LoopStore, Record, Session]:
-    record = _work_item(seat, ref) if pr is None else seat.store.require(ref)
-    if not (loops := seat.loops) or record.ref.repo not in loops.graphs:
+def _find(app: App, ref: Ref, pr: str | None) -> tuple[LoopStore, Record, Session]:
+    record = _work_item(app, ref) if pr is None else app.store.require(ref)
+    if not (loops := app.loops) or record.ref.repo not in loops.graphs:
         raise RouterError(f'{record.ref} has no loop; `loop = "standard"` in its [[repos]] entry gives it one')
     record = loops.with_folders(record)
-    session = record.session(ref) if pr is None else _pull(seat, record, pr.strip())
+    session = record.session(ref) if pr is None else _pull(app, record, pr.strip())
     if not (session and loops.has_loop(record, session)):
         raise RouterError(f"{session.ref if session else ref} was closed before its loop began")
     for endpoint in record.endpoints:
@@ -122,12 +122,12 @@ def _find(seat: App, ref: Ref, pr: str | None) -> tuple[LoopStore, Record, Sessi
     return loops, record, session
 
 
-def _work_item(seat: App, ref: Ref) -> Record:
+def _work_item(app: App, ref: Ref) -> Record:
     """Its own record, or else one that lists it: a live one first."""
-    return seat.store.get(ref) or seat.store.record_owning(ref) or conversation(seat, ref)[0]
+    return app.store.get(ref) or app.store.record_owning(ref) or conversation(app, ref)[0]
 
 
-def _pull(seat: App, record: Record, pr: str) -> Session:
+def _pull(app: App, record: Record, pr: str) -> Session:
     """A bare number means the work item's own repository, if there is such a pull request there."""
     if not pr:
         raise UsageError("--pr is empty; give a pull request's number or ref")
@@ -135,7 +135,7 @@ def _pull(seat: App, record: Record, pr: str) -> Session:
         found = [endpoint for endpoint in record.endpoints if str(endpoint.ref.number) == number]
         found = [endpoint for endpoint in found if endpoint.ref.repo == record.ref.repo] or found
     else:
-        found = [endpoint for endpoint in record.endpoints if endpoint.ref == ref_of(seat, pr)]
+        found = [endpoint for endpoint in record.endpoints if endpoint.ref == ref_of(app, pr)]
     if len(found) > 1:
         raise UsageError(f"--pr {pr} could be {' or '.join(str(endpoint.ref) for endpoint in found)}; give its ref")
     if not found:

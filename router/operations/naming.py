@@ -8,28 +8,28 @@ from router.errors import UsageError
 from router.forges import forge_of, ref_of_page
 
 
-def ref_of(seat: App, text: str) -> Ref:
+def ref_of(app: App, text: str) -> Ref:
     """Parse a ref, or an item's web URL."""
     try:
-        return _from_url(seat, text.strip()) if "://" in text else Ref.parse(text)
+        return _from_url(app, text.strip()) if "://" in text else Ref.parse(text)
     except ValueError as error:
         raise UsageError(str(error)) from None
 
 
-def url_of(seat: App, ref: Ref, pull: bool = False) -> str:
+def url_of(app: App, ref: Ref, pull: bool = False) -> str:
     if ref.is_local:
         return ""
-    repo, name = ref.repo, seat.config.forge_name(ref.repo)
-    web = seat.config.forges[name].web if name else f"https://{repo.host}"
+    repo, name = ref.repo, app.config.forge_name(ref.repo)
+    web = app.config.forges[name].web if name else f"https://{repo.host}"
     return f"{web}/{repo.path}/{forge_of(repo).web_path(ref, pull)}"
 
 
-def _from_url(seat: App, url: str) -> Ref:
+def _from_url(app: App, url: str) -> Ref:
     from router.config.settings import PUBLIC_HOSTS  # a plain ref needs no config
 
     parts = urlsplit(url)
     host, path = parts.netloc.rpartition("@")[2].lower().removeprefix("www."), parts.path
-    forge = next((forge for forge in seat.config.forges.values() if forge.host.removeprefix("www.") == host), None)
+    forge = next((forge for forge in app.config.forges.values() if forge.host.removeprefix("www.") == host), None)
     if forge:
         host, path = forge.host, path.removeprefix(urlsplit(forge.web).path)
     return ref_of_page(host, path, forge.kind if forge else PUBLIC_HOSTS.get(host))

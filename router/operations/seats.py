@@ -17,41 +17,44 @@ VERB = "errand"
 TIMEOUT = 30.0
 
 
-def own_name(seat: App) -> str:
-    return seat.config.cluster.seat if seat.config.cluster else platform.node()
+def own_name(app: App) -> str:
+    return app.config.cluster.seat if app.config.cluster else platform.node()
 
 
-def own_facts(seat: App) -> Answer:
+def own_facts(app: App) -> Answer:
     try:
-        agents = sum(bool(pane.stamp) and not pane.dead for pane in seat.terminal.panes())
+        agents = sum(bool(pane.stamp) and not pane.dead for pane in app.tmux.panes())
     except TmuxError:  # the heartbeat must go on
         agents = None
     return {
-        "name": own_name(seat),
+        "name": own_name(app),
         "os": platform.system().lower(),
         "arch": platform.machine(),
-        "harnesses": seat.harnesses.names(),
-        "load": {"agents": agents, "max_agents": seat.config.routing.max_agents},
-        "labels": [*seat.config.cluster.labels] if seat.config.cluster else [],
-        "addresses": [str(seat.config.server.listen)],
+        "harnesses": app.harnesses.names(),
+        "load": {"agents": agents, "max_agents": app.config.routing.max_agents},
+        "labels": [*app.config.cluster.labels] if app.config.cluster else [],
+        "addresses": [str(app.config.server.listen)],
     }
 
 
-def facts(seat: App) -> list[Answer]:
+def facts(app: App) -> list[Answer]:
     """Of every seat, this one too. In a cluster, each has `heartbeat` and `online`."""
-    if not seat.cluster:
-        return [own_facts(seat)]
-    beats = seat.cluster.seats()
-    known = {beat.name: beat.facts | {"heartbeat": timestamp(beat.at), "online": beat.online} for beat in beats}
-    own = known.pop(own_name(seat), {"heartbeat": None, "online": False})
-    return [own | own_facts(seat), *known.values()]
+    if not app.cluster:
+        return [own_facts(app)]
+    heartbeats = app.cluster.seats()
+    known = {
+        heartbeat.name: heartbeat.facts | {"heartbeat": timestamp(heartbeat.at), "online": heartbeat.online}
+        for heartbeat in heartbeats
+    }
+    own = known.pop(own_name(app), {"heartbeat": None, "online": False})
+    return [own | own_facts(app), *known.values()]
 
 
-def ask(seat: App, name: str, request: bytes) -> bytes:
+def ask(app: App, name: str, request: bytes) -> bytes:
     """Have the seat of this name run `errands.answer` on the request."""
-    if not seat.cluster:
+    if not app.cluster:
         raise RouterError(f"there is no seat called {name!r}; `list_seats` shows those there are")
-    return seat.cluster.ask(name.lower(), VERB, request, TIMEOUT)
+    return app.cluster.ask(name.lower(), VERB, request, TIMEOUT)
 
 
 # Which seat, and which run of a harness, holds each live conversation.
@@ -65,26 +68,26 @@ class HeldConversation(Struct, frozen=True):
     at: str
 
 
-def held_conversations(seat: App) -> list[HeldConversation]:
+def held_conversations(app: App) -> list[HeldConversation]:
     """Of all seats, oldest first."""
-    elsewhere = convert(seat.cluster.conversations(), list[HeldConversation]) if seat.cluster else []
-    return sorted([*(claim for _, claim in held_here(seat)), *elsewhere], key=lambda claim: (claim.at, claim.thread))
+    elsewhere = convert(app.cluster.conversations(), list[HeldConversation]) if app.cluster else []
+    return sorted([*(claim for _, claim in held_here(app)), *elsewhere], key=lambda claim: (claim.at, claim.thread))
 
 
-def held_here(seat: App) -> list[tuple[Ref, HeldConversation]]:
+def held_here(app: App) -> list[tuple[Ref, HeldConversation]]:
     """Each after its record's ref."""
     return [
-        (record.ref, _claim(seat, session, session.harness or record.harness))
-        for record in seat.store.scan().records
+        (record.ref, _claim(app, session, session.harness or record.harness))
+        for record in app.store.scan().records
         for session in (record, *record.endpoints)
         if session.live and session.target and not record.stopped
     ]
 
 
-def _claim(seat: App, session: Session, harness: str) -> HeldConversation:
+def _claim(app: App, session: Session, harness: str) -> HeldConversation:
     stamp = session.binding.stamp if session.binding else ""
-    run = seat.runs.get(stamp) if stamp else None
+    run = app.runs.get(stamp) if stamp else None
     since = timestamp(run.launched_at) if run and run.launched_at else session.created_at
     return HeldConversation(
-        str(session.ref), own_name(seat), session.session_id or stamp or session.target, harness, since
+        str(session.ref), own_name(app), session.session_id or stamp or session.target, harness, since
     )

@@ -18,81 +18,81 @@ from router.routing.plans import SetStatus, Stop
 from router.tmux import Pane
 
 
-def register(seat: App, ref: Ref, target: str | None = None, harness: str = "", cwd: Path | None = None) -> Record:
+def register(app: App, ref: Ref, target: str | None = None, harness: str = "", cwd: Path | None = None) -> Record:
     """Adopt a running pane for `ref`. A record that exists keeps its pull requests."""
-    known = agents.harness_named(seat, harness) if harness else None
-    pane = _pane_to_adopt(seat, target)
-    if seat.cluster:
-        seat.cluster.holdings.adopt(ref)
-    binding = panes.adopt(seat.terminal, pane, known)
-    new = Record.new(ref, cwd=pane.path, url=url_of(seat, ref, seat.inbox.memory.seen(ref).item.pull))
-    with seat.store.edit(ref, create=new) as record:
+    known = agents.harness_named(app, harness) if harness else None
+    pane = _pane_to_adopt(app, target)
+    if app.cluster:
+        app.cluster.claims.adopt(ref)
+    binding = panes.adopt(app.tmux, pane, known)
+    new = Record.new(ref, cwd=pane.path, url=url_of(app, ref, app.inbox.item_cache.seen(ref).item.pull))
+    with app.store.edit(ref, create=new) as record:
         if not (record.binding and record.binding.spawned and record.binding.stamp == binding.stamp):
             record.bind(pane.session, binding)
         record.data.update(harness=known.name if known else record.harness, cwd=str(cwd or record.cwd or pane.path))
         if not record.live:
             record.set_status("active")
-    for seen_link in seat.situations.links_seen(ref):
-        outbox.apply(seat.store, seen_link)
-    dispatch(seat)
-    return seat.store.require(ref)
+    for seen_link in app.contexts.links_seen(ref):
+        outbox.apply(app.store, seen_link)
+    dispatch(app)
+    return app.store.require(ref)
 
 
-def link(seat: App, ref: Ref, pull: Ref) -> Session:
+def link(app: App, ref: Ref, pull: Ref) -> Session:
     if pull.is_local or pull != forge_of(pull.repo).pull_ref(pull.repo, pull.number):
         raise UsageError(f"{pull} is not a pull request; a GitLab merge request is written with '!'")
-    change = link_for(ref, seat.inbox.memory.seen(pull))
-    outbox.apply(seat.store, replace(change, url=change.url or url_of(seat, pull, pull=True)))
-    _remember_link(seat, ref, pull)
-    if seat.loops:
-        dispatch(seat)
-    return _endpoint(seat.store.require(ref), pull)
+    change = link_for(ref, app.inbox.item_cache.seen(pull))
+    outbox.apply(app.store, replace(change, url=change.url or url_of(app, pull, pull=True)))
+    _remember_link(app, ref, pull)
+    if app.loops:
+        dispatch(app)
+    return _endpoint(app.store.require(ref), pull)
 
 
-def unlink(seat: App, ref: Ref, pull: Ref) -> None:
-    record = seat.store.require(ref)
+def unlink(app: App, ref: Ref, pull: Ref) -> None:
+    record = app.store.require(ref)
     endpoint = _endpoint(record, pull)
-    if seat.loops and seat.loops.is_unfinished(record, endpoint) and callers.who(seat):
+    if app.loops and app.loops.is_unfinished(record, endpoint) and callers.who(app):
         raise _for_a_person(endpoint, "unlink it")
-    _remember_unlink(seat, ref, pull)
-    seat.store.unlink_pull_request(ref, pull)
+    _remember_unlink(app, ref, pull)
+    app.store.unlink_pull_request(ref, pull)
 
 
-def pause(seat: App, ref: Ref) -> None:
-    with seat.store.edit(ref) as record:
+def pause(app: App, ref: Ref) -> None:
+    with app.store.edit(ref) as record:
         if not record.live:
             raise RouterError(f"{ref} is closed; `router sessions resume` opens it again")
         record.set_status("paused")
 
 
-def resume(seat: App, ref: Ref) -> None:
+def resume(app: App, ref: Ref) -> None:
     """Make a paused or closed record active."""
-    if seat.cluster:
-        seat.cluster.holdings.adopt(seat.store.require(ref).ref)
-    with seat.store.edit(ref) as record:
+    if app.cluster:
+        app.cluster.claims.adopt(app.store.require(ref).ref)
+    with app.store.edit(ref) as record:
         record.set_status("active")
-    dispatch(seat)
+    dispatch(app)
 
 
-def close(seat: App, ref: Ref, reason: str = "", by_person: bool = True) -> None:
+def close(app: App, ref: Ref, reason: str = "", by_person: bool = True) -> None:
     """Close the record. A person's close also interrupts its agents, and withdraws what waits for them."""
     reason = reason.strip() or "closed by hand"
-    seat.outbox.submit(Stop(ref, reason) if by_person else SetStatus(ref, ref, "closed", reason))
-    dispatch(seat)
+    app.outbox.submit(Stop(ref, reason) if by_person else SetStatus(ref, ref, "closed", reason))
+    dispatch(app)
 
 
-def reset(seat: App, ref: Ref, by_agent: bool = False) -> None:
+def reset(app: App, ref: Ref, by_agent: bool = False) -> None:
     """Remove the record and its endpoints."""
     if by_agent:
-        require_loops_complete(seat, seat.store.require(ref))
-    seat.store.delete(ref)
-    dispatch(seat)
+        require_loops_complete(app, app.store.require(ref))
+    app.store.delete(ref)
+    dispatch(app)
 
 
-def require_loops_complete(seat: App, record: Record) -> None:
+def require_loops_complete(app: App, record: Record) -> None:
     """Before an agent removes a record, which would rid it of the reviews that are still to come."""
     for session in (record, *record.endpoints):
-        if seat.loops and seat.loops.is_unfinished(record, session):
+        if app.loops and app.loops.is_unfinished(record, session):
             raise _for_a_person(session, f"remove the record of {record.ref}")
 
 
@@ -106,8 +106,8 @@ def _endpoint(record: Record, pull: Ref) -> Session:
     return endpoint
 
 
-def _pane_to_adopt(seat: App, target: str | None) -> Pane:
-    pane = seat.terminal.locate(target.strip()) if target else seat.terminal.own_pane()
+def _pane_to_adopt(app: App, target: str | None) -> Pane:
+    pane = app.tmux.locate(target.strip()) if target else app.tmux.own_pane()
     if not pane and not target:
         raise UsageError("this is not a pane of the configured tmux server; name one with --target")
     if not pane or pane.dead:
@@ -115,19 +115,19 @@ def _pane_to_adopt(seat: App, target: str | None) -> Pane:
     return pane
 
 
-def _remember_link(seat: App, ref: Ref, pull: Ref) -> None:
-    with seat.inbox.db.transaction():
-        seen = seat.inbox.memory.seen(pull)
+def _remember_link(app: App, ref: Ref, pull: Ref) -> None:
+    with app.inbox.db.transaction():
+        seen = app.inbox.item_cache.seen(pull)
         owners = seen.owners if ref in seen.owners else (*seen.owners, ref)
-        seat.inbox.memory.remember(replace(seen, owners=owners, unlinked=_without(ref, seen.unlinked)))
+        app.inbox.item_cache.remember(replace(seen, owners=owners, unlinked=_without(ref, seen.unlinked)))
 
 
-def _remember_unlink(seat: App, ref: Ref, pull: Ref) -> None:
+def _remember_unlink(app: App, ref: Ref, pull: Ref) -> None:
     """Or the linkage that the pull request still has would link it again."""
-    with seat.inbox.db.transaction():
-        seen = seat.inbox.memory.seen(pull)
+    with app.inbox.db.transaction():
+        seen = app.inbox.item_cache.seen(pull)
         unlinked = seen.unlinked if ref in seen.unlinked else (*seen.unlinked, ref)
-        seat.inbox.memory.remember(replace(seen, owners=_without(ref, seen.owners), unlinked=unlinked))
+        app.inbox.item_cache.remember(replace(seen, owners=_without(ref, seen.owners), unlinked=unlinked))
 
 
 def _without(ref: Ref, refs: tuple[Ref, ...]) -> tuple[Ref, ...]:

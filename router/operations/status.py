@@ -20,10 +20,10 @@ class SessionStatus:
     node: str  # where its loop stands; empty if it has none
 
 
-def statuses(seat: App, records: Iterable[Record]) -> list[SessionStatus]:
+def statuses(app: App, records: Iterable[Record]) -> list[SessionStatus]:
     """Each record, followed by its endpoints."""
-    backlogs, panes = seat.inbox.deliveries.backlogs(), _Panes(seat)
-    node_of = seat.loops.pointer if seat.loops else lambda _record, _session: ""
+    backlogs, panes = app.inbox.deliveries.backlogs(), _Panes(app)
+    node_of = app.loops.pointer if app.loops else lambda _record, _session: ""
     return [
         SessionStatus(
             record, session, *panes.of(session), backlogs.get(session.ref, Backlog()), node_of(record, session)
@@ -33,17 +33,17 @@ def statuses(seat: App, records: Iterable[Record]) -> list[SessionStatus]:
     ]
 
 
-def attach_argv(seat: App, ref: Ref) -> list[str]:
-    standing = statuses(seat, [seat.store.require(ref)])[0]
-    if not standing.pane:
+def attach_argv(app: App, ref: Ref) -> list[str]:
+    status = statuses(app, [app.store.require(ref)])[0]
+    if not status.pane:
         raise RouterError(f"{ref} has no pane to attach to")
-    return seat.terminal.attach_argv(standing.pane)
+    return app.tmux.attach_argv(status.pane)
 
 
 class _Panes:
-    def __init__(self, seat: App) -> None:
+    def __init__(self, app: App) -> None:
         try:
-            panes, self._answered = seat.terminal.panes(), True
+            panes, self._answered = app.tmux.panes(), True
         except TmuxError:
             panes, self._answered = [], False
         self._by_stamp = {pane.stamp: pane for pane in sorted(panes, key=lambda pane: not pane.dead)}

@@ -26,74 +26,74 @@ _opening = threading.Lock()
 
 
 def create(
-    seat: App, principal: Principal, text: str = "", title: str = "", harness: str = "", repo: str = ""
+    app: App, principal: Principal, text: str = "", title: str = "", harness: str = "", repo: str = ""
 ) -> Record:
     """Its agent starts with the first message: in a worktree of `repo`, or else in an empty folder."""
     if harness or repo:
         require_human(principal)
-    if not (checkout := checkouts(seat).get(repo.strip().lower())) and repo:
-        raise UsageError(f"{repo[:80]!r} has no checkout; there are: {', '.join(checkouts(seat)) or 'none'}")
-    known = agents.harness_named(seat, harness or seat.config.routing.harness)
+    if not (checkout := checkouts(app).get(repo.strip().lower())) and repo:
+        raise UsageError(f"{repo[:80]!r} has no checkout; there are: {', '.join(checkouts(app)) or 'none'}")
+    known = agents.harness_named(app, harness or app.config.routing.harness)
     text = text.strip() and _checked(text)
     ref = Ref.parse(("local:chat-" if principal == "human" else principals.TESTER_PREFIX) + secrets.token_hex(4))
     with _opening:
-        if principal == "tester" and sum(thread.live for thread in listed(seat, principal)) >= TESTER_THREADS:
+        if principal == "tester" and sum(thread.live for thread in listed(app, principal)) >= TESTER_THREADS:
             raise RouterError(f"the tester has {TESTER_THREADS} open threads, which is the limit; stop one")
-        new = Record.new(ref, harness=known.name, cwd=str(checkout or seat.home.folder("threads", id_of(ref))))
-        with seat.store.edit(ref, create=new) as record:
+        new = Record.new(ref, harness=known.name, cwd=str(checkout or app.home.folder("threads", id_of(ref))))
+        with app.store.edit(ref, create=new) as record:
             record.data.update(openedBy=principal, title=one_line(title or text, TITLE_LIMIT) or "New thread")
     if text:
-        send(seat, principal, id_of(ref), text)
+        send(app, principal, id_of(ref), text)
     return record
 
 
-def checkouts(seat: App) -> dict[str, Path]:
-    return {seat.config.repo_of(entry).key: entry.checkout for entry in seat.config.repos if entry.checkout}
+def checkouts(app: App) -> dict[str, Path]:
+    return {app.config.repo_of(entry).key: entry.checkout for entry in app.config.repos if entry.checkout}
 
 
-def listed(seat: App, principal: Principal) -> list[Record]:
+def listed(app: App, principal: Principal) -> list[Record]:
     """Open ones first, and the newest of each first."""
-    threads = [record for record in seat.store.scan().records if _may_see(principal, record)]
+    threads = [record for record in app.store.scan().records if _may_see(principal, record)]
     return sorted(threads, key=lambda thread: (thread.live, thread.created_at), reverse=True)
 
 
-def opened(seat: App, principal: Principal, thread_id: str) -> Record:
+def opened(app: App, principal: Principal, thread_id: str) -> Record:
     """Every verb finds its thread here. To the tester, one that is not its own does not exist."""
     hidden = (RefError, Unreadable) if principal == "tester" else (RefError,)
     with suppress(*hidden):
-        record = seat.store.get(Ref.parse(f"local:{thread_id.removeprefix('local:')}"))
+        record = app.store.get(Ref.parse(f"local:{thread_id.removeprefix('local:')}"))
         if record and _may_see(principal, record):
             return record
     raise NotFound("there is no such thread")
 
 
-def send(seat: App, principal: Principal, thread_id: str, text: str) -> str:
+def send(app: App, principal: Principal, thread_id: str, text: str) -> str:
     """Returns the message's key."""
-    thread = opened(seat, principal, thread_id)
+    thread = opened(app, principal, thread_id)
     if not thread.live:
         raise RouterError("this thread was stopped; open a new one")
-    key = _say(seat, thread, "message", principal, text)
-    dispatch(seat)
+    key = _say(app, thread, "message", principal, text)
+    dispatch(app)
     return key
 
 
-def reply(seat: App, conversation: Ref, text: str) -> None:
+def reply(app: App, conversation: Ref, text: str) -> None:
     """The answer of the agent that has this conversation."""
-    thread = seat.store.get(conversation)
+    thread = app.store.get(conversation)
     if not (thread and thread.opened_by):
         raise RouterError(f"{conversation} is not a thread of the console, so nobody would read a reply")
-    _say(seat, thread, "reply", "agent" if thread.opened_by == "human" else "tester's agent", text)
+    _say(app, thread, "reply", "agent" if thread.opened_by == "human" else "tester's agent", text)
 
 
-def messages(seat: App, principal: Principal, thread_id: str) -> list[dict[str, Any]]:
+def messages(app: App, principal: Principal, thread_id: str) -> list[dict[str, Any]]:
     """The latest, oldest first."""
-    stories = events.latest(seat, SHOWN, opened(seat, principal, thread_id).ref)
+    stories = events.latest(app, SHOWN, opened(app, principal, thread_id).ref)
     return [_message(story) for story in reversed(stories) if story.event.kind in ("message", "reply")]
 
 
-def stop(seat: App, principal: Principal, thread_id: str) -> None:
-    if (thread := opened(seat, principal, thread_id)).live:
-        sessions.close(seat, thread.ref, f"stopped by the {principal}")
+def stop(app: App, principal: Principal, thread_id: str) -> None:
+    if (thread := opened(app, principal, thread_id)).live:
+        sessions.close(app, thread.ref, f"stopped by the {principal}")
 
 
 def id_of(ref: Ref) -> str:
@@ -116,12 +116,12 @@ def _may_see(principal: Principal, record: Record) -> bool:
     return record.ref.is_local and bool(record.opened_by) and principal in ("human", record.opened_by)
 
 
-def _say(seat: App, thread: Record, kind: Literal["message", "reply"], actor: str, text: str) -> str:
+def _say(app: App, thread: Record, kind: Literal["message", "reply"], actor: str, text: str) -> str:
     key, text = f"{thread.ref}/{kind}/{secrets.token_hex(6)}", _checked(text)
     event = Event(
         key=key, kind=kind, ref=thread.ref, actor=actor, at=time.time(), text=text, wants_reply=kind == "message"
     )
-    seat.inbox.accept([event])
+    app.inbox.accept([event])
     return key
 
 

@@ -143,10 +143,10 @@ class Notices:
     def _event_troubles(self) -> Iterator[tuple[str, Ref | None, str]]:
         for name in damaged_values(self._inbox.db):
             yield f"dead/value/{name}", None, f"The inbox's value {name} was damaged, and is set aside"
-        for entry in self._inbox.journal.dead():
+        for entry in self._inbox.event_log.dead():
             thread = principals.tester_thread_of(entry.key)
             yield f"dead/{entry.key}", thread, f"The event {entry.key} is dead: {entry.reason}"
-        for entry in self._inbox.journal.held():
+        for entry in self._inbox.event_log.held():
             if time.time() - entry.received_at > TOO_LONG:
                 thread = principals.tester_thread_of(entry.key)
                 yield f"held/{thread or ''}{entry.reason}", thread, f"Events have waited for long: {entry.reason}"

@@ -25,25 +25,25 @@ def links_itself(pull: Seen, owner: Ref, policy: Policy) -> bool:
     return policy.may_link(pull.item.author) and owner not in pull.unlinked
 
 
-def newly_linked(case: RoutingContext) -> list[Record]:
-    if (case.own and case.own.live) or case.event.kind in ("closed", "merged"):
+def newly_linked(context: RoutingContext) -> list[Record]:
+    if (context.own and context.own.live) or context.event.kind in ("closed", "merged"):
         return []
-    unlisted = (record for record in case.named if record.live and not record.endpoint(case.ref))
-    return [record for record in unlisted if links_itself(case.seen, record.ref, case.policy)]
+    unlisted = (record for record in context.named if record.live and not record.endpoint(context.ref))
+    return [record for record in unlisted if links_itself(context.seen, record.ref, context.policy)]
 
 
-def owners(case: RoutingContext) -> list[Record]:
+def owners(context: RoutingContext) -> list[Record]:
     """The one that holds the pull request's conversation comes first."""
-    if case.own and case.own.live:
-        return [case.own]
-    listing = [record for record in case.listing if record.live or _still_listens(record, case)]
-    return sorted(listing, key=lambda record: _seniority(record, case)) + newly_linked(case)
+    if context.own and context.own.live:
+        return [context.own]
+    listing = [record for record in context.listing if record.live or _still_listens(record, context)]
+    return sorted(listing, key=lambda record: _seniority(record, context)) + newly_linked(context)
 
 
-def tells(case: RoutingContext, records: Sequence[Record]) -> list[Tell]:
+def tells(context: RoutingContext, records: Sequence[Record]) -> list[Tell]:
     """The first owner may hear in the pull request's conversation. Any other does in its own, if it is live."""
-    if records and _speaks_apart(records[0], case):
-        return [Tell(records[0].ref, case.ref), *tells_to_work_items(records[1:])]
+    if records and _speaks_apart(records[0], context):
+        return [Tell(records[0].ref, context.ref), *tells_to_work_items(records[1:])]
     return tells_to_work_items(records)
 
 
@@ -51,40 +51,42 @@ def tells_to_work_items(records: Sequence[Record]) -> list[Tell]:
     return [Tell(record.ref, record.ref) for record in records if record.live]
 
 
-def why_unowned(case: RoutingContext) -> str:
-    ref, author = case.ref, case.seen.item.author
-    if closed := [record.ref for record in (case.own, *case.listing, *case.named) if record and not record.live]:
+def why_unowned(context: RoutingContext) -> str:
+    ref, author = context.ref, context.seen.item.author
+    if closed := [
+        record.ref for record in (context.own, *context.listing, *context.named) if record and not record.live
+    ]:
         return f"the record of {closed[0]} is closed; for {ref} to be heard, run `router sessions resume {closed[0]}`"
-    if not case.seen.item.pull:
+    if not context.seen.item.pull:
         return f"{ref} has no record; `router sessions register {ref}` makes one"
-    if not (linkage := case.seen.linkage):
+    if not (linkage := context.seen.linkage):
         return f"no record lists {ref}, and it names no work item; `router sessions link REF {ref}` links it"
     by_hand = f"`router sessions link {linkage[0]} {ref}` links it"
-    if not case.policy.may_link(author):
+    if not context.policy.may_link(author):
         stranger = f"its author ({author or 'unknown'}) is not in `allow` or `agents`"
         return f"{ref} names {linkage[0]}, but {stranger}; {by_hand}"
-    if case.seen.unlinked:
-        return f"{ref} was unlinked from {case.seen.unlinked[0]} by hand; {by_hand}"
-    if case.named:
+    if context.seen.unlinked:
+        return f"{ref} was unlinked from {context.seen.unlinked[0]} by hand; {by_hand}"
+    if context.named:
         return f"no record lists {ref}, and a close adds no link"
     return f"{ref} names {linkage[0]}, which has no record; `router sessions register {linkage[0]}` makes one"
 
 
-def _still_listens(closed: Record, case: RoutingContext) -> bool:
+def _still_listens(closed: Record, context: RoutingContext) -> bool:
     """An open pull request with a conversation of its own outlives its issue."""
-    endpoint = closed.endpoint(case.ref)
-    return bool(endpoint and endpoint.live and endpoint.target and case.policy.session_per_pr and not closed.stopped)
+    endpoint = closed.endpoint(context.ref)
+    return bool(endpoint and endpoint.live and endpoint.target and context.policy.session_per_pr and not closed.stopped)
 
 
-def _seniority(record: Record, case: RoutingContext) -> tuple[bool, int]:
+def _seniority(record: Record, context: RoutingContext) -> tuple[bool, int]:
     """The one with the pull request's pane, then in the order of linking. One that we did not link goes first."""
-    endpoint, order = record.endpoint(case.ref), case.seen.owners
+    endpoint, order = record.endpoint(context.ref), context.seen.owners
     return (not (endpoint and endpoint.target), order.index(record.ref) if record.ref in order else -1)
 
 
-def _speaks_apart(record: Record, case: RoutingContext) -> bool:
-    if record.ref == case.ref or not case.policy.session_per_pr:
+def _speaks_apart(record: Record, context: RoutingContext) -> bool:
+    if record.ref == context.ref or not context.policy.session_per_pr:
         return False
-    endpoint = record.endpoint(case.ref)
-    live = endpoint.live if endpoint else not link_for(record.ref, case.seen).ended
-    return live and (bool(endpoint and endpoint.target) or case.policy.can_spawn(record.harness))
+    endpoint = record.endpoint(context.ref)
+    live = endpoint.live if endpoint else not link_for(record.ref, context.seen).ended
+    return live and (bool(endpoint and endpoint.target) or context.policy.can_spawn(record.harness))

@@ -16,153 +16,153 @@ Rule = Callable[[RoutingContext, Sequence[Record], Plan], None]
 _COMMANDED_STATUS: dict[str, Status] = {"pause": "paused", "resume": "active"}
 
 
-def plan(case: RoutingContext) -> Plan:
-    links = [owners.link_for(record.ref, case.seen) for record in owners.newly_linked(case)]
-    records = owners.owners(case)
-    answer = Plan(_with_owners(case, [link.owner for link in links]), [*links])
-    _RULES[case.event.kind](case, records, answer)
-    if heard := [tell for tell in answer.tells if _has_heard(case, records, tell)]:
+def plan(context: RoutingContext) -> Plan:
+    links = [owners.link_for(record.ref, context.seen) for record in owners.newly_linked(context)]
+    records = owners.owners(context)
+    answer = Plan(_with_owners(context, [link.owner for link in links]), [*links])
+    _RULES[context.event.kind](context, records, answer)
+    if heard := [tell for tell in answer.tells if _has_heard(context, records, tell)]:
         answer.tells = [tell for tell in answer.tells if tell not in heard]
         answer.reason = f"the record says that {heard[0].conversation} has heard it already"
     if answer.tells:
         answer.reason = None
     elif not answer.reason:
-        answer.reason = "there is nothing to tell" if records else owners.why_unowned(case)
+        answer.reason = "there is nothing to tell" if records else owners.why_unowned(context)
     return answer
 
 
-def _has_heard(case: RoutingContext, records: Sequence[Record], tell: Tell) -> bool:
+def _has_heard(context: RoutingContext, records: Sequence[Record], tell: Tell) -> bool:
     """Records outlast an inbox that had to be replaced."""
     sessions = (record.session(tell.conversation) for record in records if record.ref == tell.owner)
-    return any(session and case.event.key in session.recent for session in sessions)
+    return any(session and context.event.key in session.recent for session in sessions)
 
 
-def _with_owners(case: RoutingContext, added: Sequence[Ref]) -> Seen:
-    listing = [record.ref for record in case.listing]
-    kept = [ref for ref in case.seen.owners if ref in listing]
-    return replace(case.seen, owners=tuple(dict.fromkeys((*kept, *listing, *added))))
+def _with_owners(context: RoutingContext, added: Sequence[Ref]) -> Seen:
+    listing = [record.ref for record in context.listing]
+    kept = [ref for ref in context.seen.owners if ref in listing]
+    return replace(context.seen, owners=tuple(dict.fromkeys((*kept, *listing, *added))))
 
 
-def _words(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    if not _is_allowed_news(case, records, plan):
+def _words(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    if not _is_allowed_news(context, records, plan):
         return
-    event = case.event
-    commands = () if event.edit or case.version else commands_in(event.text)
+    event = context.event
+    commands = () if event.edit or context.version else commands_in(event.text)
     for command in commands:
-        _obey(command, case, records, plan)
+        _obey(command, context, records, plan)
     if stopped := [change.owner for change in plan.changes if isinstance(change, Stop)]:
         plan.tells, plan.reason = [], f"it stops {stopped[0]}, whose agent is told nothing more"
     elif event.kind != "review" and _is_only_commands(event.text):
         plan.reason = plan.reason or "it holds only commands, and each runs once, when it is first posted"
     elif not plan.tells:
-        plan.tells += owners.tells(case, records)
+        plan.tells += owners.tells(context, records)
 
 
 def _is_only_commands(text: str) -> bool:
     return bool(commands_in(text)) and all(commands_in(line) for line in text.splitlines() if line.strip())
 
 
-def _obey(command: str, case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+def _obey(command: str, context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     if command == "start":
-        _start(case, records, plan)
-    elif command == "stop" and (stopped := records or ([case.own] if case.own else [])):
+        _start(context, records, plan)
+    elif command == "stop" and (stopped := records or ([context.own] if context.own else [])):
         # A closed record too: its agent may still be working, and its pull requests listening.
-        plan.changes += [Stop(record.ref, f"stopped by {case.event.actor}") for record in stopped]
+        plan.changes += [Stop(record.ref, f"stopped by {context.event.actor}") for record in stopped]
     elif not records:
-        plan.reason = owners.why_unowned(case)
+        plan.reason = owners.why_unowned(context)
     elif status := _COMMANDED_STATUS.get(command):
         plan.changes += [SetStatus(record.ref, record.ref, status) for record in records if record.live]
 
 
-def _is_allowed_news(case: RoutingContext, records: Sequence[Record], plan: Plan) -> bool:
-    version = versions.text_version(case.event)
-    if stale := versions.why_not_news(case.version, version):
+def _is_allowed_news(context: RoutingContext, records: Sequence[Record], plan: Plan) -> bool:
+    version = versions.text_version(context.event)
+    if stale := versions.why_not_news(context.version, version):
         plan.reason = stale
         return False
     plan.version = version
-    if objection := case.policy.objection(case.event):
-        plan.reason = objection if records else f"{objection}. Also, {owners.why_unowned(case)}"
+    if objection := context.policy.objection(context.event):
+        plan.reason = objection if records else f"{objection}. Also, {owners.why_unowned(context)}"
     return not objection
 
 
-def _opened(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    plan.version = None if case.version else versions.text_version(case.event)
-    _labeled(case, records, plan)
+def _opened(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    plan.version = None if context.version else versions.text_version(context.event)
+    _labeled(context, records, plan)
 
 
-def _labeled(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    if starting.asks_for_agent(case):
-        plan.reason = case.policy.objection(case.event)
+def _labeled(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    if starting.asks_for_agent(context):
+        plan.reason = context.policy.objection(context.event)
         if not plan.reason:
-            _start(case, records, plan)
+            _start(context, records, plan)
 
 
-def _start(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    if case.event.for_child and not (case.own and case.own.live):
+def _start(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    if context.event.for_child and not (context.own and context.own.live):
         plan.reason = "the child was closed before its agent could start"
-    elif live := [record.ref for record in records if record.live and not case.event.for_child]:
+    elif live := [record.ref for record in records if record.live and not context.event.for_child]:
         plan.reason = f"no agent is started, since the record of {live[0]} owns it"
     elif not plan.tells:
-        starting.start(case, plan)
+        starting.start(context, plan)
 
 
-def _edited(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    if not case.seen.item.pull and _is_allowed_news(case, records, plan):
-        plan.tells += owners.tells(case, records)
+def _edited(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    if not context.seen.item.pull and _is_allowed_news(context, records, plan):
+        plan.tells += owners.tells(context, records)
 
 
-def _ended(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    applies = _set_everywhere(case, "closed", plan)
-    if is_repeated(case.before, case.event) and not plan.changes:  # another event's snapshot may have shown it
+def _ended(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    applies = _set_everywhere(context, "closed", plan)
+    if is_repeated(context.before, context.event) and not plan.changes:  # another event's snapshot may have shown it
         plan.reason = "we had heard of it already"
-    elif applies and case.own not in records:
+    elif applies and context.own not in records:
         plan.tells += owners.tells_to_work_items(records)
 
 
-def _reopened(case: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
-    _set_everywhere(case, "active", plan)
+def _reopened(context: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
+    _set_everywhere(context, "active", plan)
 
 
-def _set_everywhere(case: RoutingContext, status: Status, plan: Plan) -> bool:
+def _set_everywhere(context: RoutingContext, status: Status, plan: Plan) -> bool:
     """Open or close the item's own record, and its endpoint in each record that lists it."""
-    if is_outdated(case.before, case.event):
+    if is_outdated(context.before, context.event):
         plan.reason = "a later close, merge or reopening came first"
         return False
     to_live = status != "closed"
-    for record in (case.own, *case.listing):
-        if record and (session := record.session(case.ref)) and session.live != to_live:
-            plan.changes.append(SetStatus(record.ref, case.ref, status))
+    for record in (context.own, *context.listing):
+        if record and (session := record.session(context.ref)) and session.live != to_live:
+            plan.changes.append(SetStatus(record.ref, context.ref, status))
             plan.reason = "there is nothing to tell"
     return True
 
 
-def _ci_failed(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    check, head = case.event.check, case.seen.item.head
+def _ci_failed(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    check, head = context.event.check, context.seen.item.head
     if not (check and records):
         return
-    if head and (check.sha not in ("", head) or check.ran_on in case.seen.former_heads):
-        plan.reason = f"it ran on {(check.sha or check.ran_on)[:12]}, and the head of {case.ref} is now {head[:12]}"
+    if head and (check.sha not in ("", head) or check.ran_on in context.seen.former_heads):
+        plan.reason = f"it ran on {(check.sha or check.ran_on)[:12]}, and the head of {context.ref} is now {head[:12]}"
         return
-    plan.version, is_new = versions.ci_version(case.version, case.event, check)
+    plan.version, is_new = versions.ci_version(context.version, context.event, check)
     plan.reason = "another report of the same failure was told already"
     if is_new:
-        plan.tells += owners.tells(case, records)
+        plan.tells += owners.tells(context, records)
 
 
-def _tell(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    plan.tells += owners.tells(case, records)
+def _tell(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    plan.tells += owners.tells(context, records)
 
 
-def _message(case: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    plan.tells += owners.tells(case, records[:1])
+def _message(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    plan.tells += owners.tells(context, records[:1])
 
 
 def _reply(_case: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
     plan.reason = "it is the agent's answer, and is read in the console"
 
 
-def _batch(case: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
-    plan.reason = case.event.reason
+def _batch(context: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
+    plan.reason = context.event.reason
 
 
 def _nothing(_case: RoutingContext, _records: Sequence[Record], _plan: Plan) -> None:

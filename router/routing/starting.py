@@ -6,42 +6,42 @@ from router.events import Event
 from router.routing.plans import OpenRecord, Plan, RoutingContext, Tell
 
 
-def asks_for_agent(case: RoutingContext) -> bool:
+def asks_for_agent(context: RoutingContext) -> bool:
     """Whether an opening or a label calls for an agent under `[routing] spawn`."""
-    event, policy = case.event, case.policy
-    if policy.spawn == "never" or 0 < event.at <= case.before.started_at:
+    event, policy = context.event, context.policy
+    if policy.spawn == "never" or 0 < event.at <= context.before.started_at:
         return False
-    if event.kind == "opened" and (case.seen.item.pull or case.own):
+    if event.kind == "opened" and (context.seen.item.pull or context.own):
         return False
     if event.kind == "opened" and policy.spawn == "always":
         return True
-    added = event.labels or set(case.seen.labels) - set(case.before.labels)
+    added = event.labels or set(context.seen.labels) - set(context.before.labels)
     return policy.label.lower() in (label.lower() for label in added)
 
 
-def start(case: RoutingContext, plan: Plan) -> None:
+def start(context: RoutingContext, plan: Plan) -> None:
     """Start an agent for an item that nobody owns."""
-    event, policy, item = case.event, case.policy, case.seen.item
+    event, policy, item = context.event, context.policy, context.seen.item
     if item.state in ("closed", "merged") and event.forge:
-        plan.reason = f"{case.ref} is {item.state}, so no agent is started"
-    elif issue := _issue_behind(case):
+        plan.reason = f"{context.ref} is {item.state}, so no agent is started"
+    elif issue := _issue_behind(context):
         plan.next_event = issue
         plan.reason = f"it asks for an agent on {issue.ref}, the work item of this pull request"
-    elif not (cwd := (case.own and case.own.cwd) or policy.checkout):
-        plan.reason = f"no agent can start: [[repos]] has no entry with a `checkout` for {case.ref.repo.path}"
+    elif not (cwd := (context.own and context.own.cwd) or policy.checkout):
+        plan.reason = f"no agent can start: [[repos]] has no entry with a `checkout` for {context.ref.repo.path}"
     else:
-        plan.changes.append(OpenRecord(case.ref, policy.harness, str(cwd), item.url or ""))
-        plan.tells.append(Tell(case.ref, case.ref, brief=True))
+        plan.changes.append(OpenRecord(context.ref, policy.harness, str(cwd), item.url or ""))
+        plan.tells.append(Tell(context.ref, context.ref, brief=True))
         plan.seen = replace(plan.seen, started_at=event.at)
 
 
-def _issue_behind(case: RoutingContext) -> Event | None:
+def _issue_behind(context: RoutingContext) -> Event | None:
     """No record is made for a linked pull request: the agent is for its work item."""
-    linkage = case.seen.linkage if case.policy.may_link(case.seen.item.author) else ()
-    named = [record.ref for record in case.listing] + [ref for ref in linkage if ref not in case.seen.unlinked]
-    if case.own or not named:
+    linkage = context.seen.linkage if context.policy.may_link(context.seen.item.author) else ()
+    named = [record.ref for record in context.listing] + [ref for ref in linkage if ref not in context.seen.unlinked]
+    if context.own or not named:
         return None
-    cause = case.event
+    cause = context.event
     repo = None if named[0].is_local else named[0].repo
     return Event(
         key=f"{cause.key}/start",

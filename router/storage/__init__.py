@@ -36,21 +36,21 @@ class Interrupt(Struct, frozen=True):
 class Inbox:
     def __init__(self, path: Path) -> None:
         self.db = Database(path)
-        self.tally = Counters()
-        self.journal = EventLog(self.db, self.tally)
-        self.deliveries = Deliveries(self.db, self.tally)
-        self.memory = ItemCache(self.db)
+        self.counters = Counters()
+        self.event_log = EventLog(self.db, self.counters)
+        self.deliveries = Deliveries(self.db, self.counters)
+        self.item_cache = ItemCache(self.db)
         self.interrupts = KVTable(self.db, "interrupts", Interrupt)  # by conversation
-        self.bell = threading.Event()  # tells this process's dispatcher that there is work
+        self.wakeup = threading.Event()  # tells this process's dispatcher that there is work
         self._rush_ends = self._probed_at = 0.0
 
     def accept(self, events: Iterable[Event]) -> list[bool]:
         """Put the events on disk, in one commit. Says of each whether it is new."""
-        new = [place is not None for place in self.journal.add_all(list(events))]
+        new = [place is not None for place in self.event_log.add_all(list(events))]
         if len(new) >= RUSH_SIZE:
             self._rush_ends = time.monotonic() + RUSH_GAP
         if any(new):
-            self.bell.set()
+            self.wakeup.set()
         return new
 
     def rush_left(self) -> float:
@@ -58,7 +58,7 @@ class Inbox:
         return self._rush_ends - time.monotonic()
 
     def has_work(self) -> bool:
-        return bool(self.journal.new(1) or self.journal.held() or self.due())
+        return bool(self.event_log.new(1) or self.event_log.held() or self.due())
 
     def due(self) -> dict[Ref, int]:
         """Return the conversations that have work, each with its newest delivery's id, or 0 for an interrupt."""

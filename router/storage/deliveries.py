@@ -48,8 +48,8 @@ class Backlog(NamedTuple):
 
 
 class Deliveries:
-    def __init__(self, db: Database, tally: Counters) -> None:
-        self._db, self._tally = db, tally
+    def __init__(self, db: Database, counters: Counters) -> None:
+        self._db, self._counters = db, counters
 
     def add(self, seq: int, owner: Ref, conversation: Ref, brief: bool = False) -> None:
         """Past the cap a delivery is dead at once: it is kept, shows, and can be retried."""
@@ -63,14 +63,14 @@ class Deliveries:
             *(seq, str(owner), str(conversation), brief, *outcome, bool(full)),
         )
         if full:
-            self._tally.died()
+            self._counters.died()
 
     def waiting(self) -> dict[Ref, int]:
         """The conversations that have something to hear, each with its newest delivery's id, longest waiting first."""
         query = "SELECT conversation, max(id) FROM deliveries WHERE state = 'pending' GROUP BY 1 ORDER BY min(id)"
         found = {codec.stored_ref(conversation): newest for conversation, newest in self._db.execute(query)}
         if damaged := found.pop(codec.NOBODY, None):
-            self.bury(self._select("id = ?", damaged), "its conversation's name is damaged in the inbox")
+            self.mark_dead(self._select("id = ?", damaged), "its conversation's name is damaged in the inbox")
         return found
 
     def pending(self, conversation: Ref, limit: int) -> list[Delivery]:
@@ -135,14 +135,14 @@ class Deliveries:
     def finish(self, batch: Sequence[Delivery]) -> None:
         self._update(batch, "state = 'delivered', reason = NULL, finished_at = ?", time.time())
         for delivery in batch:
-            self._tally.delivered(time.time() - delivery.received_at)
+            self._counters.delivered(time.time() - delivery.received_at)
 
     def note_evidence(self, batch: Sequence[Delivery], evidence: Evidence) -> None:
         self._update(batch, "evidence = ?", evidence)
 
-    def bury(self, batch: Sequence[Delivery], reason: str) -> None:
+    def mark_dead(self, batch: Sequence[Delivery], reason: str) -> None:
         self._update(batch, "state = 'dead', reason = ?, finished_at = ?", reason, time.time())
-        self._tally.died(len(batch))
+        self._counters.died(len(batch))
 
     def withdraw(self, batch: Sequence[Delivery], reason: str) -> None:
         self._withdraw(reason, _THESE, _ids(batch))
@@ -172,7 +172,7 @@ class Deliveries:
             self._db.execute(f"UPDATE OR IGNORE deliveries SET {moved} WHERE {_THESE}", _ids(batch))
             self._db.execute(f"DELETE FROM deliveries WHERE conversation != owner AND {_THESE}", _ids(batch))
 
-    def revive(self) -> int:
+    def retry_dead(self) -> int:
         return len(self._db.execute(f"UPDATE deliveries SET {_FRESH} WHERE state = 'dead' RETURNING 1"))
 
     def follow_move(self, old: Repo, new: Repo) -> None:

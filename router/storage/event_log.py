@@ -49,8 +49,8 @@ class Entry(NamedTuple):
 
 
 class EventLog:
-    def __init__(self, db: Database, tally: Counters) -> None:
-        self._db, self._tally = db, tally
+    def __init__(self, db: Database, counters: Counters) -> None:
+        self._db, self._counters = db, counters
 
     def add(self, event: Event) -> int | None:
         """The event's place in line, or None if we have had it before."""
@@ -79,8 +79,8 @@ class EventLog:
         rows = [(event.key, event.ref and str(event.ref), time.time(), codec.encode(event)) for event in events]
         added = self._db.execute_for_each(_ADD, rows)
         places = dict(self._db.execute("SELECT key, seq FROM events ORDER BY seq DESC LIMIT ?", added))
-        self._tally.event("accepted", added)
-        self._tally.event("duplicate", len(events) - added)
+        self._counters.event("accepted", added)
+        self._counters.event("duplicate", len(events) - added)
         return [places.pop(event.key, None) for event in events]
 
     def get(self, key: str) -> Entry | None:
@@ -145,7 +145,7 @@ class EventLog:
     ) -> None:
         update = "UPDATE events SET state = ?, reason = ?, effects = ?, awaits = ? WHERE seq = ?"
         self._db.execute(update, state, reason, effects, awaits, seq)
-        self._tally.event(state if state != "done" else "ignored" if reason else "routed")
+        self._counters.event(state if state != "done" else "ignored" if reason else "routed")
 
     def amend(self, seq: int, event: Event) -> None:
         """Keep what we have since learned of an event."""
@@ -176,7 +176,7 @@ class EventLog:
         """Make way for an event that we sent out, so that it is added in the cluster's order."""
         self._db.execute("DELETE FROM events WHERE key = ? AND state IN ('outbound', 'relayed')", key)
 
-    def revive(self) -> int:
+    def retry_dead(self) -> int:
         return len(self._db.execute("UPDATE events SET state = 'new', reason = NULL WHERE state = 'dead' RETURNING 1"))
 
     def follow_move(self, old: Repo, new: Repo) -> None:

@@ -152,7 +152,7 @@ class TmuxServer:
         self._advance(pane, receipt, pasting.enter(pane), sent)
         return require_read(text + "\n", READ_WITHIN)
 
-    def require_read(self, pane: Pane, patience: float = 0, inner_tty: str = "") -> float:
+    def require_read(self, pane: Pane, timeout: float = 0, inner_tty: str = "") -> float:
         """Raise `Wait` until the program has read what was typed, and return how many seconds that took."""
         self._ask("")  # tmux may answer a paste before it writes it, but not the command after
         terminals = dict.fromkeys([pane.tty, inner_tty or pane.tty])
@@ -160,8 +160,8 @@ class TmuxServer:
             time.sleep(RELAY_LAG)
         began, waited = time.monotonic(), 0.0
         while any(map(has_unread_input, terminals)):
-            if (waited := time.monotonic() - began) >= patience:
-                raise Wait("the pane's program has not read its input yet", soon=bool(patience))
+            if (waited := time.monotonic() - began) >= timeout:
+                raise Wait("the pane's program has not read its input yet", soon=bool(timeout))
             time.sleep(max(0.0005, waited / 4))
         now = self._after("", pane.id)  # had it ended, its terminal's number might be a new pane's by now
         if not now or now.pid not in (pane.pid, 0) or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
@@ -234,12 +234,12 @@ class TmuxServer:
         server = os.environ.get("TMUX", "").rpartition(",")[0]
         return bool(server) and self._ask(command("display-message", "-p", "#{socket_path},#{pid}")) == f"{server}\n"
 
-    def _require_all_read(self, pane: Pane, tty: str, before: Mapping[int, int], typed: str, patience: float) -> None:
+    def _require_all_read(self, pane: Pane, tty: str, before: Mapping[int, int], typed: str, timeout: float) -> None:
         """Like `require_read`, but input that lay unread must have gone to the program, and not been flushed."""
-        waited = self.require_read(pane, patience, tty)
+        waited = self.require_read(pane, timeout, tty)
         if before and waited > PROMPTLY and not any(read_counts([pid]) for pid in before):
             raise Wait("the program ended, and its shell may have read the prompt", soon=True)
-        if before and (waited > LINGERS or not patience):
+        if before and (waited > LINGERS or not timeout):
             _require_counted(before, len(typed.rpartition("\n")[0].encode()))
 
     def _advance(self, pane: Pane, old: str, typing: str, new: str) -> None:

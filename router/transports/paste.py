@@ -40,12 +40,12 @@ class Heard(NamedTuple):
 @dataclass(frozen=True)
 class Sender:
     queue: Deliveries
-    terminal: TmuxServer
+    tmux: TmuxServer
     runs: Runs
     agents: Agents
     panes: Panes
     launcher: Launcher
-    listening: Readiness
+    readiness: Readiness
     instructions: Instructions
     notices: Notices
 
@@ -66,7 +66,7 @@ class Sender:
             if head.prompt and (head.run == AT_LAUNCH or prompt_id in agent.activity.taken):
                 return self._confirm(agent, batch, prompt_id, process)
             if prompts.says_nothing(batch):
-                self.listening.require(agent, batch)
+                self.readiness.require(agent, batch)
                 return Heard(batch, "", agent, process)
             submitted = self._paste(record, session, agent, batch, prompt_id, process)
             return self._confirm(submitted, batch, prompt_id, process) if submitted else None
@@ -107,7 +107,7 @@ class Sender:
         pane, run, keyboard = agent.pane, agent.run, Keyboard.of(agent.pane)
         begun, sent = _has_begun(pane, prompt_id), pane.receipt == f"{prompt_id}.sent"
         in_box = run.in_box if begun else agent.has_box
-        presence = Presence(self.terminal, agent, session.binding.program if session.binding else "", process, in_box)
+        presence = Presence(self.tmux, agent, session.binding.program if session.binding else "", process, in_box)
         if not begun:
             self._require_free(agent, batch, prompt_id, presence, keyboard)
             instructs = self.instructions.are_due(session, agent, process)
@@ -121,15 +121,13 @@ class Sender:
             self._again(batch, may_have_heard=not run.confirms)
             return None
         elif not sent and not in_box:
-            self.listening.require_untroubled(agent)
+            self.readiness.require_untroubled(agent)
         text = prompts.compose(prompt_id, batch, run.instructs, run.opening)
         settle = agent.harness.settle if agent.harness else CAUTIOUS_SETTLE
         at_once = keyboard.alone and not (begun or in_box or settle)
         check = None if at_once else presence.require_still
         try:
-            self.terminal.send(
-                pane, prompt_id, text, settle, keyboard=keyboard, check=check, read_before=run.read_before
-            )
+            self.tmux.send(pane, prompt_id, text, settle, keyboard=keyboard, check=check, read_before=run.read_before)
         except pasting.Refused:
             self._again(batch, may_have_heard=False)
             raise
@@ -148,7 +146,7 @@ class Sender:
         self._require_turn(agent.pane, prompt_id)
         if agent.in_use and not agent.has_box:
             presence.require(keyboard)  # what looks like a draft may be a shell's prompt
-        self.listening.require(agent, batch)
+        self.readiness.require(agent, batch)
         if obstacle := pasting.obstacle(agent.pane):
             raise Wait(obstacle, soon=True)
         presence.require(keyboard)
@@ -171,7 +169,7 @@ class Sender:
             self._tell_unconfirmed(agent, prompt_id)
             raise Wait(f"the prompt is still in the input box in {agent.pane.session}; send it or erase it there")
         if run.confirms:
-            self.listening.require_untroubled(agent)
+            self.readiness.require_untroubled(agent)
             if agent.starting:
                 raise Wait("its agent is starting", soon=True)
             if run.trouble or agent.within(CONFIRM_WITHIN, max(run.sent_at, run.trouble_since)):

@@ -13,7 +13,7 @@ from router.tmux.programs import agent_of, foreground_pid, is_same_program
 class Presence:
     """Checks one agent before each step of one prompt. Each `Wait` says what was found, and what would end it."""
 
-    terminal: TmuxServer
+    tmux: TmuxServer
     agent: Agent
     program: str  # as adopted; empty if the router started it
     process: str  # the one that the prompt is for, as `stamp:pid`
@@ -31,7 +31,7 @@ class Presence:
             raise Wait(f"{self.program} has left the pane's foreground", soon=True)
         keyboard, screen = Keyboard.of(pane), self.agent.view
         if self.in_box or self._relay(keyboard):
-            now, styled = self.terminal.view(pane)
+            now, styled = self.tmux.view(pane)
             screen = Screen(styled, now.cursor, now.attached, now.title)
         self._require(keyboard, screen, typed)
 

@@ -145,7 +145,7 @@ def test_a_waiting_delivery_is_a_note_and_a_dead_one_a_fault(seat):
 
     inbox = Inbox(seat.home / "inbox.sqlite3")
     with closing(inbox.db):
-        inbox.deliveries.bury(inbox.deliveries.pending(Ref.parse(ref(15)), 1), "it could never go")
+        inbox.deliveries.mark_dead(inbox.deliveries.pending(Ref.parse(ref(15)), 1), "it could never go")
     assert "router events retry" in only_fault(seat)
 
 

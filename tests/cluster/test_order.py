@@ -59,7 +59,7 @@ def relaying(inbox, link):
     relay = Publisher(inbox, link)
     with link.staying(relay.run):
         yield relay
-        until(lambda: not inbox.journal.outbound(1))
+        until(lambda: not inbox.event_log.outbound(1))
 
 
 def stream(team, repo=REPO):
@@ -73,9 +73,9 @@ def stream(team, repo=REPO):
 def test_a_repeat_is_not_acknowledged_before_the_stream_has_it(inbox, link):
     """Given a receiver that was killed between storing an event and answering, when the forge tries it again
     before the relay is up, then the answer waits for the stream, as the first would have."""
-    inbox.journal.send_out(inbox.journal.add(said("one")))
+    inbox.event_log.send_out(inbox.event_log.add(said("one")))
     relay, states = Publisher(inbox, link), []
-    retry = threading.Thread(target=lambda: states.append((relay.accept([said("one")]), inbox.journal.outbound(1))))
+    retry = threading.Thread(target=lambda: states.append((relay.accept([said("one")]), inbox.event_log.outbound(1))))
     retry.start()
     retry.join(0.5)
     with link.staying(relay.run):
@@ -106,7 +106,7 @@ def test_a_receiver_whose_node_dies_is_not_overtaken(team, inbox):
         victim.kill()
         until(lambda: link.troubled_at > 0)
         relay.accept([said("after")])
-        assert inbox.journal.outbound(1) == []
+        assert inbox.event_log.outbound(1) == []
 
 
 def test_a_webhook_is_passed_on_though_this_seat_had_polled_it(team, inbox, link):
@@ -114,11 +114,11 @@ def test_a_webhook_is_passed_on_though_this_seat_had_polled_it(team, inbox, link
     with relaying(inbox, link) as relay:
         assert relay.accept([said("one")]) == [False]
     assert codec.decode(team.jetstream(lambda js: js.get_msg(STREAM, 1)).data, Event) == said("one")
-    assert [entry.key for entry in inbox.journal.new(9)] == ["one"]
+    assert [entry.key for entry in inbox.event_log.new(9)] == ["one"]
 
 
 def test_a_redelivery_makes_up_for_what_nats_lost(team, inbox, link):
-    inbox.journal.settle(inbox.journal.add(said("one")), "relayed", "it is message 1 of a stream that is gone")
+    inbox.event_log.settle(inbox.event_log.add(said("one")), "relayed", "it is message 1 of a stream that is gone")
     with relaying(inbox, link) as relay:
         relay.accept([said("one")])
     assert stream(team) == ["one"]
@@ -153,5 +153,5 @@ def test_clocks_that_differ_do_not_reorder_a_seats_catching_up(inbox, link, monk
 
     link.call(die_with_all_in_flight)
     with link.staying(following.run):
-        until(lambda: len(inbox.journal.new(9)) == 4)
-    assert [entry.key for entry in inbox.journal.new(9)] == ["a", "b", "c", "d"]
+        until(lambda: len(inbox.event_log.new(9)) == 4)
+    assert [entry.key for entry in inbox.event_log.new(9)] == ["a", "b", "c", "d"]

@@ -78,7 +78,7 @@ def test_a_call_expires(seat, asking):
 def test_a_call_that_expired_unwatched_cannot_be_approved(asking):
     _, request = asking.ask("close", ref="local:a")
     with asking.call() as call:
-        late = requests.Requests(call.seat).add(replace(request, id="late", expires_at=1, waiter=0))
+        late = requests.Requests(call.app).add(replace(request, id="late", expires_at=1, waiter=0))
     with pytest.raises(RouterError, match="no call waits"):
         asking.approve(late)
     assert asking.data("local:a")["status"] == "active"
@@ -165,7 +165,7 @@ def test_a_refused_call_does_not_repeat_the_audit_line_of_another(seat, asking, 
     _, request = asking.ask("close", ref="local:a")
     monkeypatch.setattr(requests, "MOST", 0)
     with asking.call() as call:
-        shelf = requests.Requests(call.seat)
+        shelf = requests.Requests(call.app)
         shelf.begin(replace(request, id="dead", waiter=2**30))
         with pytest.raises(RouterError, match="wait for approval already"):
             shelf.add(request)

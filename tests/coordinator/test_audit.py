@@ -4,7 +4,7 @@ from router.coordinator import requests
 
 
 def test_a_full_file_is_set_aside_in_place_of_the_one_before(seat, calls, monkeypatch):
-    monkeypatch.setattr(requests, "MAX_BYTES", 1)
+    monkeypatch.setattr(requests, "AUDIT_MAX_BYTES", 1)
     for title in ("first", "second", "third"):
         calls("tasks", action="add", title=title)
     kept = {path.name: path.read_text().splitlines() for path in seat.home.glob("audit*")}

@@ -51,7 +51,7 @@ def far(tmp_path, monkeypatch):
 
         def ask(_seat, _name, request):
             with far.call() as call:
-                return remote.answer(call.seat, request)
+                return remote.answer(call.app, request)
 
         monkeypatch.setattr(peers, "ask", ask)
         yield far

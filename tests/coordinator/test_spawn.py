@@ -120,7 +120,7 @@ def test_bad_and_failed_entries_do_not_stop_the_rest(seat, calls):
 def test_cancelling_a_batch_spares_those_not_started(seat, calls):
     with calls.call(LEAD) as call:
         plan = SpawnBatch.parse({"children": [{"name": name} for name in "abc"]}).answer(call)
-        answer = plan.run(Call(call.seat, call.caller, cancelled=lambda: bool(calls.data("local:a"))))
+        answer = plan.run(Call(call.app, call.caller, cancelled=lambda: bool(calls.data("local:a"))))
     assert [result["child_ref"] for result in answer["results"]] == ["local:a"]
     assert [each["reason"] for each in answer["denied"]] == [f"cancelled before local:{n} was started" for n in "bc"]
     assert "[2] cancelled before local:c" in seat.json("events", "list")[0]["reason"]
@@ -136,7 +136,7 @@ def test_children_follow_their_parent_when_its_repository_moves(calls):
 def know_issue(calls, author, body):
     with calls.call() as call:
         item = Item(title="A title", body=body, author=author)
-        call.seat.inbox.memory.remember(Seen(ref=Ref.parse(payloads.ref(16)), item=item))
+        call.app.inbox.item_cache.remember(Seen(ref=Ref.parse(payloads.ref(16)), item=item))
 
 
 @pytest.mark.parametrize(("author", "who", "told"), [("eve", LEAD, False), ("rev", LEAD, True), ("eve", None, True)])

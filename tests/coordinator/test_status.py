@@ -16,8 +16,8 @@ from tests.support.waiting import until
 def report(calls, ref, **fields):
     """As the agent's hook does."""
     with calls.call() as call:
-        stamp = call.seat.store.require(Ref.parse(ref)).binding.stamp
-        with activity.changing(call.seat.runs.activity_file(stamp)) as known:
+        stamp = call.app.store.require(Ref.parse(ref)).binding.stamp
+        with activity.changing(call.app.runs.activity_file(stamp)) as known:
             known.hear(Report(**fields))
 
 

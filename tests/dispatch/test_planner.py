@@ -56,7 +56,7 @@ def test_a_stranger_links_nothing_and_is_not_heard(desk):
     key = desk.send(pull("opened", author="eve", by="eve", **CLOSES))
     assert "its author (eve) is not in `allow`" in desk.reason(key)
     assert 'add "eve"' in desk.reason(desk.send(comment("hi", by="eve")))
-    assert (desk.endpoints(ISSUE), desk.seat.inbox.deliveries.waiting()) == ({}, {})
+    assert (desk.endpoints(ISSUE), desk.app.inbox.deliveries.waiting()) == ({}, {})
 
 
 def test_a_pull_request_for_a_closed_record_says_how_to_be_heard(desk):
@@ -64,13 +64,13 @@ def test_a_pull_request_for_a_closed_record_says_how_to_be_heard(desk):
     key = desk.send(issue("closed"), review("approved", branch="issue-15-more"))
     assert f"the record of {ISSUE} is closed" in desk.reason(key)
     assert f"router sessions resume {ISSUE}" in desk.reason(key)
-    sessions.resume(desk.seat, Ref.parse(ISSUE))
+    sessions.resume(desk.app, Ref.parse(ISSUE))
     desk.send(pull_comment("now"))
     assert desk.told(PULL) == ["now"]
 
 
 def test_unlinking_holds_until_the_linkage_changes(linked):
-    sessions.unlink(linked.seat, Ref.parse(ISSUE), Ref.parse(PULL))
+    sessions.unlink(linked.app, Ref.parse(ISSUE), Ref.parse(PULL))
     assert "unlinked" in linked.reason(linked.send(pull_comment("hi", **CLOSES)))
     linked.send(pull("edited"), pull("edited", **CLOSES))
     assert linked.endpoints(ISSUE) == {16: "active"}
@@ -117,7 +117,7 @@ def test_ci_is_told_for_the_current_head_only(linked):
 def test_a_link_by_hand_knows_the_head_that_was_seen(desk):
     desk.add(ISSUE)
     desk.send(pull("opened"), pull_comment("earlier"))
-    sessions.link(desk.seat, Ref.parse(ISSUE), Ref.parse(PULL))
+    sessions.link(desk.app, Ref.parse(ISSUE), Ref.parse(PULL))
     desk.send(check_run())
     assert desk.told(PULL) == ["ci_failed"]
 
@@ -156,7 +156,7 @@ def test_a_start_on_a_linked_pull_request_is_for_its_issue(desk):
 
 def test_events_wait_in_order_for_a_record_broken_beyond_recognition(linked):
     linked.add(OTHER)
-    (path,) = linked.seat.store.folder.glob("*-15.json")
+    (path,) = linked.app.store.folder.glob("*-15.json")
     good = path.read_bytes()
     path.write_text("oops")
     linked.restart()
@@ -171,13 +171,13 @@ def test_events_wait_in_order_for_a_record_broken_beyond_recognition(linked):
 def test_what_was_held_for_a_record_is_not_overtaken_once_it_is_mended(desk, monkeypatch):
     desk.add(ISSUE, harness="")
     desk.send(pull("opened", **CLOSES))
-    (path,) = desk.seat.store.folder.glob("*-15.json")
+    (path,) = desk.app.store.folder.glob("*-15.json")
     good = path.read_bytes()
     path.write_text("oops")
     desk.send(pull_comment("one"))
     path.write_bytes(good)
     with monkeypatch.context() as patch:
-        patch.setattr(desk, "route", lambda: desk.seat.intake.run(records_changed=False))
+        patch.setattr(desk, "route", lambda: desk.app.planner.run(records_changed=False))
         desk.send(comment("two"))
     desk.route()
     assert desk.told(ISSUE) == ["one", "two"]
@@ -202,9 +202,9 @@ def test_an_event_that_makes_us_raise_is_dead_and_the_rest_go_on(linked, monkeyp
         patch.setattr(rules, "plan", lambda case: 1 / 0 if case.event.text == "poison" else real(case))
         key = linked.send(comment("poison"))
         linked.send(comment("fine"))
-    (story,) = events.explain(linked.seat, key)
+    (story,) = events.explain(linked.app, key)
     assert (story.outcome, "ZeroDivisionError" in story.entry.reason) == ("dead", True)
-    assert linked.seat.inbox.journal.revive() == 1
+    assert linked.app.inbox.event_log.retry_dead() == 1
     linked.route()
     assert linked.told(ISSUE) == ["fine", "poison"]
 
@@ -222,7 +222,7 @@ def test_a_merge_is_final_and_one_close_is_told_once(linked):
 
 
 def test_a_pull_request_outlives_its_issue_but_not_a_stop(linked):
-    with linked.seat.store.edit(Ref.parse(ISSUE)) as record:
+    with linked.app.store.edit(Ref.parse(ISSUE)) as record:
         record.endpoints[0].bind("its-pane", None)
     linked.send(issue("closed"), pull_comment("heard"))
     assert linked.told(PULL) == ["heard"]
@@ -260,13 +260,13 @@ def test_a_name_that_was_given_up_may_be_taken_again(linked):
 
 
 def test_a_record_mended_between_two_events_hears_them_in_order(linked):
-    (path,) = linked.seat.store.folder.glob("*-15.json")
+    (path,) = linked.app.store.folder.glob("*-15.json")
     good = path.read_bytes()
     path.write_text("oops")
     linked.send(comment("one"))
     path.write_bytes(good)
-    linked.seat.inbox.accept([happened("comment", 1, 15, text="two")])
-    linked.seat.intake.run(records_changed=False)
+    linked.app.inbox.accept([happened("comment", 1, 15, text="two")])
+    linked.app.planner.run(records_changed=False)
     linked.route()
     assert linked.told(ISSUE) == ["one", "two"]
 
@@ -280,6 +280,6 @@ def test_a_child_that_was_closed_or_deleted_meanwhile_is_not_started(linked):
 
 
 def test_what_a_record_says_was_heard_is_not_told_by_a_new_inbox(linked):
-    linked.seat.store.touch(Ref.parse(ISSUE), ["comment/1"], Ref.parse(PULL))
+    linked.app.store.touch(Ref.parse(ISSUE), ["comment/1"], Ref.parse(PULL))
     linked.accept(happened("comment", 1, text="old"), happened("comment", 2, text="new"))
     assert (linked.told(PULL), "has heard it already" in linked.reason("comment/1")) == (["new"], True)

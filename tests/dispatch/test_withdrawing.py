@@ -19,7 +19,7 @@ def linked(desk):
 
 
 def story(desk, key):
-    return events.story_of(desk.seat, key)
+    return events.story_of(desk.app, key)
 
 
 def deletion_of(hook):
@@ -65,19 +65,19 @@ def test_a_batch_that_was_read_before_the_stop_cannot_be_sent_after_it(linked):
     batch = linked.queue(ISSUE)
     linked.send(comment("/router stop"))
     with pytest.raises(Wait):
-        linked.seat.inbox.deliveries.begin(batch, "prompt", "run")
+        linked.app.inbox.deliveries.begin(batch, "prompt", "run")
 
 
 def test_a_prompt_in_flight_is_withdrawn_with_a_warning(linked):
     key = linked.send(comment("one"))
-    linked.seat.inbox.deliveries.begin(linked.queue(ISSUE), "prompt", "run")
-    sessions.close(linked.seat, Ref.parse(ISSUE))
+    linked.app.inbox.deliveries.begin(linked.queue(ISSUE), "prompt", "run")
+    sessions.close(linked.app, Ref.parse(ISSUE))
     assert (story(linked, key).outcome, "may have been read" in linked.reason(key)) == ("ignored", True)
 
 
 def test_an_agents_close_starts_no_agent_for_what_waits(linked):
     key = linked.send(pull_comment("one"))
-    sessions.close(linked.seat, Ref.parse(ISSUE), "done", by_person=False)
+    sessions.close(linked.app, Ref.parse(ISSUE), "done", by_person=False)
     assert (story(linked, key).outcome, "no agent is started" in linked.reason(key)) == ("ignored", True)
 
 

@@ -17,7 +17,7 @@ class Desk:
     """A seat in this process, up to the queues of its conversations. Webhooks are held until a test lets them in."""
 
     def __init__(self, files, letterbox):
-        self.files, self._letterbox, self.seat = files, letterbox, None
+        self.files, self._letterbox, self.app = files, letterbox, None
         letterbox.routes = [("POST /.*", lambda _request: {})]
 
     def connect(self, *repos, **tables):
@@ -26,22 +26,22 @@ class Desk:
 
     def restart(self):
         self.close()
-        self.seat = App(Home.find(self.files.home))
+        self.app = App(Home.find(self.files.home))
         return self
 
     def close(self):
-        if self.seat:
-            self.seat.close()
+        if self.app:
+            self.app.close()
 
     def register(self, ref):
-        with self.seat.store.edit(Ref.parse(ref), create=Record.new(Ref.parse(ref))):
+        with self.app.store.edit(Ref.parse(ref), create=Record.new(Ref.parse(ref))):
             return ref
 
     def record(self, ref):
-        return self.seat.store.get(Ref.parse(ref))
+        return self.app.store.get(Ref.parse(ref))
 
     def poll(self, failing=False):
-        faults = self.seat.poller.poll()
+        faults = self.app.poller.poll()
         assert bool(faults) == failing, faults
         self.plan()
         return faults
@@ -49,32 +49,32 @@ class Desk:
     def plan(self):
         """Plans all events, and waits for their look-ups."""
         self.plan_ready()
-        while self.seat.enricher.is_waiting():
-            self.seat.inbox.bell.wait(1)
+        while self.app.enricher.is_waiting():
+            self.app.inbox.wakeup.wait(1)
             self.plan_ready()
-        assert not self.seat.inbox.journal.dead()
+        assert not self.app.inbox.event_log.dead()
 
     def plan_ready(self):
         more = True
         while more:
-            self.seat.inbox.bell.clear()
-            more = self.seat.intake.run(True)
+            self.app.inbox.wakeup.clear()
+            more = self.app.planner.run(True)
 
     def listen(self, repo):
-        hooks.install(self.seat, repo.name, self._letterbox.url)
+        hooks.install(self.app, repo.name, self._letterbox.url)
 
     def let_in(self, count=1, wait=True):
         """Waits for that many webhooks, and takes all that have come. With `wait`, their look-ups too."""
         until(lambda: len(self._letterbox.requests) >= count, f"{count} webhooks")
-        ((name, forge),) = self.seat.config.forges.items()
+        ((name, forge),) = self.app.config.forges.items()
         while self._letterbox.requests:
             request = self._letterbox.requests.pop(0)
             headers = {header.lower(): value for header, value in request.headers.items()}
-            self.seat.inbox.accept(receive(name, forge, [SECRET], headers, request.raw))
+            self.app.inbox.accept(receive(name, forge, [SECRET], headers, request.raw))
         self.plan() if wait else self.plan_ready()
 
     def events(self, ref):
-        return [delivery.event for delivery in self.seat.inbox.deliveries.pending(Ref.parse(ref), 1000)]
+        return [delivery.event for delivery in self.app.inbox.deliveries.pending(Ref.parse(ref), 1000)]
 
     def told(self, ref):
         """The text of each event, or else its kind."""

@@ -29,7 +29,7 @@ def test_a_comment_that_comes_both_ways_is_told_once(desk, repo, first):
     for way in (desk.let_in, desk.poll) if first == "webhook" else (desk.poll, desk.let_in):
         way()
         assert desk.told(ref) == ["once"]
-    assert [entry.event.kind for entry in desk.seat.inbox.journal.latest(9)] == ["comment"]
+    assert [entry.event.kind for entry in desk.app.inbox.event_log.latest(9)] == ["comment"]
 
 
 def test_two_comments_in_one_second_with_a_poll_between_are_both_told(desk, repo):
@@ -267,11 +267,11 @@ def test_a_labelled_pull_request_that_a_record_lists_is_owned_at_first_sight(des
     ref = desk.connect(repo, routing=SPAWNING).register(repo.ref(number))
     desk.poll()
     pull = repo.open_pull()
-    desk.seat.store.link_pull_request(Ref.parse(ref), Ref.parse(repo.ref(pull)))
+    desk.app.store.link_pull_request(Ref.parse(ref), Ref.parse(repo.ref(pull)))
     repo.label(pull, "agent")
     repo.comment(pull, "hello")
     desk.poll()
-    assert (desk.told(ref), len(desk.seat.store.scan().records)) == (["hello"], 1)
+    assert (desk.told(ref), len(desk.app.store.scan().records)) == (["hello"], 1)
 
 
 @pytest.mark.parametrize("reworded", [True, False])

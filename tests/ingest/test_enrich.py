@@ -49,7 +49,7 @@ def listening(desk, repo, **routing):
 def test_what_nobody_can_own_costs_no_request(desk, github, author, actor):
     repo = github.new_repo()
     ref = listening(desk, repo)
-    desk.seat.inbox.accept(crowd(repo, author, actor))
+    desk.app.inbox.accept(crowd(repo, author, actor))
     repo.comment(1, "a real comment")
     desk.let_in()
     assert (desk.told(ref), github.requests) == (["a real comment"], [])
@@ -59,14 +59,14 @@ def test_a_crowd_of_look_ups_delays_neither_a_comment_nor_its_look_up(desk, gith
     repo = github.new_repo()
     ref = listening(desk, repo)
     with stalled(github, "pulls/1[0-9]{3}"):
-        desk.seat.inbox.accept(crowd(repo, "octo", "octo-bot"))
+        desk.app.inbox.accept(crowd(repo, "octo", "octo-bot"))
         repo.comment(1, "on the issue")
         repo.comment(repo.open_pull("Closes #1"), "on its pull request")
         desk.let_in(3, wait=False)
         until(lambda: desk.plan_ready() or len(desk.told(ref)) == 2, "both comments")
         assert desk.told(ref) == ["on the issue", "on its pull request"]
         until(lambda: len(github.asked("pulls/1[0-9]{3}")) == 4, "as many requests as workers")
-        assert desk.seat.inbox.journal.unrouted()[0] == 250
+        assert desk.app.inbox.event_log.unrouted()[0] == 250
 
 
 def test_a_work_item_stays_behind_its_pull_request_and_another_does_not(desk, stand_in):
@@ -109,12 +109,12 @@ def test_a_link_that_a_look_up_shows_waits_for_the_start_of_its_work_item(desk, 
         repo.closing = {pull: [issue]}
         repo.comment(pull, "after")
         desk.let_in(5, wait=False)
-        desk.seat.inbox.bell.clear()
+        desk.app.inbox.wakeup.clear()
         until(lambda: github.asked(CLOSES) and github.asked(CLOSES)[0].status, "the link to be fetched")
         for _ in range(3):
-            desk.seat.inbox.bell.wait(0.1)
+            desk.app.inbox.wakeup.wait(0.1)
             desk.plan_ready()
-        assert desk.seat.inbox.journal.unrouted()[0] == 3
+        assert desk.app.inbox.event_log.unrouted()[0] == 3
     desk.plan()
     brief, comment = desk.events(repo.ref(issue))
     assert ([earlier.text for earlier in brief.history], comment.text) == (["before"], "after")
@@ -137,7 +137,7 @@ def test_a_rename_stays_between_the_events_under_each_name(desk, github, announc
     )
     move = Event(key="move", kind="moved", repo=new.repo, moved_from=old.repo, **usual)
     with stalled(github):
-        desk.seat.inbox.accept([known, first, *[move] * announced, second])
+        desk.app.inbox.accept([known, first, *[move] * announced, second])
         desk.plan_ready()
     desk.plan()
     assert desk.told(str(new)) == ["known", "first", "second"]
@@ -151,7 +151,7 @@ def test_comments_fetched_for_a_start_that_is_refused_are_not_kept(desk, github)
     repo.comment(issue, "/router start")
     desk.let_in(3)
     assert github.asked(f"issues/{issue}/comments")
-    assert not any(event.history for event in desk.seat.inbox.journal.about(Ref.parse(repo.ref(issue))))
+    assert not any(event.history for event in desk.app.inbox.event_log.about(Ref.parse(repo.ref(issue))))
 
 
 def test_an_unreadable_event_behind_a_look_up_holds_nobody_back(desk, github):
@@ -159,9 +159,9 @@ def test_an_unreadable_event_behind_a_look_up_holds_nobody_back(desk, github):
     ref = listening(desk, repo)
     with stalled(github):
         first, broken = crowd(repo, "octo", "rev", 2)
-        desk.seat.inbox.accept([first, broken])
-        desk.seat.inbox.db.execute("UPDATE events SET body = ? WHERE key = ?", b"{", broken.key)
+        desk.app.inbox.accept([first, broken])
+        desk.app.inbox.db.execute("UPDATE events SET body = ? WHERE key = ?", b"{", broken.key)
         repo.comment(1, "hello")
         desk.let_in(wait=False)
         assert desk.told(ref) == ["hello"]
-        assert [entry.key for entry in desk.seat.inbox.journal.dead()] == [broken.key]
+        assert [entry.key for entry in desk.app.inbox.event_log.dead()] == [broken.key]

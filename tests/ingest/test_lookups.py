@@ -132,7 +132,7 @@ def test_each_kind_of_report_leads_to_the_job(desk, github, kind, reporter):
     sha, url = repo.pulls[pull]["head"]["sha"], f"/actions/runs/{job}/jobs/0"
     check = Check(name="CI / test (push)", sha=sha, reporter=reporter, job=str(job), pulls=(ref,))
     failure = Event(key="k", kind="ci_failed", forge="github", repo=ref.repo, url=url, check=check)
-    desk.seat.inbox.accept([failure])
+    desk.app.inbox.accept([failure])
     desk.plan()
     (event,) = desk.events(str(ref))
     assert (event.check.step, event.text) == ("test / Run tests", "it broke")
@@ -175,7 +175,7 @@ def test_a_start_from_the_command_line_gets_the_issue_and_its_allowed_comments(d
     repo.comment(number, "by octo", by="octo")
     desk.connect(repo, routing={"allow": ["rev"]})
     ref = Ref.parse(repo.ref(number))
-    desk.seat.inbox.accept([Event(key="k", kind="start", ref=ref, repo=ref.repo, at=time.time() - 600)])
+    desk.app.inbox.accept([Event(key="k", kind="start", ref=ref, repo=ref.repo, at=time.time() - 600)])
     desk.plan()
     (brief,) = desk.events(str(ref))
     assert (brief.item.title, brief.item.body) == ("Mend it", "It is broken.")

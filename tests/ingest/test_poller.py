@@ -55,7 +55,7 @@ def test_any_error_in_one_repository_leaves_the_next_one_polled(desk, github, mo
     for repo in repos:
         repo.comment(1, "hello")
     with monkeypatch.context() as patch:
-        patch.setattr(desk.seat.inbox, "accept", Mock(wraps=desk.seat.inbox.accept, side_effect=[error, DEFAULT]))
+        patch.setattr(desk.app.inbox, "accept", Mock(wraps=desk.app.inbox.accept, side_effect=[error, DEFAULT]))
         (line,) = desk.poll(failing=True)
     assert repos[0].name in line and "no room" in line
     assert (desk.told(first), desk.told(second)) == ([], ["hello"])
@@ -87,7 +87,7 @@ def test_an_entry_after_a_full_last_page_is_found(desk, github):
 def test_a_poll_that_finds_another_at_work_asks_nothing(desk, github):
     with_comments(desk, github)
     meanwhile = []
-    github.fail("", lambda _request: meanwhile.append((desk.seat.poller.poll(), len(github.requests))))
+    github.fail("", lambda _request: meanwhile.append((desk.app.poller.poll(), len(github.requests))))
     desk.poll()
     assert meanwhile == [([], 1)]
 
@@ -286,6 +286,6 @@ def test_an_idle_poll_asks_as_much_with_1000_records_as_with_10(desk, stand_in):
 
     with_ten = idle_requests()
     for place, ref in enumerate(others):
-        (desk.seat.store.folder / f"{place}.json").write_bytes(encode(Record.new(Ref.parse(ref))))
-    assert len(desk.seat.store.scan().records) == 1000
+        (desk.app.store.folder / f"{place}.json").write_bytes(encode(Record.new(Ref.parse(ref))))
+    assert len(desk.app.store.scan().records) == 1000
     assert idle_requests() == with_ten == {"github": 70, "gitlab": 40}[stand_in.kind]

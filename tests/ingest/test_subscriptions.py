@@ -65,7 +65,7 @@ def test_the_first_poll_reaches_back_to_the_oldest_record(desk, stand_in):
         repo.comment(number, text)
     stand_in.offset = -8 * 86400
     ref = desk.connect(repo).register(repo.ref(number))
-    with desk.seat.store.edit(Ref.parse(ref)) as record:
+    with desk.app.store.edit(Ref.parse(ref)) as record:
         record.data["createdAt"] = stand_in.now()
     stand_in.offset = 0
     desk.poll()
@@ -75,7 +75,7 @@ def test_the_first_poll_reaches_back_to_the_oldest_record(desk, stand_in):
 def test_a_record_made_while_the_clock_was_ahead_hears_from_now_on(desk, github):
     repo = github.new_repo()
     ref = desk.connect(repo).register(repo.ref(number := repo.open_issue()))
-    with desk.seat.store.edit(Ref.parse(ref)) as record:
+    with desk.app.store.edit(Ref.parse(ref)) as record:
         record.data["createdAt"] = "2100-01-01T00:00:00Z"
     desk.poll()
     repo.comment(number, "heard")
@@ -92,14 +92,14 @@ def test_the_first_poll_starts_no_agent_and_the_second_does(desk, forge):
     desk.connect(repo, routing={"spawn": "always"}).poll()
     new = repo.open_issue()
     desk.poll()
-    assert [str(record.ref) for record in desk.seat.store.scan().records] == [repo.ref(new)]
+    assert [str(record.ref) for record in desk.app.store.scan().records] == [repo.ref(new)]
 
 
 def test_the_first_poll_restarts_no_agent_that_was_stopped(desk, github):
     repo = github.new_repo()
     ref = desk.connect(repo, routing={"spawn": "labeled"}).register(repo.ref(number := repo.open_issue()))
     repo.label(number, "agent")
-    with desk.seat.store.edit(Ref.parse(ref)) as record:
+    with desk.app.store.edit(Ref.parse(ref)) as record:
         record.set_status("closed", "stopped by octo")
     desk.poll()
     assert (desk.told(ref), desk.record(ref).live) == ([], False)
@@ -148,7 +148,7 @@ def test_what_happens_between_a_poll_and_the_start_that_it_brings_is_heard(desk,
     repo = stand_in.new_repo()
     desk.connect(repo, routing={"spawn": "labeled"}).poll()
     repo.label(number := repo.open_issue(), "agent")
-    desk.seat.poller.poll()
+    desk.app.poller.poll()
     desk.next_second()
     repo.comment(number, "meanwhile")
     repo.edit(number, state="closed")
@@ -168,7 +168,7 @@ def test_a_start_by_hand_on_a_slow_clock_does_not_hear_its_brief_again(desk, git
     repo.comment(number, "old")
     github.offset = 600
     desk.next_second()
-    desk.seat.inbox.accept([Event(key="start/1", kind="start", repo=ref.repo, ref=ref, at=time.time())])
+    desk.app.inbox.accept([Event(key="start/1", kind="start", repo=ref.repo, ref=ref, at=time.time())])
     desk.plan()
     desk.poll()
     (brief,) = desk.events(str(ref))
@@ -180,11 +180,11 @@ def test_a_record_made_by_hand_does_not_hear_from_an_earlier_start(desk, github)
     desk.connect(repo, routing={"spawn": "labeled"}).poll()
     repo.label(number := repo.open_issue(), "agent")
     desk.poll()
-    desk.seat.store.delete(Ref.parse(ref := repo.ref(number)))
+    desk.app.store.delete(Ref.parse(ref := repo.ref(number)))
     desk.next_second()
     repo.comment(number, "/router stop")
     desk.next_second()
-    with desk.seat.store.edit(Ref.parse(desk.register(ref))) as record:
+    with desk.app.store.edit(Ref.parse(desk.register(ref))) as record:
         record.bind("by-hand", None)
     desk.poll()
     assert desk.record(ref).live
@@ -205,7 +205,7 @@ def test_a_link_by_hand_replays_nothing(desk, github):
     desk.poll()
     repo.comment(pull, "old")
     desk.next_second()
-    desk.seat.store.link_pull_request(Ref.parse(ref), Ref.parse(repo.ref(pull)))
+    desk.app.store.link_pull_request(Ref.parse(ref), Ref.parse(repo.ref(pull)))
     repo.comment(pull, "new")
     desk.poll()
     assert desk.told(ref) == ["new"]
@@ -218,7 +218,7 @@ def test_an_endpoint_ends_though_its_merge_came_before_the_link(desk, github):
     desk.poll()
     repo.merge(pull)
     desk.next_second()
-    desk.seat.store.link_pull_request(Ref.parse(ref), Ref.parse(repo.ref(pull)))
+    desk.app.store.link_pull_request(Ref.parse(ref), Ref.parse(repo.ref(pull)))
     desk.poll()
     assert not desk.record(ref).endpoints[0].live
 

@@ -20,18 +20,18 @@ OLD, NEW = "a" * 40, "b" * 40
 def gate(desk, monkeypatch):
     """A pull request at its approval gate."""
     monkeypatch.setattr(loops, "dispatch", lambda _seat: None)
-    desk.seat.home.config_file.write_text(CONFIG.replace("checkout", 'loop = "standard"\ncheckout'))
+    desk.app.home.config_file.write_text(CONFIG.replace("checkout", 'loop = "standard"\ncheckout'))
     desk.restart()
     desk.add(str(ISSUE))
-    desk.seat.store.link_pull_request(ISSUE, PULL)
-    loops.force(desk.seat, PULL, None, None, "to get here", "pr-approval")
+    desk.app.store.link_pull_request(ISSUE, PULL)
+    loops.force(desk.app, PULL, None, None, "to get here", "pr-approval")
     return desk
 
 
 def loop_of(desk):
     """As it is stored: `loops.status` would bring it up to date."""
     record = desk.record(str(ISSUE))
-    return desk.seat.loops.read(record, record.endpoint(PULL))
+    return desk.app.loops.read(record, record.endpoint(PULL))
 
 
 def node(desk):
@@ -40,12 +40,12 @@ def node(desk):
 
 @pytest.mark.parametrize("approval", [lambda: review("approved"), lambda: pull_comment("/router approve")])
 def test_a_push_takes_back_an_approval(gate, approval):
-    loops.force(gate.seat, ISSUE, None, None, "to get here", "await-inner-loops")
+    loops.force(gate.app, ISSUE, None, None, "to get here", "await-inner-loops")
     gate.send(pull("opened", head=OLD), given(approval()))
     assert node(gate) == "complete"
     gate.send(pull("synchronize", head=NEW))
     assert "is at pr-approval (bbbbbbbbbbbb was pushed after rev approved)" in gate.told(str(PULL))[-1]
-    assert loops.advance(gate.seat, ISSUE, None, None).missing == [f"{PULL} is at pr-approval"]
+    assert loops.advance(gate.app, ISSUE, None, None).missing == [f"{PULL} is at pr-approval"]
     gate.send(given(review("approved", head=NEW)))
     assert node(gate) == "complete"
 
@@ -55,7 +55,7 @@ def test_a_review_of_an_older_commit_opens_nothing(gate):
     stale[1]["review"]["commit_id"] = OLD
     gate.send(stale)
     assert node(gate) == "pr-approval"
-    assert "it is of aaaaaaaaaaaa, and the head is now bbbbbbbbbbbb" in gate.seat.notices.newest_first()[0].text
+    assert "it is of aaaaaaaaaaaa, and the head is now bbbbbbbbbbbb" in gate.app.notices.newest_first()[0].text
 
 
 def test_a_review_that_was_overtaken_by_a_push_opens_nothing(gate):
@@ -72,8 +72,8 @@ def test_changes_may_be_requested_of_an_older_commit(gate):
 
 def test_a_push_leaves_a_loop_that_a_person_forced(gate):
     gate.send(given(review("approved", head=OLD)))
-    loops.force(gate.seat, PULL, None, None, "look again", "briefing")
-    loops.force(gate.seat, PULL, None, None, "never mind", "complete")
+    loops.force(gate.app, PULL, None, None, "look again", "briefing")
+    loops.force(gate.app, PULL, None, None, "never mind", "complete")
     gate.send(pull("synchronize", head=NEW))
     assert node(gate) == "complete"
 
@@ -122,7 +122,7 @@ def test_a_command_that_waited_for_its_loop_does_not_approve_a_later_push(gate, 
     monkeypatch.setattr("router.loops.store.LOCK_TIMEOUT", 0)
     monkeypatch.setattr("router.loops.follower.RETRY_EVERY", 0)
     gate.send(pull("opened", head=OLD))
-    (lock,) = gate.seat.home.state.glob("loops/*/pr-loops/*/.lock")
+    (lock,) = gate.app.home.state.glob("loops/*/pr-loops/*/.lock")
     with locked(lock):
         gate.send(given(pull_comment("/router approve")), pull("synchronize", head=NEW))
     gate.route()

@@ -42,12 +42,12 @@ def seat(tmp_path, monkeypatch):
 
 def route(seat, kind, **fields):
     seat.inbox.accept([Event(key=kind, kind=kind, ref=PULL, actor="rev", item=Item(pull=True), **fields)])
-    while seat.intake.run(False):
+    while seat.planner.run(False):
         pass
 
 
 def assigned(seat, ref=ISSUE):
-    return [event.text.split()[6] for event in seat.inbox.journal.about(ref) if event.kind == "message"]
+    return [event.text.split()[6] for event in seat.inbox.event_log.about(ref) if event.kind == "message"]
 
 
 @pytest.mark.parametrize("stored", [False, True])
@@ -60,7 +60,7 @@ def test_a_failed_push_blocks_nothing_and_is_made_up_once(seat, monkeypatch, sto
     with monkeypatch.context() as patch:
         patch.setattr(seat.inbox, "accept", failing)
         assert loops.skip(seat, ISSUE, None, None, "small").loop.state.node == "requirements"
-    seat.intake.run(True)
+    seat.planner.run(True)
     assert assigned(seat) == ["brainstorming.", "requirements."]
 
 
@@ -69,7 +69,7 @@ def test_a_verdict_outlasts_a_fault_after_its_event_is_routed(seat, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(gates, "hear", lambda _loop, _verdict: 1 / 0)
         route(seat, "review", verdict="approved", at=time.time())
-    assert (seat.inbox.journal.get("review").state, loops.status(seat, PULL).loop.complete) == ("done", False)
+    assert (seat.inbox.event_log.get("review").state, loops.status(seat, PULL).loop.complete) == ("done", False)
     LoopFollower(seat.loops, seat.inbox, seat.store, seat.outbox).follow()
     assert loops.status(seat, PULL).loop.complete
 
@@ -103,8 +103,8 @@ def test_doctor_says_what_a_gate_is_worth(seat, agents, said):
 
 
 def test_files_are_named_without_a_folder_that_a_worktree_will_replace(seat):
-    seat.intake.run(True)
-    assert "\n- docs/specs/issue-15/brainstorm.md" in seat.inbox.journal.about(ISSUE)[0].text
+    seat.planner.run(True)
+    assert "\n- docs/specs/issue-15/brainstorm.md" in seat.inbox.event_log.about(ISSUE)[0].text
 
 
 def test_routing_does_not_wait_for_every_loop_to_begin(seat, monkeypatch):
@@ -114,8 +114,8 @@ def test_routing_does_not_wait_for_every_loop_to_begin(seat, monkeypatch):
         with seat.store.edit(ref, create=Record.new(ref)):
             pass
     seat.inbox.accept([Event(key="first", kind="comment", ref=ISSUE)])
-    seat.intake.run(True)
-    assert (seat.inbox.journal.get("first").state, assigned(seat, refs[0])) == ("done", [])
+    seat.planner.run(True)
+    assert (seat.inbox.event_log.get("first").state, assigned(seat, refs[0])) == ("done", [])
     route(seat, "comment")
     assert [assigned(seat, ref) for ref in refs] == [["brainstorming."]] * 3
 
@@ -149,7 +149,7 @@ def test_an_agent_is_not_left_waiting_for_nothing(seat, unlinked, said):
     if unlinked:
         seat.store.unlink_pull_request(ISSUE, PULL)
     route(seat, "comment")
-    assert sum(said in event.text for event in seat.inbox.journal.about(ISSUE)) == 1
+    assert sum(said in event.text for event in seat.inbox.event_log.about(ISSUE)) == 1
 
 
 def test_a_pull_request_first_heard_of_at_its_merge_is_on_record(seat):

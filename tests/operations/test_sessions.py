@@ -11,8 +11,8 @@ VERBS = [sessions.pause, sessions.resume, sessions.close, sessions.reset]
 def seat(desk, monkeypatch):
     monkeypatch.setattr(sessions, "dispatch", lambda _seat: None)
     desk.add(str(ISSUE))
-    sessions.link(desk.seat, ISSUE, PULL)
-    return desk.seat
+    sessions.link(desk.app, ISSUE, PULL)
+    return desk.app
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -25,7 +25,7 @@ def test_health_fails_while_a_partly_damaged_inbox_refuses_webhooks(seat):
 def test_what_waits_for_nats_counts_in_the_queue(tmp_path):
     """Given an event that is stored until NATS has it, when the queue is measured, then it counts until it has gone."""
     with closing((inbox := Inbox(tmp_path / "inbox.sqlite3")).db):
-        inbox.journal.send_out(seq := inbox.journal.add(Event(key="a", kind="comment")))
-        assert inbox.journal.unrouted() == (1, inbox.journal.get("a").received_at)
-        inbox.journal.settle(seq, "relayed", None)
-        assert inbox.journal.unrouted() == (0, None)
+        inbox.event_log.send_out(seq := inbox.event_log.add(Event(key="a", kind="comment")))
+        assert inbox.event_log.unrouted() == (1, inbox.event_log.get("a").received_at)
+        inbox.event_log.settle(seq, "relayed", None)
+        assert inbox.event_log.unrouted() == (0, None)

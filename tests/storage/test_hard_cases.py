@@ -25,7 +25,7 @@ def spoil(inbox, key, byte=b"\xff"):
 
 
 def record_path(desk):
-    return next(desk.seat.store.folder.glob("*.json"))
+    return next(desk.app.store.folder.glob("*.json"))
 
 
 def test_one_spoiled_event_of_six_is_dead_and_five_are_heard(seat):
@@ -49,44 +49,44 @@ def test_one_spoiled_event_of_six_is_dead_and_five_are_heard(seat):
 
 def test_an_event_that_is_spoiled_before_it_is_routed_is_dead(desk):
     desk.add(ISSUE)
-    inbox = desk.seat.inbox
+    inbox = desk.app.inbox
     inbox.accept([Event(key=key, kind="message", ref=Ref.parse(ISSUE), text=key) for key in "abc"])
     spoil(inbox, "b")
     desk.route()
-    assert (desk.told(ISSUE), events.story_of(desk.seat, "b").outcome) == (["a", "c"], "dead")
-    assert inbox.journal.last_webhook("github") is None
+    assert (desk.told(ISSUE), events.story_of(desk.app, "b").outcome) == (["a", "c"], "dead")
+    assert inbox.event_log.last_webhook("github") is None
 
 
 def test_a_delivery_whose_conversation_is_spoiled_is_dead(desk):
     desk.add(ISSUE)
     key = desk.send(comment("one"))
-    desk.seat.inbox.db.execute("UPDATE deliveries SET conversation = CAST(x'67ff' AS TEXT)")
+    desk.app.inbox.db.execute("UPDATE deliveries SET conversation = CAST(x'67ff' AS TEXT)")
     desk.send(comment("two"))
-    assert list(desk.seat.inbox.deliveries.waiting()) == [Ref.parse(ISSUE)]
-    assert events.story_of(desk.seat, key).outcome == "dead"
+    assert list(desk.app.inbox.deliveries.waiting()) == [Ref.parse(ISSUE)]
+    assert events.story_of(desk.app, key).outcome == "dead"
 
 
 def test_a_spoiled_shelf_value_is_set_aside_with_a_notice(desk):
-    db = desk.seat.inbox.db
-    shelf = KVTable(db, "numbers", int)
+    db = desk.app.inbox.db
+    table = KVTable(db, "numbers", int)
     for key in "ab":
-        shelf.put(key, 1)
+        table.put(key, 1)
     db.execute("UPDATE shelves SET value = x'7b' WHERE shelf = 'numbers' AND key = 'a'")
-    assert (shelf.items(), shelf.get("a"), damaged_values(db)) == ([("b", 1)], None, ["numbers/a"])
-    desk.seat.notices.watch_queues()
-    assert ["numbers/a" in notice.text for notice in desk.seat.notices.newest_first()] == [True]
+    assert (table.items(), table.get("a"), damaged_values(db)) == ([("b", 1)], None, ["numbers/a"])
+    desk.app.notices.watch_queues()
+    assert ["numbers/a" in notice.text for notice in desk.app.notices.newest_first()] == [True]
 
 
 def test_a_comment_waits_while_its_pull_requests_entry_is_broken(desk):
     desk.add(ISSUE)
-    desk.seat.store.link_pull_request(Ref.parse(ISSUE), Ref.parse(PULL))
+    desk.app.store.link_pull_request(Ref.parse(ISSUE), Ref.parse(PULL))
     path = record_path(desk)
     data = json.loads(mended := path.read_text())
     data["pullRequests"][0]["status"] = "pause"
     path.write_text(json.dumps(data))
     key = desk.send(pull_comment("hi"))
     desk.send(comment("unaffected"))
-    assert (events.story_of(desk.seat, key).outcome, desk.told(ISSUE)) == ("waiting", ["unaffected"])
+    assert (events.story_of(desk.app, key).outcome, desk.told(ISSUE)) == ("waiting", ["unaffected"])
     assert "its status is none of" in desk.reason(key)
     path.write_text(mended)
     desk.route()
@@ -116,7 +116,7 @@ def test_what_a_backup_still_holds_is_heard_once_or_marked(seat, count):
 def test_a_new_comment_does_not_overtake_what_overflowed_the_backlog(desk, monkeypatch):
     monkeypatch.setattr(deliveries, "BACKLOG_CAP", 5)
     desk.add(ISSUE)
-    queue, heard = desk.seat.inbox.deliveries, []
+    queue, heard = desk.app.inbox.deliveries, []
 
     def hear():
         heard.extend(desk.told(ISSUE))
@@ -126,7 +126,7 @@ def test_a_new_comment_does_not_overtake_what_overflowed_the_backlog(desk, monke
     hear()
     desk.send(comment("12"))
     hear()
-    queue.revive()
+    queue.retry_dead()
     hear()
     assert heard == [str(number) for number in range(13)]
 
@@ -140,7 +140,7 @@ def test_a_second_close_within_a_second_counts_and_a_replay_does_not(desk, last_
     for (name, payload), delivery in [(closed, "first"), (reopened, "second"), (closed, last_id)]:
         body = json.dumps(payload).encode()
         headers = signed(name, body) | {"x-github-delivery": delivery}
-        received += receive("github", desk.seat.config.forges["github"], [SECRET], headers, body)
+        received += receive("github", desk.app.config.forges["github"], [SECRET], headers, body)
     desk.accept(*received)
     assert desk.record(ISSUE).status == status
 
@@ -151,12 +151,12 @@ def test_memory_does_not_grow_with_what_is_held_or_waits(desk):
     mended = (path := record_path(desk)).read_text()
     path.write_text(mended[:-5])
     for key in "abcdefg":
-        desk.seat.inbox.accept([Event(key=key, kind="message", ref=Ref.parse(ISSUE), text=key * size)])
+        desk.app.inbox.accept([Event(key=key, kind="message", ref=Ref.parse(ISSUE), text=key * size)])
     tracemalloc.start()
     try:
         desk.route()
         desk.route()
-        assert [story.entry.state for story in events.latest(desk.seat, None)] == ["held"] * 7
+        assert [story.entry.state for story in events.latest(desk.app, None)] == ["held"] * 7
         path.write_text(mended)
         desk.route()
         assert [delivery.event.key for delivery in desk.queue(ISSUE)] == ["a"]

@@ -24,8 +24,8 @@ def event(key):
 
 
 def queue(inbox, key, conversation=ISSUE):
-    seq = inbox.journal.add(event(key))
-    inbox.journal.settle(seq, "done", None)
+    seq = inbox.event_log.add(event(key))
+    inbox.event_log.settle(seq, "done", None)
     inbox.deliveries.add(seq, ISSUE, conversation)
     return inbox.deliveries.of_event(seq)
 
@@ -33,7 +33,7 @@ def queue(inbox, key, conversation=ISSUE):
 def test_a_key_is_accepted_once_and_commits_are_durable(inbox):
     assert inbox.db.execute("PRAGMA synchronous") == [(2,)]
     assert inbox.accept([event("a"), event("a"), event("b")]) == [True, False, True]
-    assert [entry.event for entry in inbox.journal.new(10)] == [event("a"), event("b")]
+    assert [entry.event for entry in inbox.event_log.new(10)] == [event("a"), event("b")]
     with inbox.db.transaction(durable=False):
         pass
     assert inbox.db.execute("PRAGMA synchronous") + inbox.db.execute("PRAGMA journal_mode") == [(2,), ("wal",)]
@@ -45,18 +45,18 @@ def test_a_cursor_and_its_events_are_stored_together_or_not_at_all(inbox):
         inbox.accept([event("a")])
         cursors.put("repo", 1)
         raise KeyError
-    assert (inbox.journal.new(10), cursors.get("repo")) == ([], None)
+    assert (inbox.event_log.new(10), cursors.get("repo")) == ([], None)
 
 
 def test_pruning_keeps_the_unfinished_and_never_lets_an_event_in_again(inbox):
     inbox.deliveries.finish(queue(inbox, "delivered"))
-    inbox.deliveries.bury(queue(inbox, "dead"), "why")
+    inbox.deliveries.mark_dead(queue(inbox, "dead"), "why")
     queue(inbox, "pending")
     inbox.accept([event("new")])
-    inbox.journal.prune(time.time() - 60)
-    assert inbox.journal.get("delivered")
-    inbox.journal.prune(time.time() + 60)
-    assert [entry.key for entry in inbox.journal.latest(10)] == ["new", "pending", "dead"]
+    inbox.event_log.prune(time.time() - 60)
+    assert inbox.event_log.get("delivered")
+    inbox.event_log.prune(time.time() + 60)
+    assert [entry.key for entry in inbox.event_log.latest(10)] == ["new", "pending", "dead"]
     assert inbox.accept([event("delivered")]) == [False]
 
 
@@ -64,20 +64,20 @@ def test_past_the_backlog_cap_a_delivery_is_dead_and_can_be_revived(inbox, monke
     monkeypatch.setattr(deliveries, "BACKLOG_CAP", 2)
     states = [(each.state, each.reason) for key in "abc" for each in queue(inbox, key)]
     assert states == [("pending", None), ("pending", None), ("dead", "the backlog is full at 2")]
-    assert inbox.deliveries.revive() == 1
+    assert inbox.deliveries.retry_dead() == 1
     assert [each.event.key for each in inbox.deliveries.pending(ISSUE, 10)] == ["a", "b", "c"]
 
 
 def test_a_prompt_in_flight_comes_before_an_older_delivery_that_was_revived(inbox):
-    inbox.deliveries.bury(queue(inbox, "old"), "why")
+    inbox.deliveries.mark_dead(queue(inbox, "old"), "why")
     inbox.deliveries.begin(queue(inbox, "flying"), "id", "run")
-    inbox.deliveries.revive()
+    inbox.deliveries.retry_dead()
     assert [each.event.key for each in inbox.deliveries.pending(ISSUE, 10)] == ["flying"]
 
 
 def test_falling_back_does_not_tell_the_work_item_twice(inbox):
     (to_pull,) = queue(inbox, "a", PULL)
-    inbox.deliveries.add(inbox.journal.get("a").seq, ISSUE, ISSUE)
+    inbox.deliveries.add(inbox.event_log.get("a").seq, ISSUE, ISSUE)
     inbox.deliveries.redirect([to_pull, *queue(inbox, "b", PULL)])
     assert list(inbox.deliveries.waiting()) == [ISSUE]
     assert [each.event.key for each in inbox.deliveries.pending(ISSUE, 10)] == ["a", "b"]

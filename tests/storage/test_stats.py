@@ -15,7 +15,7 @@ def test_spans_count_each_event_once_in_its_own_period(tmp_path):
             db.execute(
                 "UPDATE events SET received_at = ? WHERE seq = ?",
                 at,
-                inbox.journal.add(Event(key=f"{at}", kind="message")),
+                inbox.event_log.add(Event(key=f"{at}", kind="message")),
             )
         db.execute("DELETE FROM events WHERE key = '99'")
         for seq, conversation in ((3, ONE), (3, TWO), (5, ONE)):

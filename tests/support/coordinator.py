@@ -143,7 +143,7 @@ class Calls:
 
     def pending(self):
         with self.call() as call:
-            return approvals.pending(call.seat)
+            return approvals.pending(call.app)
 
     def approve(self, request):
         with self.call() as call:

@@ -28,45 +28,45 @@ argv = ["true"]
 class Desk:
     def __init__(self, folder):
         (folder / "config.toml").write_text(CONFIG)
-        self.seat = App(Home.find(folder))
+        self.app = App(Home.find(folder))
 
     def restart(self):
-        self.seat.close()
-        self.seat = App(self.seat.home)
+        self.app.close()
+        self.app = App(self.app.home)
 
     def add(self, *refs, harness="mine"):
         for ref in map(Ref.parse, refs):
-            with self.seat.store.edit(ref, create=Record.new(ref, harness=harness)):
+            with self.app.store.edit(ref, create=Record.new(ref, harness=harness)):
                 pass
 
     def send(self, *hooks):
         """Route these, and return the key of the last."""
         for name, payload in hooks:
             body = json.dumps(payload).encode()
-            events = receive("github", self.seat.config.forges["github"], [SECRET], signed(name, body), body)
+            events = receive("github", self.app.config.forges["github"], [SECRET], signed(name, body), body)
             self.accept(*events)
         return events[-1].key
 
     def accept(self, *events):
-        self.seat.inbox.accept(events)
+        self.app.inbox.accept(events)
         self.route()
 
     def route(self):
-        self.seat.store.refresh(force=True)
-        while self.seat.intake.run(records_changed=True):
+        self.app.store.refresh(force=True)
+        while self.app.planner.run(records_changed=True):
             pass
 
     def queue(self, ref):
-        return self.seat.inbox.deliveries.pending(Ref.parse(ref), 1000)
+        return self.app.inbox.deliveries.pending(Ref.parse(ref), 1000)
 
     def told(self, ref):
         return [delivery.event.text or delivery.event.kind for delivery in self.queue(ref)]
 
     def reason(self, key):
-        return self.seat.inbox.journal.get(key).reason
+        return self.app.inbox.event_log.get(key).reason
 
     def record(self, ref):
-        return self.seat.store.get(Ref.parse(ref))
+        return self.app.store.get(Ref.parse(ref))
 
     def endpoints(self, ref):
         return {endpoint.ref.number: endpoint.status for endpoint in self.record(ref).endpoints}

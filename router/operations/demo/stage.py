@@ -82,7 +82,7 @@ class Stage:
         self.home = Home.find(folder)
         self._cleanup = cleanup
         self._socket = folder / "tmux"
-        self._terminal = TmuxServer(self._socket)
+        self._tmux = TmuxServer(self._socket)
         self._env = {name: value for name, value in os.environ.items() if name not in ("TMUX", "TMUX_PANE")}
         self._env |= {"ROUTER_HOME": str(folder), "ROUTER_DEMO_SECRET": secrets.token_hex(32)}
 
@@ -111,8 +111,8 @@ class Stage:
         return list(json.loads(self.router(what, "list", "--format", "json")))
 
     def screen(self, session: str) -> str:
-        pane = self._terminal.locate(session)
-        return self._terminal.capture(pane, history=200) if pane else ""
+        pane = self._tmux.locate(session)
+        return self._tmux.capture(pane, history=200) if pane else ""
 
     def until(self, what: str, look: Callable[[], T | None]) -> T:
         deadline = time.monotonic() + PATIENCE

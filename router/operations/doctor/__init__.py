@@ -46,17 +46,17 @@ def examine(home: Home) -> Iterator[tuple[str, Finding]]:
     try:
         if opened:
             yield "inbox", opened
-        patient = CheckContext(home, loaded or config.Config(), inbox)
+        context = CheckContext(home, loaded or config.Config(), inbox)
         for name, check in (SETUP_CHECKS | STATE_CHECKS if loaded else STATE_CHECKS).items():
-            yield from ((name, finding) for finding in _run(check, patient))
+            yield from ((name, finding) for finding in _run(check, context))
     finally:
         if inbox:
             inbox.db.close()
 
 
-def _run(check: Check, patient: CheckContext) -> Iterator[Finding]:
+def _run(check: Check, context: CheckContext) -> Iterator[Finding]:
     try:
-        yield from check(patient)
+        yield from check(context)
     except (RouterError, StoreError, OSError) as error:
         yield fault(str(error), "mend that, and run `router doctor` again for the rest of this check")
 

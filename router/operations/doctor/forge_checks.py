@@ -18,9 +18,9 @@ TIMEOUT = 10.0
 STALE_AFTER = 3600
 
 
-def tokens(patient: CheckContext) -> Iterator[Finding]:
-    config = patient.config
-    limits = PollState(patient.inbox.db).limits if patient.inbox else RateLimits(None)
+def tokens(context: CheckContext) -> Iterator[Finding]:
+    config = context.config
+    limits = PollState(context.inbox.db).limits if context.inbox else RateLimits(None)
     for name, forge in config.forges.items():
         repos = [config.repo_of(entry) for entry in config.repos if entry.forge == name]
         if not forge.token():
@@ -31,10 +31,10 @@ def tokens(patient: CheckContext) -> Iterator[Finding]:
             yield from [_try_token(connection, repo) for repo in repos] or [_try_token(connection, None)]
 
 
-def last_heard(patient: CheckContext) -> Iterator[Finding]:
-    config, inbox = patient.config, patient.inbox
+def last_heard(context: CheckContext) -> Iterator[Finding]:
+    config, inbox = context.config, context.inbox
     for name in config.forges:
-        at = inbox.journal.last_webhook(name) if inbox else None
+        at = inbox.event_log.last_webhook(name) if inbox else None
         yield ok(f"{name}: the last webhook came at {timestamp(at)}") if at else note(f"{name}: no webhook has come")
     for repo in map(config.repo_of, config.repos):
         yield _last_poll(repo, PollState(inbox.db).outcomes.get(repo.key) if inbox else None, config.polling.every)

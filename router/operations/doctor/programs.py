@@ -24,11 +24,11 @@ from router.tmux import TmuxError, TmuxServer
 OLDEST_TMUX = (3, 2)  # the first to set variables for a new session
 
 
-def tmux(patient: CheckContext) -> Iterator[Finding]:
-    terminal = TmuxServer(patient.config.tmux.socket)
+def tmux(context: CheckContext) -> Iterator[Finding]:
+    tmux = TmuxServer(context.config.tmux.socket)
     install = "install tmux {}.{} or later, with your package manager".format(*OLDEST_TMUX)
     try:
-        version = terminal.version()
+        version = tmux.version()
     except TmuxError as error:
         yield fault(str(error), install)
         return
@@ -36,22 +36,22 @@ def tmux(patient: CheckContext) -> Iterator[Finding]:
         yield fault(f"tmux {version} is too old", install)
         return
     try:
-        panes = terminal.panes()
+        panes = tmux.panes()
     except TmuxError as error:
         yield fault(str(error), "see that tmux.socket is your own server's, and that `tmux ls` answers there")
     else:
-        yield ok(f"{version}, panes on {patient.config.tmux.socket or 'the default server'}: {len(panes)}")
+        yield ok(f"{version}, panes on {context.config.tmux.socket or 'the default server'}: {len(panes)}")
 
 
-def harnesses(patient: CheckContext) -> Iterator[Finding]:
+def harnesses(context: CheckContext) -> Iterator[Finding]:
     """Those that the config or a live record would have us start."""
-    config = patient.config
+    config = context.config
     try:
         catalog = Harnesses(config)
     except ConfigError as error:
-        yield fault(str(error), f"correct {patient.home.config_file}")
+        yield fault(str(error), f"correct {context.home.config_file}")
         return
-    names = {record.harness for record in Store(patient.home.sessions).scan().records if record.live}
+    names = {record.harness for record in Store(context.home.sessions).scan().records if record.live}
     names |= {*config.harnesses, config.routing.harness if config.routing.spawn != "never" else ""}
     for name in sorted(names - {""}):
         if not (harness := catalog.get(name)):
@@ -70,8 +70,8 @@ def harnesses(patient: CheckContext) -> Iterator[Finding]:
 HEALTH_TIMEOUT = 10
 
 
-def health(patient: CheckContext) -> Iterator[Finding]:
-    home = patient.home
+def health(context: CheckContext) -> Iterator[Finding]:
+    home = context.home
     if serving.is_running(home):
         info = serving.read_info(home)
         yield _ask(info) if info else ok("running")
@@ -80,19 +80,19 @@ def health(patient: CheckContext) -> Iterator[Finding]:
         yield note("not running, so no webhook is received", fix)
 
 
-def reloaded(patient: CheckContext) -> Iterator[Finding]:
-    home = patient.home
+def reloaded(context: CheckContext) -> Iterator[Finding]:
+    home = context.home
     if not (serving.is_running(home) and (info := serving.read_info(home))):
         return
     edited = f"{home.config_file} was edited, and the running `router serve` has not reloaded it"
-    if info.fixed_settings != serving.fixed_settings(patient.config):
+    if info.fixed_settings != serving.fixed_settings(context.config):
         yield fault(edited, "restart it: a reload does not take up a changed `listen` or [log]")
     elif info.config != serving.config_digest(home.config_file):
         yield fault(edited, f"reload it with `kill -HUP {info.pid}`; if it keeps the old config, its log says why")
 
 
-def dispatch_lock(patient: CheckContext) -> Iterator[Finding]:
-    for pid in suspended_holders(patient.home.dispatch_lock):
+def dispatch_lock(context: CheckContext) -> Iterator[Finding]:
+    for pid in suspended_holders(context.home.dispatch_lock):
         message = f"process {pid} is suspended and holds the dispatch lock, so nothing is delivered"
         yield fault(message, f"let it go on with `fg` in its terminal or `kill -CONT {pid}`, or end it")
 
@@ -113,31 +113,33 @@ def _ask(info: serving.ServeInfo) -> Finding:
 # Whether this seat can reach its cluster, and how the cluster stands.
 
 
-def cluster(patient: CheckContext) -> Iterator[Finding]:
-    outbound = patient.inbox.journal.outbound(1) if patient.inbox else []
-    if not patient.config.cluster:
+def cluster(context: CheckContext) -> Iterator[Finding]:
+    outbound = context.inbox.event_log.outbound(1) if context.inbox else []
+    if not context.config.cluster:
         if outbound:
             yield fault("events wait for NATS, and the config has no [cluster]", "put it back until they have gone")
         return
-    with closing(App(patient.home)) as seat:
-        yield from _membership(seat)
+    with closing(App(context.home)) as app:
+        yield from _membership(app)
     if outbound:
         yield note(f"events wait here for NATS, from {outbound[0].key} on", "`router serve` sends them")
 
 
-def _membership(seat: App) -> Iterator[Finding]:
-    assert seat.cluster
+def _membership(app: App) -> Iterator[Finding]:
+    assert app.cluster
     from router.cluster.connection import NatsUnavailable
 
-    me = seat.cluster.me
+    me = app.cluster.me
     try:
-        health, beats = seat.cluster.health(), seat.cluster.seats()
+        health, heartbeats = app.cluster.health(), app.cluster.seats()
     except NatsUnavailable as away:
         yield fault(str(away), "see that nats-server runs with JetStream, and that [cluster] has its URL and secrets")
         return
-    online = sum(beat.online for beat in beats)
-    yield ok(f"NATS {health.version} as {me.name}; seats online: {online} of {len(beats)}; copies: {health.copies}")
+    online = sum(heartbeat.online for heartbeat in heartbeats)
+    yield ok(
+        f"NATS {health.version} as {me.name}; seats online: {online} of {len(heartbeats)}; copies: {health.copies}"
+    )
     for node in health.lagging:
         yield note(f"the node {node} is down or behind", "bring it back: the stream stops if another one fails")
-    if any(beat.name == me.name and beat.id != me.id and beat.online for beat in beats):
+    if any(heartbeat.name == me.name and heartbeat.id != me.id and heartbeat.online for heartbeat in heartbeats):
         yield fault(f"another machine is online as {me.name}", "give each its own cluster.seat")

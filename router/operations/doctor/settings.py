@@ -10,13 +10,13 @@ from router.operations.doctor.findings import CheckContext, Finding, fault, note
 from router.routing.policy import Policy
 
 
-def forges(patient: CheckContext) -> Iterator[Finding]:
-    config = patient.config
+def forges(context: CheckContext) -> Iterator[Finding]:
+    config = context.config
     if not config.forges:
         yield fault("no forge is configured", 'add [forges.github] with kind = "github", or the same for your forge')
     for name, forge in config.forges.items():
         yield from _audience(config, name, forge)
-        reaches_us = patient.inbox and patient.inbox.journal.last_webhook(name)
+        reaches_us = context.inbox and context.inbox.event_log.last_webhook(name)
         if not reaches_us and (advice := allowed_hosts_advice(config, forge)):
             title = FORGES[forge.kind].title
             yield note(f"{name}: {title} sends no webhook to a loopback or private address unless told to", advice)
@@ -26,16 +26,16 @@ def allowed_hosts_advice(config: Config, forge: Forge) -> str | None:
     return FORGES[forge.kind].webhook_advice(config.server.listen.host)
 
 
-def secrets(patient: CheckContext) -> Iterator[Finding]:
-    for name, forge in patient.config.forges.items():
+def secrets(context: CheckContext) -> Iterator[Finding]:
+    for name, forge in context.config.forges.items():
         try:
-            yield _secret(name, forge, clustered=bool(patient.config.cluster))
+            yield _secret(name, forge, clustered=bool(context.config.cluster))
         except ConfigError as error:
             yield fault(f"{name}: {error}", f"put the webhook's secret there, or correct forges.{name}.secret_file")
 
 
-def checkouts(patient: CheckContext) -> Iterator[Finding]:
-    config = patient.config
+def checkouts(context: CheckContext) -> Iterator[Finding]:
+    config = context.config
     folders = {entry.name: entry.checkout for entry in config.repos if entry.checkout}
     for name, folder in folders.items():
         if (folder / ".git").exists() or (folder / "HEAD").exists():
@@ -74,25 +74,25 @@ def _secret(name: str, forge: Forge, clustered: bool) -> Finding:
 # What `router doctor` says of the loops.
 
 
-def loops(patient: CheckContext) -> Iterator[Finding]:
-    if not any(entry.loop for entry in patient.config.repos):
+def loops(context: CheckContext) -> Iterator[Finding]:
+    if not any(entry.loop for entry in context.config.repos):
         return
     from router.loops import graphs, state
 
-    for repo, pair in graphs.configured(patient.config).items():
+    for repo, pair in graphs.configured(context.config).items():
         yield ok(f"{repo} walks {pair.outer.name}, and its pull requests {pair.inner.name}")
         if any(node.gate == "approval" for graph in pair for node in graph.nodes.values()):
-            yield from _approvers(patient, repo)
-    for record in Store(patient.home.sessions).scan().records:
+            yield from _approvers(context, repo)
+    for record in Store(context.home.sessions).scan().records:
         for name in filter(None, map(state.folder_name, (record, *record.endpoints))):
             try:
-                state.read(patient.home.state / state.ROOT / name)
+                state.read(context.home.state / state.ROOT / name)
             except Unreadable as error:
                 yield fault(str(error), "mend it, or remove it to begin that loop again")
 
 
-def _approvers(patient: CheckContext, repo: Repo) -> Iterator[Finding]:
-    policy = Policy.of(patient.config, repo, lambda _harness: False)
+def _approvers(context: CheckContext, repo: Repo) -> Iterator[Finding]:
+    policy = Policy.of(context.config, repo, lambda _harness: False)
     if not set(policy.allow) - set(policy.agents):
         yield fault(f"nobody can open an approval gate in {repo}", "put a login in `allow` that is not in `agents`")
     elif not policy.agents:

@@ -18,8 +18,8 @@ from router.storage.kv import damaged_values
 FULL_DISK = 1 << 20  # bytes left
 
 
-def disk(patient: CheckContext) -> Iterator[Finding]:
-    if not (folder := patient.home.state).exists():
+def disk(context: CheckContext) -> Iterator[Finding]:
+    if not (folder := context.home.state).exists():
         return
     space = os.statvfs(folder)
     free = space.f_bavail * space.f_frsize
@@ -31,22 +31,22 @@ def disk(patient: CheckContext) -> Iterator[Finding]:
         yield ok(f"{free >> 20:,} MiB free")
 
 
-def storage(patient: CheckContext) -> Iterator[Finding]:
-    for file in rescue_files(patient.home.inbox):
+def storage(context: CheckContext) -> Iterator[Finding]:
+    for file in rescue_files(context.home.inbox):
         yield fault(
             f"the inbox was removed or replaced while the router had it open; what it held is saved in {file}",
             "restart `router serve`, which takes that back; if its log says that it cannot, move the file elsewhere",
         )
     try:
-        if patient.inbox:
-            patient.inbox.check()
+        if context.inbox:
+            context.inbox.check()
     except StorageError as error:
-        yield inbox_fault(patient.home, error)
+        yield inbox_fault(context.home, error)
 
 
-def records(patient: CheckContext) -> Iterator[Finding]:
-    listing = Store(patient.home.sessions).scan()
-    yield ok(f"{len(listing.records)} readable in {patient.home.sessions}")
+def records(context: CheckContext) -> Iterator[Finding]:
+    listing = Store(context.home.sessions).scan()
+    yield ok(f"{len(listing.records)} readable in {context.home.sessions}")
     for error in listing.faults:
         yield fault(str(error), "mend it, or move it out of the folder; its events wait until then")
     for record in listing.records:
@@ -57,16 +57,16 @@ def records(patient: CheckContext) -> Iterator[Finding]:
             yield fault(f"{count} files are records of {ref}, and only one is used", "move the others out")
 
 
-def modes(patient: CheckContext) -> Iterator[Finding]:
-    home, forges = patient.home, patient.config.forges.values()
+def modes(context: CheckContext) -> Iterator[Finding]:
+    home, forges = context.home, context.config.forges.values()
     secret = {home.inbox, *(file for forge in forges for file in (forge.secret_file, forge.token_file) if file)}
     paths = {home.config_file.parent, home.config_file, home.state, home.sessions, *secret}
     findings = [finding for path in sorted(paths) if path.exists() and (finding := _exposure(path, path in secret))]
     yield from findings or [ok("other users can read nothing")]
 
 
-def deliveries(patient: CheckContext) -> Iterator[Finding]:
-    if not (inbox := patient.inbox):
+def deliveries(context: CheckContext) -> Iterator[Finding]:
+    if not (inbox := context.inbox):
         return
     findings = []
     for ref, backlog in inbox.deliveries.backlogs().items():
@@ -75,9 +75,9 @@ def deliveries(patient: CheckContext) -> Iterator[Finding]:
             findings.append(fault(f"{ref}: {backlog.dead} dead", f"{explain}; mend that, then `router events retry`"))
         if backlog.pending:
             findings.append(note(f"{ref}: {backlog.pending} waiting: {backlog.reason or 'not tried yet'}"))
-    for reason, count in Counter(entry.reason for entry in inbox.journal.held()).items():
+    for reason, count in Counter(entry.reason for entry in inbox.event_log.held()).items():
         findings.append(note(f"{count} not routed yet: {reason}"))
-    for reason, count in Counter(entry.reason for entry in inbox.journal.dead()).items():
+    for reason, count in Counter(entry.reason for entry in inbox.event_log.dead()).items():
         findings.append(fault(f"{count} could not be routed: {reason}", "mend that, then `router events retry`"))
     findings += [note(f"the value {name} was damaged, and is set aside") for name in damaged_values(inbox.db)]
     yield from findings or [ok("none is waiting or dead")]
