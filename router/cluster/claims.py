@@ -1,4 +1,7 @@
-"""Which seat holds which work item. A seat takes the claim before it starts an agent."""
+"""Claims: which seat holds which work item.
+
+A seat takes the claim before it starts an agent. Each claim is one key in NATS, changed only by compare-and-set.
+"""
 
 import logging
 import time
@@ -22,8 +25,10 @@ from router.tmux import TmuxError
 
 log = logging.getLogger(__name__)
 
-
-# Which seat holds which work item: one key each, changed only by compare-and-set.
+NoticeSender = Callable[[str, Ref, str], None]  # takes the notice's key, its work item and its text
+_Mark = Literal["taken", "held", "lost"]  # "taken": claimed, but its record does not exist yet
+RETRY_AFTER = 5.0
+_NO_ROOM = "this seat has no room for another agent; the first that has will claim it"
 
 
 class Claim(Struct, frozen=True, kw_only=True):
@@ -31,8 +36,8 @@ class Claim(Struct, frozen=True, kw_only=True):
     seat: str
     holder: str  # the seat's id, which another machine of the same name does not share
     at: float
-    asked_at: float = 0  # by the forge's clock: the latest call for an agent that it has answered
-    released: bool = False  # kept, or a seat that catches up would answer that call again
+    asked_at: float = 0  # the forge's time of the latest request for an agent that this claim has served
+    released: bool = False  # not deleted, or a seat that catches up would serve that request again
 
     def is_held_by(self, seat_id: str) -> bool:
         return self.holder == seat_id and not self.released
@@ -47,32 +52,172 @@ async def read_all(session: NatsSession, refs: Iterable[Ref]) -> dict[Ref, Claim
     return {claim.ref: claim for claim in found}
 
 
-def is_open(claim: Claim | None, asked_at: float) -> bool:
-    """Whether a call for an agent at this time (0: one by hand) may take it."""
-    return not claim or (claim.released and not 0 < asked_at <= claim.asked_at)
-
-
-async def take(session: NatsSession, wanted: Claim) -> Claim:
-    """The claim as it stands afterwards, whoever holds it."""
-    while True:
-        claim, revision = await _read(session, wanted.ref)
-        if claim and not is_open(claim, wanted.asked_at):
-            if claim.released or claim.holder != wanted.holder or claim.asked_at >= wanted.asked_at:
-                return claim
-            wanted = replace(wanted, at=claim.at)
-        taken = replace(wanted, asked_at=max(wanted.asked_at, claim.asked_at if claim else 0))
-        if await _swap(session, taken, revision):
-            return taken
-
-
 async def release(session: NatsSession, ref: Ref, holder: str | None = None) -> Claim | None:
-    """The claim that was freed, if there was one. With `holder`, only if it is theirs."""
+    """Free the claim and return it, or None if there was none to free.
+
+    With `holder`, free it only if that seat holds it.
+    """
     while True:
         claim, revision = await _read(session, ref)
         if not claim or claim.released or holder not in (None, claim.holder):
             return None
-        if await _swap(session, replace(claim, released=True, at=time.time()), revision):
+        if await _compare_and_set(session, replace(claim, released=True, at=time.time()), revision):
             return claim
+
+
+class SeatClaims:
+    """This seat's claims: takes one before an agent starts, and keeps the records in step with them."""
+
+    def __init__(
+        self,
+        me: SeatIdentity,
+        connection: NatsConnection,
+        inbox: Inbox,
+        store: Store,
+        has_room: Callable[[], bool],
+        notify: NoticeSender,
+    ) -> None:
+        self._me, self._connection, self._store, self._has_room, self._notify = me, connection, store, has_room, notify
+        self._marks: KVTable[tuple[Ref, _Mark]] = KVTable(inbox.db, "claims", tuple[Ref, _Mark])
+        self._checked_without_room: dict[Ref, float] = {}
+        self._last_failure: tuple[float, str] = (float("-inf"), "")
+        self._contested: set[Ref] = set()
+
+    def vet(self, event: Event, plan: Plan) -> None:
+        """Empty the plan if it would start or reopen an agent whose claim another seat holds. Raises Wait."""
+        for change in plan.changes:
+            if isinstance(change, OpenRecord) and not change.owner.is_local:
+                refusal = self._reason_to_refuse(
+                    change.owner, event, needs_room=bool(event.forge)
+                )  # by hand: it waits here
+            elif isinstance(change, SetStatus) and event.kind == "reopened" and change.ref == change.owner:
+                refusal = self._reason_to_refuse(change.owner, event, needs_room=False)
+            else:
+                continue
+            if refusal:
+                plan.changes, plan.tells, plan.reason = [], [], refusal
+                return
+
+    def adopt(self, ref: Ref) -> None:
+        """Claim an item that is taken on by hand. If NATS is unavailable, `reconcile` claims it later."""
+        try:
+            claim = None if ref.is_local else self._take(ref)
+        except NatsUnavailable:
+            return
+        if claim and not self._is_mine(claim):
+            raise RouterError(f"{_held_by(claim)}; `router seats release {ref}` frees it")
+
+    def reconcile(self, records: Iterable[Record], thorough: bool) -> None:
+        """Claim the items that were registered here, and free those that were reset.
+
+        With `thorough`, also close the records whose claims were released.
+        """
+        marks = dict(self._marks.values())
+        for record in records:
+            with suppress(StoreError):  # a damaged record holds up no other, and keeps its claim
+                self._reconcile_record(record, marks.pop(record.ref, None), thorough)
+        for ref, mark in marks.items():
+            with suppress(StoreError):
+                if mark != "taken" and not self._store.get(ref):
+                    self._release(ref)
+
+    def _reconcile_record(self, record: Record, mark: _Mark | None, thorough: bool) -> None:
+        if mark == "taken":
+            self._mark(record.ref, "held")
+        if not record.live or record.ref.is_local:
+            return
+        if mark in (None, "lost") and (thorough or record.ref not in self._contested):
+            self._claim_record(record.ref, mark)
+        elif mark and thorough:
+            self._confirm(record.ref)
+
+    def _reason_to_refuse(self, ref: Ref, event: Event, needs_room: bool) -> str | None:
+        """Try to take the claim. Return None if this seat has it, or else why no agent starts here."""
+        asked_at = event.at if event.forge else 0
+        if time.monotonic() - self._last_failure[0] < RETRY_AFTER / 2:  # one time-out, not one for each waiting event
+            raise Wait(self._last_failure[1])
+        try:
+            claim = (
+                self._take(ref, asked_at) if not needs_room or self._has_room() else self._wait_for_room(ref, asked_at)
+            )
+        except (NatsUnavailable, ConfigError, TmuxError) as cause:
+            self._last_failure = time.monotonic(), f"no agent starts without a claim, and {cause}"
+            raise Wait(self._last_failure[1]) from None
+        self._checked_without_room.pop(ref, None)
+        return None if self._is_mine(claim) else f"no agent is started here: {_held_by(claim)}"
+
+    def _wait_for_room(self, ref: Ref, asked_at: float) -> Claim:
+        """Return the claim if it is no longer available. Otherwise raise Wait, since this seat is full."""
+        if time.monotonic() - self._checked_without_room.get(ref, float("-inf")) > RETRY_AFTER:
+            claim = self._connection.call(lambda session: read(session, ref))
+            if claim and not _is_available(claim, asked_at):
+                return claim
+            self._checked_without_room[ref] = time.monotonic()
+        raise Wait(_NO_ROOM)
+
+    def _take(self, ref: Ref, asked_at: float = 0) -> Claim:
+        wanted = Claim(ref=ref, seat=self._me.name, holder=self._me.id, at=time.time(), asked_at=asked_at)
+        claim = self._connection.call(lambda session: _take_claim(session, wanted))
+        if self._is_mine(claim):
+            self._mark(ref, "taken")
+        return claim
+
+    def _claim_record(self, ref: Ref, mark: _Mark | None) -> None:
+        if self._is_mine(claim := self._take(ref)):
+            self._mark(ref, "held")
+            self._contested.discard(ref)
+        elif mark:
+            self._stand_down(ref)
+        else:  # a person registered it while NATS was unavailable, so a person decides
+            self._contested.add(ref)
+            text = f"{ref} has a record here, but {_held_by(claim)}. Close one of the two, or both will hear of it."
+            self._notify(f"contested/{ref.key}/{claim.at}", ref, text)
+
+    def _confirm(self, ref: Ref) -> None:
+        claim = self._connection.call(lambda session: read(session, ref))
+        if not claim:  # NATS lost its data
+            self._claim_record(ref, None)
+        elif not self._is_mine(claim):
+            self._stand_down(ref)
+
+    def _stand_down(self, ref: Ref) -> None:
+        """Close the record of an item whose claim this seat has lost, and notify the user."""
+        with self._store.edit(ref) as record:
+            record.set_status("closed", "its claim was released")
+        self._mark(ref, "lost")
+        log.info("stood down from %s", ref)
+        self._notify(
+            f"released/{ref.key}/{time.time()}", ref, f"The claim on {ref} was released; its record is closed."
+        )
+
+    def _release(self, ref: Ref) -> None:
+        self._connection.call(lambda session: release(session, ref, self._me.id))
+        self._marks.delete(ref.key)
+        log.info("gave back the claim on %s, whose record is gone", ref)
+
+    def _is_mine(self, claim: Claim) -> bool:
+        return claim.is_held_by(self._me.id)
+
+    def _mark(self, ref: Ref, mark: _Mark) -> None:
+        self._marks.put(ref.key, (ref, mark))
+
+
+def _is_available(claim: Claim | None, asked_at: float) -> bool:
+    """Return True if a request for an agent made at `asked_at` (0: by hand) may take the claim."""
+    return not claim or (claim.released and not 0 < asked_at <= claim.asked_at)
+
+
+async def _take_claim(session: NatsSession, wanted: Claim) -> Claim:
+    """Try to take the claim, and return it as it stands afterwards, whoever holds it."""
+    while True:
+        claim, revision = await _read(session, wanted.ref)
+        if claim and not _is_available(claim, wanted.asked_at):
+            if claim.released or claim.holder != wanted.holder or claim.asked_at >= wanted.asked_at:
+                return claim
+            wanted = replace(wanted, at=claim.at)
+        taken = replace(wanted, asked_at=max(wanted.asked_at, claim.asked_at if claim else 0))
+        if await _compare_and_set(session, taken, revision):
+            return taken
 
 
 async def _read(session: NatsSession, ref: Ref) -> tuple[Claim | None, int]:
@@ -83,145 +228,16 @@ async def _read(session: NatsSession, ref: Ref) -> tuple[Claim | None, int]:
     return codec.decode(entry.value or b"", Claim), entry.revision or 0
 
 
-async def _swap(session: NatsSession, claim: Claim, revision: int) -> bool:
-    """At revision 0 this is JetStream's atomic create."""
+async def _compare_and_set(session: NatsSession, claim: Claim, revision: int) -> bool:
+    """Store the claim, and return False if another write came first.
+
+    At revision 0 this is JetStream's atomic create.
+    """
     try:
         await session.claims.update(token(claim.ref), codec.encode(claim), last=revision)
     except KeyWrongLastSequenceError:
         return False
     return True
-
-
-# This seat's claims: takes one before an agent starts, and keeps the records in step with them.
-
-NoticeSender = Callable[[str, Ref, str], None]  # a notice for the human
-Mark = Literal["taken", "held", "lost"]  # taken: its record is still to be made
-ASK_AGAIN_AFTER = 5.0
-_NO_ROOM = "this seat has no room for another agent; the first that has will claim it"
-
-
-class SeatClaims:
-    def __init__(
-        self,
-        me: SeatIdentity,
-        connection: NatsConnection,
-        inbox: Inbox,
-        store: Store,
-        has_room: Callable[[], bool],
-        tell: NoticeSender,
-    ) -> None:
-        self._me, self._connection, self._store, self._has_room, self._tell = me, connection, store, has_room, tell
-        self._marks: KVTable[tuple[Ref, Mark]] = KVTable(inbox.db, "claims", tuple[Ref, Mark])
-        self._asked_without_room: dict[Ref, float] = {}
-        self._away: tuple[float, str] = (float("-inf"), "")
-        self._contested: set[Ref] = set()
-
-    def vet(self, event: Event, plan: Plan) -> None:
-        """Strike from the plan what would start or revive an agent that is another seat's. Raises Wait."""
-        for change in plan.changes:
-            if isinstance(change, OpenRecord) and not change.owner.is_local:
-                objection = self._objection(change.owner, event, needs_room=bool(event.forge))  # by hand: it waits here
-            elif isinstance(change, SetStatus) and event.kind == "reopened" and change.ref == change.owner:
-                objection = self._objection(change.owner, event, needs_room=False)
-            else:
-                continue
-            if objection:
-                plan.changes, plan.tells, plan.reason = [], [], objection
-                return
-
-    def adopt(self, ref: Ref) -> None:
-        """Claim an item that is taken on by hand. While NATS is away, `reconcile` makes up for it."""
-        try:
-            claim = None if ref.is_local else self._take(ref)
-        except NatsUnavailable:
-            return
-        if claim and not self._is_mine(claim):
-            raise RouterError(f"{_held_by(claim)}; `router seats release {ref}` frees it")
-
-    def reconcile(self, records: Iterable[Record], thorough: bool) -> None:
-        """Claim what was registered here, and free what was reset. `thorough` also looks for what was released."""
-        marks = dict(self._marks.values())
-        for record in records:
-            with suppress(StoreError):  # a damaged record holds up no other, and keeps its claim
-                self._keep_in_step(record, marks.pop(record.ref, None), thorough)
-        for ref, mark in marks.items():
-            with suppress(StoreError):
-                if mark != "taken" and not self._store.get(ref):
-                    self._give_back(ref)
-
-    def _keep_in_step(self, record: Record, mark: Mark | None, thorough: bool) -> None:
-        if mark == "taken":
-            self._set(record.ref, "held")
-        if not record.live or record.ref.is_local:
-            return
-        if mark in (None, "lost") and (thorough or record.ref not in self._contested):
-            self._claim_record(record.ref, mark)
-        elif mark and thorough:
-            self._confirm(record.ref)
-
-    def _objection(self, ref: Ref, event: Event, needs_room: bool) -> str | None:
-        asked_at = event.at if event.forge else 0
-        if time.monotonic() - self._away[0] < ASK_AGAIN_AFTER / 2:  # one time-out, not one for each waiting event
-            raise Wait(self._away[1])
-        try:
-            claim = self._take(ref, asked_at) if not needs_room or self._has_room() else self._watch(ref, asked_at)
-        except (NatsUnavailable, ConfigError, TmuxError) as cause:
-            self._away = time.monotonic(), f"no agent starts without a claim, and {cause}"
-            raise Wait(self._away[1]) from None
-        self._asked_without_room.pop(ref, None)
-        return None if self._is_mine(claim) else f"no agent is started here: {_held_by(claim)}"
-
-    def _watch(self, ref: Ref, asked_at: float) -> Claim:
-        """Without room, wait until there is some, or until the claim is settled."""
-        if time.monotonic() - self._asked_without_room.get(ref, float("-inf")) > ASK_AGAIN_AFTER:
-            claim = self._connection.call(lambda session: read(session, ref))
-            if claim and not is_open(claim, asked_at):
-                return claim
-            self._asked_without_room[ref] = time.monotonic()
-        raise Wait(_NO_ROOM)
-
-    def _take(self, ref: Ref, asked_at: float = 0) -> Claim:
-        wanted = Claim(ref=ref, seat=self._me.name, holder=self._me.id, at=time.time(), asked_at=asked_at)
-        claim = self._connection.call(lambda session: take(session, wanted))
-        if self._is_mine(claim):
-            self._set(ref, "taken")
-        return claim
-
-    def _claim_record(self, ref: Ref, mark: Mark | None) -> None:
-        if self._is_mine(claim := self._take(ref)):
-            self._set(ref, "held")
-            self._contested.discard(ref)
-        elif mark:
-            self._stand_down(ref)
-        else:  # a person put it here while NATS was away, so a person decides
-            self._contested.add(ref)
-            text = f"{ref} has a record here, but {_held_by(claim)}. Close one of the two, or both will hear of it."
-            self._tell(f"contested/{ref.key}/{claim.at}", ref, text)
-
-    def _confirm(self, ref: Ref) -> None:
-        claim = self._connection.call(lambda session: read(session, ref))
-        if not claim:  # NATS lost its data
-            self._claim_record(ref, None)
-        elif not self._is_mine(claim):
-            self._stand_down(ref)
-
-    def _stand_down(self, ref: Ref) -> None:
-        with self._store.edit(ref) as record:
-            record.set_status("closed", "its claim was released")
-        self._set(ref, "lost")
-        log.info("stood down from %s", ref)
-        self._tell(f"released/{ref.key}/{time.time()}", ref, f"The claim on {ref} was released; its record is closed.")
-
-    def _give_back(self, ref: Ref) -> None:
-        self._connection.call(lambda session: release(session, ref, self._me.id))
-        self._marks.delete(ref.key)
-        log.info("gave back the claim on %s, whose record is gone", ref)
-
-    def _is_mine(self, claim: Claim) -> bool:
-        return claim.is_held_by(self._me.id)
-
-    def _set(self, ref: Ref, mark: Mark) -> None:
-        self._marks.put(ref.key, (ref, mark))
 
 
 def _held_by(claim: Claim) -> str:

@@ -21,78 +21,16 @@ from router.config.settings import Cluster as Settings
 from router.errors import RouterError
 from router.storage import Inbox
 
-# What a seat does for as long as `router serve` runs: relay, follow, beat and answer.
-
-Report = Callable[[], tuple[Row, list[tuple[Ref, Row]]]]  # the facts, and the conversations
+Report = Callable[[], tuple[Row, list[tuple[Ref, Row]]]]  # returns the seat's facts and its conversations
 TICK = 0.5
-RECHECK = "recheck"  # the verb by which a seat is told that a claim of its was released
+RECHECK = "recheck"  # the verb by which a seat is told that one of its claims was released
 
-
-class Member:
-    def __init__(
-        self, me: SeatIdentity, connection: NatsConnection, inbox: Inbox, publisher: Publisher, reconciler: Reconciler
-    ) -> None:
-        self._me, self._connection, self._inbox, self._publisher, self._reconciler = (
-            me,
-            connection,
-            inbox,
-            publisher,
-            reconciler,
-        )
-        self._reconciled: NatsSession | None = None
-        self._heartbeat: Heartbeat | None = None
-
-    @contextmanager
-    def joined(self, report: Report, verbs: rpc.Verbs) -> Iterator[None]:
-        with self._connection.staying(
-            self._publisher.run,
-            self._watch_records,
-            self._follow,
-            lambda session: self._keep_beating(session, report),
-            lambda session: rpc.answer(session, self._me.name, {**verbs, RECHECK: self._recheck}),
-        ):
-            yield
-        if last := self._heartbeat:
-            with suppress(NatsUnavailable):
-                self._connection.call(lambda session: membership.announce(session, replace(last, left=True)))
-
-    async def _watch_records(self, session: NatsSession) -> None:
-        while True:
-            await asyncio.to_thread(self._reconciler.run, thorough=self._reconciled is not session)
-            self._reconciled = session
-            await asyncio.sleep(TICK)
-
-    async def _follow(self, session: NatsSession) -> None:
-        while self._reconciled is not session:  # first stand down from what was released, then catch up
-            await asyncio.sleep(TICK / 10)
-        followed: set[Repo] = set()
-        while True:
-            repos = self._reconciler.repos
-            for repo in repos.keys() - followed:
-                self._connection.add(Consumer(self._inbox, self._me.id, repo, repos[repo]).run, session)
-                followed.add(repo)
-            await asyncio.sleep(TICK)
-
-    async def _keep_beating(self, session: NatsSession, report: Report) -> None:
-        while True:
-            repos = self._reconciler.repos.keys()
-            self._heartbeat = Heartbeat(*self._me, time.time(), tuple(repos), *await asyncio.to_thread(report))
-            await membership.announce(session, self._heartbeat)
-            due = time.monotonic() + HEARTBEAT_EVERY
-            while time.monotonic() < due and repos == self._reconciler.repos.keys():
-                await asyncio.sleep(TICK)
-
-    def _recheck(self, _request: bytes) -> bytes:
-        self._reconciler.run(thorough=True)
-        return b""
-
-
-# The cluster as the rest of the router sees it. Each method blocks, and raises Away when NATS is.
-
-STAND_DOWN_WITHIN = 10.0
+RECHECK_TIMEOUT = 10.0
 
 
 class ClusterClient:
+    """The cluster as the rest of the router sees it. Methods block, and may raise NatsUnavailable."""
+
     def __init__(
         self,
         settings: Settings,
@@ -100,20 +38,20 @@ class ClusterClient:
         inbox: Inbox,
         store: Store,
         has_room: Callable[[], bool],
-        tell: NoticeSender,
+        notify: NoticeSender,
     ) -> None:
         self._config, self._inbox, self._store = config, inbox, store
         self.me = SeatIdentity.of(settings.seat, inbox)
         self._connection = NatsConnection(settings, config.retention.days * 86400)
         self.publisher = Publisher(inbox, self._connection)
-        self.claims = SeatClaims(self.me, self._connection, inbox, store, has_room, tell)
+        self.claims = SeatClaims(self.me, self._connection, inbox, store, has_room, notify)
 
     def close(self) -> None:
         self._connection.close()
 
     def joined(self, report: Report, verbs: rpc.Verbs) -> AbstractContextManager[None]:
         reconciler = Reconciler(self._config, self._inbox, self._store, self.claims)
-        return Member(self.me, self._connection, self._inbox, self.publisher, reconciler).joined(report, verbs)
+        return _Member(self.me, self._connection, self._inbox, self.publisher, reconciler).joined(report, verbs)
 
     def health(self) -> jetstream.Health:
         return self._connection.call(jetstream.health)
@@ -125,7 +63,10 @@ class ClusterClient:
         return self._connection.call(lambda session: claims.read(session, ref))
 
     def conversations(self) -> list[Row]:
-        """Those of the other seats. A heartbeat may be older than a release, so their claims are looked up."""
+        """Return the other seats' conversations.
+
+        A heartbeat may be older than a release, so each one's claim is checked.
+        """
         others = [heartbeat for heartbeat in self.seats() if heartbeat.id != self.me.id]
         owners = {owner for heartbeat in others for owner, _ in heartbeat.conversations}
         known = self._connection.call(lambda session: claims.read_all(session, owners))
@@ -139,11 +80,67 @@ class ClusterClient:
         return self._connection.call(lambda session: rpc.ask(session, seat, verb, request, timeout))
 
     def release(self, ref: Ref) -> tuple[Claim, bool]:
-        """The claim that was freed, and whether its holder has stood down already."""
+        """Free a claim. Return it, and whether its holder has already closed its record."""
         if not (claim := self._connection.call(lambda session: claims.release(session, ref))):
             raise RouterError(f"no seat holds a claim on {ref}")
-        try:  # even if it is frozen: this is the one request that should run when it wakes
-            self._connection.call(lambda session: rpc.ask(session, claim.seat, RECHECK, b"", STAND_DOWN_WITHIN))
+        try:  # with no `require_awake`: this is the one request that a frozen seat should run when it wakes
+            self._connection.call(lambda session: rpc.ask(session, claim.seat, RECHECK, b"", RECHECK_TIMEOUT))
         except RouterError:
             return claim, False
         return claim, True
+
+
+class _Member:
+    """The jobs that a seat runs during `router serve`: publish, consume, send heartbeats and answer requests."""
+
+    def __init__(
+        self, me: SeatIdentity, connection: NatsConnection, inbox: Inbox, publisher: Publisher, reconciler: Reconciler
+    ) -> None:
+        self._me, self._connection, self._inbox = me, connection, inbox
+        self._publisher, self._reconciler = publisher, reconciler
+        self._reconciled: NatsSession | None = None
+        self._heartbeat: Heartbeat | None = None
+
+    @contextmanager
+    def joined(self, report: Report, verbs: rpc.Verbs) -> Iterator[None]:
+        with self._connection.stay_connected(
+            self._publisher.run,
+            self._keep_reconciling,
+            self._start_consumers,
+            lambda session: self._send_heartbeats(session, report),
+            lambda session: rpc.answer(session, self._me.name, {**verbs, RECHECK: self._recheck}),
+        ):
+            yield
+        if last := self._heartbeat:
+            with suppress(NatsUnavailable):
+                self._connection.call(lambda session: membership.announce(session, replace(last, left=True)))
+
+    async def _keep_reconciling(self, session: NatsSession) -> None:
+        while True:
+            await asyncio.to_thread(self._reconciler.run, thorough=self._reconciled is not session)
+            self._reconciled = session
+            await asyncio.sleep(TICK)
+
+    async def _start_consumers(self, session: NatsSession) -> None:
+        while self._reconciled is not session:  # close the released records before catching up
+            await asyncio.sleep(TICK / 10)
+        followed: set[Repo] = set()
+        while True:
+            repos = self._reconciler.repos
+            for repo in repos.keys() - followed:
+                self._connection.add(Consumer(self._inbox, self._me.id, repo, repos[repo]).run, session)
+                followed.add(repo)
+            await asyncio.sleep(TICK)
+
+    async def _send_heartbeats(self, session: NatsSession, report: Report) -> None:
+        while True:
+            repos = self._reconciler.repos.keys()
+            self._heartbeat = Heartbeat(*self._me, time.time(), tuple(repos), *await asyncio.to_thread(report))
+            await membership.announce(session, self._heartbeat)
+            due = time.monotonic() + HEARTBEAT_EVERY
+            while time.monotonic() < due and repos == self._reconciler.repos.keys():
+                await asyncio.sleep(TICK)
+
+    def _recheck(self, _request: bytes) -> bytes:
+        self._reconciler.run(thorough=True)
+        return b""

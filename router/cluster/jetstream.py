@@ -1,4 +1,7 @@
-"""What we keep in JetStream and under which names, and how an event is packed as a message."""
+"""The streams and buckets that we keep in JetStream, and how an event is packed as a message.
+
+The first seat to connect creates them. An event that is too large for a message goes into the object store.
+"""
 
 import asyncio
 import re
@@ -23,12 +26,14 @@ from router.storage import codec
 T = TypeVar("T")
 
 
-# What we keep in JetStream, and under which names. Whichever seat comes first makes it.
-
 STREAM, LARGE, CLAIMS, SEATS = "router-events", "router-large", "router-claims", "router-seats"
 REPLICAS = 3
 TIMEOUT = 2.0
 _NOT_CLUSTERED = 10074
+
+HEADROOM = 2048  # the server's limit counts the headers too
+LARGE_TIMEOUT = 300
+_ID, _AT, _LATE, _OBJECT = "Nats-Msg-Id", "Router-Received-At", "Router-Late", "Router-Object"
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class NatsSession:
     seats: KeyValue
     keep: float  # seconds for which events, and the consumers of seats that are away, are kept
 
-    async def leave(self, subscription: Subscription | JetStreamContext.PullSubscription) -> None:
+    async def unsubscribe(self, subscription: Subscription | JetStreamContext.PullSubscription) -> None:
         if not self.client.is_closed:
             await subscription.unsubscribe()
 
@@ -53,6 +58,12 @@ class Health(NamedTuple):
     lagging: list[str]  # the nodes whose copy is not current
 
 
+class Arrival(NamedTuple):
+    event: Event
+    at: float  # when its receiver accepted it
+    late: bool  # NATS had been away, so another receiver may yet bring an earlier one
+
+
 async def health(session: NatsSession) -> Health:
     info, version = await session.js.stream_info(STREAM), session.client.connected_server_version
     replicas = (info.cluster and info.cluster.replicas) or []
@@ -61,15 +72,18 @@ async def health(session: NatsSession) -> Health:
 
 
 def open_session(client: Client, keep: float) -> NatsSession:
-    """Asks the server nothing: after a node's death, each store would answer only once it had a leader again."""
+    """Return handles to the stores, without asking the server.
+
+    After a node dies, each store would answer only once it had a leader again.
+    """
     js = client.jetstream(timeout=TIMEOUT)
     # Not `direct`, under which a replica that lags may answer.
     claims, seats = (KeyValue(name, f"KV_{name}", f"$KV.{name}.", js, direct=False) for name in (CLAIMS, SEATS))
     return NatsSession(client, js, ObjectStore(LARGE, f"OBJ_{LARGE}", js), claims, seats, keep)
 
 
-async def lay_out(client: Client, keep: float) -> float:
-    """Makes what is missing. Returns for how long the stream really keeps events."""
+async def ensure_streams(client: Client, keep: float) -> float:
+    """Create the streams and buckets that are missing. Return the seconds for which events are really kept."""
     js = client.jetstream(timeout=TIMEOUT)
 
     def bucket(name: str, ttl: float = 0) -> Awaitable[KeyValue]:
@@ -89,11 +103,50 @@ async def lay_out(client: Client, keep: float) -> float:
 
 
 async def values_of(store: KeyValue, keys: Sequence[str]) -> list[bytes]:
-    """Of the keys that exist. Not by a watcher, whose consumer may be placed on a node that has just died."""
+    """Return the values of those keys that exist.
+
+    It uses no watcher, because a watcher's consumer may be placed on a node that has just died.
+    """
     found = []
     for start in range(0, len(keys), 100):
         found += await asyncio.gather(*(_value_of(store, key) for key in keys[start : start + 100]))
     return [value for value in found if value]
+
+
+def token(name: Repo | Ref) -> str:
+    """Return a recognisable form of the name that is valid in a subject, a key or a consumer's name."""
+    return f"{re.sub('[^a-z0-9]+', '-', name.key)[-60:]}_{digest(name.key)}"
+
+
+def subject_of(repo: Repo) -> str:
+    return f"router.events.{token(repo)}"
+
+
+def is_large(session: NatsSession, body: bytes) -> bool:
+    return len(body) > session.client.max_payload - HEADROOM
+
+
+async def publish(session: NatsSession, repo: Repo, key: str, body: bytes, at: float, late: bool) -> int:
+    """Publish an event, and return its sequence number in the stream."""
+    headers = {_ID: key, _AT: repr(at)} | ({_LATE: "1"} if late else {})
+    if is_large(session, body):
+        room = session.client.max_payload - HEADROOM
+        name = headers[_OBJECT] = digest(key, repr(at))
+        await session.large.put(name, body, ObjectMeta(options=ObjectMetaOptions(max_chunk_size=min(room, 1 << 17))))
+        body = b""
+    return (await session.js.publish(subject_of(repo), body, headers=headers)).seq
+
+
+async def unpack(session: NatsSession, message: Msg) -> Arrival:
+    """Decode a message. An unreadable one becomes an ignored event that says why, so it blocks no others."""
+    headers, stored_at = message.headers or {}, message.metadata.timestamp.timestamp()
+    try:
+        event = codec.decode(await _body(session, message, headers.get(_OBJECT)), Event)
+        return Arrival(event, float(headers.get(_AT, stored_at)), _LATE in headers)
+    except (msgspec.DecodeError, RefError, ValueError, NotFoundError) as error:
+        key = f"cluster/unreadable/{message.metadata.sequence.stream}"
+        reason = f"the message {headers.get(_ID, '')[:200]!r} from the cluster cannot be read: {error}"
+        return Arrival(Event(key=key, kind="ignored", reason=reason), stored_at, False)
 
 
 async def _value_of(store: KeyValue, key: str) -> bytes | None:
@@ -101,15 +154,6 @@ async def _value_of(store: KeyValue, key: str) -> bytes | None:
         return (await store.get(key)).value
     except KeyNotFoundError:
         return None
-
-
-def token(name: Repo | Ref) -> str:
-    """Fit for a subject, a key or a consumer's name, and still recognisable."""
-    return f"{re.sub('[^a-z0-9]+', '-', name.key)[-60:]}_{digest(name.key)}"
-
-
-def subject_of(repo: Repo) -> str:
-    return f"router.events.{token(repo)}"
 
 
 async def _ensure(find: Awaitable[T], make: Callable[[int], Awaitable[T]]) -> T:
@@ -123,46 +167,6 @@ async def _ensure(find: Awaitable[T], make: Callable[[int], Awaitable[T]]) -> T:
         if error.err_code != _NOT_CLUSTERED:
             raise
     return await make(1)
-
-
-# An event as a message in the stream. One that is too large for a message waits in the object store.
-
-HEADROOM = 2048  # the server's limit counts the headers too
-LARGE_TIMEOUT = 300
-_ID, _AT, _LATE, _OBJECT = "Nats-Msg-Id", "Router-Received-At", "Router-Late", "Router-Object"
-
-
-class Arrival(NamedTuple):
-    event: Event
-    at: float  # when its receiver accepted it
-    late: bool  # NATS had been away, so another receiver may yet bring an earlier one
-
-
-def is_large(session: NatsSession, body: bytes) -> bool:
-    return len(body) > session.client.max_payload - HEADROOM
-
-
-async def publish(session: NatsSession, repo: Repo, key: str, body: bytes, at: float, late: bool) -> int:
-    """Returns the message's number in the stream."""
-    headers = {_ID: key, _AT: repr(at)} | ({_LATE: "1"} if late else {})
-    if is_large(session, body):
-        room = session.client.max_payload - HEADROOM
-        name = headers[_OBJECT] = digest(key, repr(at))
-        await session.large.put(name, body, ObjectMeta(options=ObjectMetaOptions(max_chunk_size=min(room, 1 << 17))))
-        body = b""
-    return (await session.js.publish(subject_of(repo), body, headers=headers)).seq
-
-
-async def unpack(session: NatsSession, message: Msg) -> Arrival:
-    """What cannot be read becomes an event that says so, and holds up nothing."""
-    headers, stored_at = message.headers or {}, message.metadata.timestamp.timestamp()
-    try:
-        event = codec.decode(await _body(session, message, headers.get(_OBJECT)), Event)
-        return Arrival(event, float(headers.get(_AT, stored_at)), _LATE in headers)
-    except (msgspec.DecodeError, RefError, ValueError, NotFoundError) as error:
-        key = f"cluster/unreadable/{message.metadata.sequence.stream}"
-        reason = f"the message {headers.get(_ID, '')[:200]!r} from the cluster cannot be read: {error}"
-        return Arrival(Event(key=key, kind="ignored", reason=reason), stored_at, False)
 
 
 async def _body(session: NatsSession, message: Msg, name: str | None) -> bytes:

@@ -1,4 +1,4 @@
-"""Who the seats are: what each last said of itself."""
+"""Which seats are in the cluster: each one's identity and latest heartbeat."""
 
 import re
 import secrets
@@ -14,7 +14,7 @@ from router.config.settings import SEAT_NAME
 from router.storage import Inbox, KVTable, codec
 
 HEARTBEAT_EVERY = 10.0
-Row = dict[str, Any]  # as `operations` words it
+Row = dict[str, Any]  # JSON built by `operations.seats`
 
 
 class SeatIdentity(NamedTuple):
@@ -36,8 +36,8 @@ class Heartbeat(Struct, frozen=True):
     at: float
     repos: tuple[Repo, ...] = ()  # those that it follows
     facts: Row = {}
-    conversations: list[tuple[Ref, Row]] = []  # each after its record's ref
-    left: bool = False  # it stopped, and said so
+    conversations: list[tuple[Ref, Row]] = []  # each with the ref of its record
+    left: bool = False  # the seat shut down cleanly
 
     @property
     def online(self) -> bool:
@@ -45,6 +45,7 @@ class Heartbeat(Struct, frozen=True):
 
 
 async def announce(session: NatsSession, heartbeat: Heartbeat) -> None:
+    """Store the heartbeat, with only as many conversations as fit in one message."""
     while len(body := codec.encode(heartbeat)) > session.client.max_payload and heartbeat.conversations:
         heartbeat = replace(heartbeat, conversations=heartbeat.conversations[: len(heartbeat.conversations) // 2])
     await session.seats.put(heartbeat.name, body)
@@ -55,7 +56,7 @@ async def is_known(session: NatsSession, name: str) -> bool:
 
 
 async def heartbeats(session: NatsSession) -> list[Heartbeat]:
-    """By name."""
+    """Return every seat's latest heartbeat, sorted by name."""
     info = await session.js.stream_info(f"KV_{SEATS}", subjects_filter=f"$KV.{SEATS}.*")
     names = sorted(subject.rpartition(".")[2] for subject in info.state.subjects or ())
     return [codec.decode(value, Heartbeat) for value in await values_of(session.seats, names)]

@@ -10,7 +10,7 @@ from contextlib import suppress
 from registry import Repo
 from router.cluster import jetstream
 from router.cluster.connection import NatsConnection
-from router.cluster.consumer import REGROUP
+from router.cluster.consumer import RECOVERY_WINDOW
 from router.cluster.jetstream import STREAM, NatsSession
 from router.events import Event
 from router.storage import Entry, Inbox, KVTable, codec
@@ -18,8 +18,8 @@ from router.storage import Entry, Inbox, KVTable, codec
 log = logging.getLogger(__name__)
 
 PUBLISH_TIMEOUT = 4.0  # a request may wait out two of these, and a forge allows ten seconds
-LOOK_EVERY = 0.1
-AT_ONCE = 100
+POLL_INTERVAL = 0.1
+BATCH_SIZE = 100
 _ELECTED = f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{STREAM}"
 
 
@@ -28,23 +28,26 @@ class Publisher:
         self._inbox, self._connection = inbox, connection
         self._names = KVTable(inbox.db, "relayed repos", Repo)  # by host and id
         self._work, self._progress = asyncio.Event(), threading.Condition()
-        self._running, self._last_at, self._made_at = False, 0.0, time.time()
-        self._let_go = 0  # the last entry that was acknowledged before the stream had it
+        self._running, self._last_at, self._created_at = False, 0.0, time.time()
+        self._last_unconfirmed = 0  # the last entry that was acknowledged before the stream had it
 
     def accept(self, events: Sequence[Event]) -> list[bool]:
-        """Returns once the events are on disk and, unless NATS is away, in the stream: so the forge's next
-        event cannot overtake them through another receiver."""
+        """Store the events, and return for each whether it is new.
+
+        Unless NATS is unavailable, this also waits until they are in the stream, so that the forge's next event cannot
+        overtake them through another receiver.
+        """
         event_log, new, last = self._inbox.event_log, [], 0
         with self._inbox.db.transaction():
             for event in events:
                 new.append((seq := event_log.add(event)) is not None)
                 concerns_others = event.repo and (event.kind != "ignored" or event.deleted)
-                if concerns_others and (seq := seq or self._once_more(event)):
+                if concerns_others and (seq := seq or self._entry_for_repeat(event)):
                     event_log.send_out(seq)
                     last = max(last, seq)
         self._inbox.wakeup.set()
         if last:
-            self._see_off(last)
+            self._wait_until_published(last)
         return new
 
     async def run(self, session: NatsSession) -> None:
@@ -54,8 +57,8 @@ class Publisher:
         try:
             while True:
                 self._work.clear()
-                if not (entries := self._inbox.event_log.outbound(AT_ONCE)):
-                    with suppress(TimeoutError):  # across a reload, the relay before us may still store one
+                if not (entries := self._inbox.event_log.outbound(BATCH_SIZE)):
+                    with suppress(TimeoutError):  # across a reload, the previous publisher may still store one
                         async with asyncio.timeout(PUBLISH_TIMEOUT / 4):
                             await self._work.wait()
                 elif self._is_late(entries[0]) or any(jetstream.is_large(session, each.body) for each in entries):
@@ -65,20 +68,28 @@ class Publisher:
                     await self._send(session, entries)
         finally:
             self._running = False
-            await session.leave(elections)
+            await session.unsubscribe(elections)
 
-    def _once_more(self, event: Event) -> int | None:
-        """The entry under which a repeat goes out. That we have had it does not mean that the seats have:
-        it may still wait here, or have been polled, or NATS may have lost it."""
+    def _entry_for_repeat(self, event: Event) -> int | None:
+        """Return the number of the entry under which a repeated event is published.
+
+        The seats may not have it although we do: it may still wait here, or have been polled, or NATS may have lost it.
+        """
         event_log = self._inbox.event_log
-        if (entry := event_log.get(event.key)) and entry.state not in ("outbound", "relayed"):  # that one is our own
+        if (entry := event_log.get(event.key)) and entry.state not in (
+            "outbound",
+            "relayed",
+        ):  # this seat routes that entry itself
             wrapper = Event(key=f"{event.key}/again", kind="ignored", history=(event,))
             event_log.add(wrapper)
             entry = event_log.get(wrapper.key)
         return entry.seq if entry else None
 
-    def _see_off(self, seq: int) -> None:
-        """A relay that is about to start or to dial again is waited for too, until that has failed once."""
+    def _wait_until_published(self, seq: int) -> None:
+        """Wait until the stream has every entry up to `seq`, or until the timeout.
+
+        This also waits for a publisher that is about to start or reconnect, until that has failed once.
+        """
         if self._running:
             self._connection.loop.call_soon_threadsafe(self._work.set)
         deadline = time.monotonic() + PUBLISH_TIMEOUT
@@ -88,20 +99,20 @@ class Publisher:
                     not self._running and self._is_troubled() and first[0].received_at < time.time() - PUBLISH_TIMEOUT
                 )
                 if away or time.monotonic() > deadline:
-                    self._let_go = max(self._let_go, seq)
+                    self._last_unconfirmed = max(self._last_unconfirmed, seq)
                     return
-                self._progress.wait(LOOK_EVERY)
+                self._progress.wait(POLL_INTERVAL)
 
     def _is_troubled(self) -> bool:
-        return time.monotonic() - self._connection.troubled_at < REGROUP
+        return time.monotonic() - self._connection.troubled_at < RECOVERY_WINDOW
 
     async def _note_trouble(self, _advisory: object = None) -> None:
         self._connection.troubled_at = time.monotonic()
 
     def _is_late(self, entry: Entry) -> bool:
-        """Whether it may have been acknowledged already, or may overtake what another receiver has."""
-        old = entry.received_at < max(self._made_at, time.time() - PUBLISH_TIMEOUT)
-        return old or entry.seq <= self._let_go or self._is_troubled()
+        """Return True if the entry may have been acknowledged already, or may overtake another receiver's."""
+        old = entry.received_at < max(self._created_at, time.time() - PUBLISH_TIMEOUT)
+        return old or entry.seq <= self._last_unconfirmed or self._is_troubled()
 
     async def _send(self, session: NatsSession, entries: Sequence[Entry]) -> None:
         events, sending = [_unwrapped(entry.event) for entry in entries], []
@@ -113,16 +124,16 @@ class Publisher:
             for entry, event, number in zip(entries, events, numbers, strict=True):
                 self._inbox.event_log.settle(entry.seq, "relayed", f"it is message {number} of the cluster's stream")
                 if event.repo and event.repo_id:
-                    self._names.put(_identity(event), event.repo)
+                    self._names.put(_repo_key(event), event.repo)
         with self._progress:
             self._progress.notify_all()
         for entry in entries:
             log.info("relayed %s to the cluster", entry.key, extra={"key": entry.key})
 
     async def _publish(self, session: NatsSession, event: Event, at: float, late: bool) -> int:
-        """News of a rename goes under both names, since a seat may follow either."""
+        """Publish an event. After a rename it goes under both names, since a seat may follow either."""
         assert event.repo
-        body, former = codec.encode(event), event.moved_from or self._names.get(_identity(event))
+        body, former = codec.encode(event), event.moved_from or self._names.get(_repo_key(event))
         number = await jetstream.publish(session, event.repo, event.key, body, at, late)
         if former and former != event.repo:
             await jetstream.publish(session, former, f"{event.key}/former", body, at, late)
@@ -133,5 +144,5 @@ def _unwrapped(event: Event) -> Event:
     return event.history[0] if event.kind == "ignored" and event.history else event
 
 
-def _identity(event: Event) -> str:
+def _repo_key(event: Event) -> str:
     return f"{event.forge}/{event.repo_id}"

@@ -1,4 +1,4 @@
-"""Watches the records, for the repositories that this seat works on and the claims that it should hold."""
+"""Scans the records to find the repositories that this seat follows and the claims that it should hold."""
 
 import threading
 import time
@@ -14,14 +14,17 @@ SKEW = 5.0  # between this machine's clock and the server's
 
 
 class Reconciler:
-    def __init__(self, config: Config, inbox: Inbox, store: Store, seat_claims: SeatClaims) -> None:
-        self._store, self._claims = store, seat_claims
+    def __init__(self, config: Config, inbox: Inbox, store: Store, claims: SeatClaims) -> None:
+        self._store, self._claims = store, claims
         self._lock = threading.Lock()
         self._version, self._due, self._thorough_due = (0, 0), 0.0, 0.0
         self.repos = _configured(config, inbox)  # each with the time from which its events matter
 
     def run(self, thorough: bool = False) -> None:
-        """Cheap when nothing has changed, and never more than a small share of the time."""
+        """Bring the repositories and claims up to date.
+
+        This is cheap when nothing has changed, and pauses between scans so that they take a small share of the time.
+        """
         with self._lock:
             started, version = time.monotonic(), self._current_version()
             thorough = thorough or started >= self._thorough_due
@@ -41,7 +44,10 @@ class Reconciler:
 
 
 def _configured(config: Config, inbox: Inbox) -> dict[Repo, float]:
-    """The time is stored, since NATS may be away until long after we first follow a repository."""
+    """Return each configured repository, with the time at which this seat began to follow it.
+
+    The time is stored, since NATS may be unavailable until long after that.
+    """
     table, found = KVTable(inbox.db, "followed since", float), {}
     for repo in map(config.repo_of, config.repos):
         if not (since := table.get(repo.key)):
@@ -51,6 +57,7 @@ def _configured(config: Config, inbox: Inbox) -> dict[Repo, float]:
 
 
 def _recorded(records: list[Record]) -> dict[Repo, float]:
+    """Return each repository that a record names, with the time of its oldest record."""
     found: dict[Repo, float] = {}
     for session in (each for record in records for each in (record, *record.endpoints) if not each.ref.is_local):
         since = found.get(session.ref.repo, time.time())

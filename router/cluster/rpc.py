@@ -14,14 +14,17 @@ from router.errors import RouterError
 log = logging.getLogger(__name__)
 
 Verbs = Mapping[str, Callable[[bytes], bytes]]
-AWAKE_WITHIN = 10.0
+AWAKE_TIMEOUT = 10.0
 _FAILED, _AWAKE = "Router-Failed", "awake"
 
 
 async def require_awake(session: NatsSession, seat: str, timeout: float) -> None:
-    """NATS takes minutes to notice that a seat is frozen, and what it was sent meanwhile would run when it wakes."""
+    """Raise RouterError unless the seat answers now.
+
+    NATS takes minutes to notice a frozen seat, and a request sent meanwhile would run when the seat wakes.
+    """
     try:
-        await session.client.request(f"router.seats.{seat}.{_AWAKE}", b"", min(timeout, AWAKE_WITHIN))
+        await session.client.request(f"router.seats.{seat}.{_AWAKE}", b"", min(timeout, AWAKE_TIMEOUT))
     except (NoRespondersError, TimeoutError):
         raise RouterError(f"the seat {seat} is away") from None
 
@@ -41,14 +44,14 @@ async def ask(session: NatsSession, seat: str, verb: str, request: bytes, timeou
 
 
 async def answer(session: NatsSession, seat: str, verbs: Verbs) -> None:
-    """Until cancelled. A slow verb holds up no other."""
-    requests = await session.client.subscribe(f"router.seats.{seat}.*", queue=seat)  # of two namesakes, one acts
+    """Answer the other seats' requests until cancelled. A slow verb holds up no other."""
+    requests = await session.client.subscribe(f"router.seats.{seat}.*", queue=seat)  # if two share a name, one acts
     try:
         async with asyncio.TaskGroup() as group:
             async for message in requests.messages:
                 group.create_task(_reply(session, message, verbs))
     finally:
-        await session.leave(requests)
+        await session.unsubscribe(requests)
 
 
 async def _reply(session: NatsSession, message: Msg, verbs: Verbs) -> None:
@@ -60,6 +63,7 @@ async def _reply(session: NatsSession, message: Msg, verbs: Verbs) -> None:
 
 
 def _run(verbs: Verbs, verb: str, request: bytes) -> tuple[bool, bytes]:
+    """Run a verb. Return whether it failed, and its answer or the error's text."""
     if verb == _AWAKE:
         return False, b""
     if verb not in verbs:

@@ -88,7 +88,7 @@ def explain(app: App, key_or_ref: str) -> list[Story]:
     """One event by its key, or an item's latest, oldest first."""
     stories = _stories(app, key_or_ref.strip())
     unheard = [s.event for s in stories if not s.deliveries and s.event.forge and s.event.kind != "ignored"]
-    said = remote_explain.ask_other_seats(app, unheard)
+    said = remote_explain.ask_other_seats(app.cluster, unheard) if unheard and app.cluster else {}
     return [story._replace(elsewhere=tuple(said.get(story.event.key, ()))) for story in stories]
 
 

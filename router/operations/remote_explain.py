@@ -1,4 +1,4 @@
-"""What the other seats made of an event that no conversation here has heard."""
+"""Asks the other seats what became of an event that was delivered to no conversation here."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from registry.records import timestamp
-from router.app import App
 from router.errors import RouterError
 from router.events import Event
 
@@ -17,24 +16,22 @@ if TYPE_CHECKING:  # they need the `cluster` extra
     from router.cluster.membership import Heartbeat
 
 VERB = "explain"
-SEATS_ASKED = 20
+MAX_SEATS = 20
 TIMEOUT = 3.0
 
 
-def ask_other_seats(app: App, events: Sequence[Event]) -> dict[str, list[str]]:
-    """Lines for each event's key, from the seats that follow its repository: the claim's holder first."""
-    if not (events and app.cluster):
-        return {}
+def ask_other_seats(cluster: ClusterClient, events: Sequence[Event]) -> dict[str, list[str]]:
+    """Return, for each event's key, what the seats that follow its repository say: the claim's holder first."""
     keys = [event.key for event in events]
     try:
-        others = _followers(app.cluster, events)
+        others = _followers(cluster, events)
     except RouterError as error:
         return {key: [f"The other seats cannot be asked: {error}."] for key in keys}
     if not others:
         return {key: ["No other seat follows its repository."] for key in keys}
-    accounts = [_account(app.cluster, heartbeat, keys) for heartbeat in others[:SEATS_ASKED]]
-    rest = [f"{len(others) - SEATS_ASKED} more seats were not asked."] if len(others) > SEATS_ASKED else []
-    return {key: [line for account in accounts for line in account[key]] + rest for key in keys}
+    replies = [_ask_seat(cluster, heartbeat, keys) for heartbeat in others[:MAX_SEATS]]
+    rest = [f"{len(others) - MAX_SEATS} more seats were not asked."] if len(others) > MAX_SEATS else []
+    return {key: [line for reply in replies for line in reply[key]] + rest for key in keys}
 
 
 def _followers(cluster: ClusterClient, events: Sequence[Event]) -> list[Heartbeat]:
@@ -47,10 +44,10 @@ def _followers(cluster: ClusterClient, events: Sequence[Event]) -> list[Heartbea
     return sorted(others, key=lambda heartbeat: (heartbeat.id != holder, not heartbeat.online))
 
 
-def _account(cluster: ClusterClient, heartbeat: Heartbeat, keys: list[str]) -> dict[str, list[str]]:
+def _ask_seat(cluster: ClusterClient, heartbeat: Heartbeat, keys: list[str]) -> dict[str, list[str]]:
     if heartbeat.online:
         with suppress(RouterError):
-            told = json.loads(cluster.ask(heartbeat.name, VERB, json.dumps(keys).encode(), TIMEOUT))
-            return {key: [f"On the seat {heartbeat.name}: {line}" for line in told[key]] for key in keys}
+            lines = json.loads(cluster.ask(heartbeat.name, VERB, json.dumps(keys).encode(), TIMEOUT))
+            return {key: [f"On the seat {heartbeat.name}: {line}" for line in lines[key]] for key in keys}
     away = f"The seat {heartbeat.name} was last heard at {timestamp(heartbeat.at)}; the stream keeps its events."
     return {key: [away] for key in keys}

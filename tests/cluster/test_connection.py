@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock
 import pytest
 from nats.js.errors import BadRequestError
 
-from router.cluster.connection import FAULTS, dial, in_words
+from router.cluster.connection import FAULTS, describe_error, dial
 from router.config.settings import Cluster
 
 
@@ -31,4 +31,4 @@ def test_a_reset_after_a_refusal_does_not_hide_its_cause():
 
 def test_a_first_start_with_a_node_missing_says_what_to_do():
     refusal = BadRequestError(code=400, err_code=10005, description="no suitable peers for placement")
-    assert "all three nodes must be up" in in_words(refusal)
+    assert "all three nodes must be up" in describe_error(refusal)

@@ -9,8 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from registry import Ref
-from router.cluster import consumer as feed
-from router.cluster import jetstream
+from router.cluster import consumer, jetstream
 from router.cluster.connection import NatsConnection, NatsUnavailable
 from router.cluster.jetstream import CLAIMS, STREAM, subject_of
 from router.cluster.publisher import Publisher
@@ -57,7 +56,7 @@ def link(team):
 @contextmanager
 def relaying(inbox, link):
     relay = Publisher(inbox, link)
-    with link.staying(relay.run):
+    with link.stay_connected(relay.run):
         yield relay
         until(lambda: not inbox.event_log.outbound(1))
 
@@ -78,7 +77,7 @@ def test_a_repeat_is_not_acknowledged_before_the_stream_has_it(inbox, link):
     retry = threading.Thread(target=lambda: states.append((relay.accept([said("one")]), inbox.event_log.outbound(1))))
     retry.start()
     retry.join(0.5)
-    with link.staying(relay.run):
+    with link.stay_connected(relay.run):
         retry.join()
     assert states == [([False], [])]
 
@@ -140,9 +139,9 @@ def test_a_receiver_that_missed_a_rename_reaches_seats_under_either_name(team, i
 def test_clocks_that_differ_do_not_reorder_a_seats_catching_up(inbox, link, monkeypatch):
     """Given two receivers whose clocks are a minute apart, and a seat that died with messages in flight,
     when it catches up, then the stream's order stands, and only a late event is placed by its time."""
-    monkeypatch.setattr(feed, "ACK_WAIT", 1.0)
-    monkeypatch.setattr(feed, "REGROUP", 0.1)
-    following = feed.Consumer(inbox, "seat", REPO, time.time() - 60)
+    monkeypatch.setattr(consumer, "ACK_WAIT", 1.0)
+    monkeypatch.setattr(consumer, "RECOVERY_WINDOW", 0.1)
+    following = consumer.Consumer(inbox, "seat", REPO, time.time() - 60)
 
     async def die_with_all_in_flight(session):
         await following._ensure_consumer(session)
@@ -152,6 +151,6 @@ def test_clocks_that_differ_do_not_reorder_a_seats_catching_up(inbox, link, monk
         await (await session.js.pull_subscribe_bind(consumer.name, STREAM)).fetch(4)
 
     link.call(die_with_all_in_flight)
-    with link.staying(following.run):
+    with link.stay_connected(following.run):
         until(lambda: len(inbox.event_log.new(9)) == 4)
     assert [entry.key for entry in inbox.event_log.new(9)] == ["a", "b", "c", "d"]
