@@ -51,7 +51,7 @@ class App:
 
     def close(self) -> None:
         self.leave_cluster()
-        if "terminal" in vars(self):
+        if "tmux" in vars(self):
             self.tmux.close()
         if "enricher" in vars(self):
             self.enricher.close()

@@ -6,26 +6,34 @@ import sys
 import threading
 from collections.abc import Sequence
 from copy import copy
-from typing import BinaryIO
+from typing import BinaryIO, get_args
 
 import click
 
 from router.cli.base import command, current_app, epilog, format_option, ref_argument
 from router.cli.output import print_json, print_table, say, warn
 from router.coordinator import calls, messages, status, steering
-from router.coordinator.messages import Reply
 from router.coordinator.spawn import Spawn, SpawnBatch
-from router.coordinator.tasks import Tasks
+from router.coordinator.tasks import Action, Status, Tasks
 from router.coordinator.verbs import Answer, Call, Verb
 from router.errors import UsageError
 from router.operations import callers
 from router.text import quote
 
-# Makes a call from the command line, as whoever runs it.
+_parent_option = click.option("--parent", metavar="REF", help="Whose child it is. An agent's are its own.")
+_reason_option = click.option("--reason", default="", help="Stored on the record.")
+
+_limit_option = click.option("--limit", type=int, help="[default: 100; at most 500]")
+
+_ACTIONS = click.Choice(get_args(Action), case_sensitive=False)
+_STATUSES = click.Choice(get_args(Status), case_sensitive=False)
 
 
 def current_call() -> Call:
-    """The first Ctrl-C cancels the call, which then says how far it came. The second ends the command."""
+    """Return a Call on behalf of whoever runs this command.
+
+    The first Ctrl-C cancels the call, which then says how far it came. The second ends the command.
+    """
     app, cancelled = current_app(), threading.Event()
 
     def cancel(_signal: int, _frame: object) -> None:
@@ -34,17 +42,11 @@ def current_call() -> Call:
 
     signal.signal(signal.SIGINT, cancel)
     caller = callers.who(app)
-    return Call(app, caller, cancelled.is_set, warn if caller or sys.stderr.isatty() else lambda _news: None)
+    return Call(app, caller, cancelled.is_set, warn if caller or sys.stderr.isatty() else lambda _message: None)
 
 
-def perform(verb: type[Verb], **arguments: object) -> Answer:
+def _perform(verb: type[Verb], **arguments: object) -> Answer:
     return calls.perform(current_call(), verb, arguments)
-
-
-# The `sessions` commands that start, steer and end children.
-
-_parent_option = click.option("--parent", metavar="REF", help="Whose child it is. An agent's are its own.")
-_reason_option = click.option("--reason", default="", help="Stored on the record.")
 
 
 @command("spawn", "router sessions spawn 'Write the migration' --name migration --parent github:octo/repo#15")
@@ -57,7 +59,7 @@ _reason_option = click.option("--reason", default="", help="Stored on the record
 @format_option
 def spawn(as_json: bool, **arguments: object) -> None:
     """Start a child, and print its ref. With no message it is left idle."""
-    answer = perform(Spawn, **arguments)
+    answer = _perform(Spawn, **arguments)
     print_json(answer) if as_json else say(answer["child_ref"])
 
 
@@ -71,7 +73,7 @@ def spawn_batch(file: BinaryIO, parent: str | None, as_json: bool) -> None:
         children = json.load(file)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{file.name} is not JSON: {error}") from None
-    answer = perform(SpawnBatch, children=children, parent=parent)
+    answer = _perform(SpawnBatch, children=children, parent=parent)
     if as_json:
         print_json(answer)
     else:
@@ -88,7 +90,7 @@ def spawn_batch(file: BinaryIO, parent: str | None, as_json: bool) -> None:
 @format_option
 def send(ref: str, message: str, as_json: bool) -> None:
     """Queue a message for a session."""
-    answer = perform(steering.Send, ref=ref, message=message)
+    answer = _perform(steering.Send, ref=ref, message=message)
     print_json(answer) if as_json else say(f"Queued as {answer['event']}")
 
 
@@ -97,7 +99,7 @@ def send(ref: str, message: str, as_json: bool) -> None:
 @format_option
 def cancel(ref: str, as_json: bool) -> None:
     """Interrupt a session's current turn. The session stays."""
-    answer = perform(steering.Cancel, ref=ref)
+    answer = _perform(steering.Cancel, ref=ref)
     how = "was interrupted" if answer["interrupted"] else "was not in a turn"
     print_json(answer) if as_json else say(f"{answer['ref']} {how}.")
 
@@ -117,7 +119,7 @@ def close(ref: str, reason: str) -> None:
 @format_option
 def close_all_children(parent: str | None, reason: str, as_json: bool) -> None:
     """Close each child of a record; an agent's own by default. Exits 1 if any could not be closed."""
-    answer = perform(steering.CloseAllChildren, parent=parent, reason=reason)
+    answer = _perform(steering.CloseAllChildren, parent=parent, reason=reason)
     lines = [f"{ref} is closed." for ref in answer["closed"]]
     lines += [f"{each['ref']} {how}: {each['reason']}." for how in ("skipped", "failed") for each in answer[how]]
     print_json(answer) if as_json else say("\n".join(lines) or "There are no children.")
@@ -139,12 +141,7 @@ delete.help = f"The same as `router sessions reset`.\n\n{reset.help}"
 @click.argument("message")
 def notify(message: str) -> None:
     """Tell the human, through [notify] and `router inbox`."""
-    perform(messages.NotifyHuman, message=message)
-
-
-# The `sessions` commands that look at children, and at the seats that could take one.
-
-_limit_option = click.option("--limit", type=int, help="[default: 100; at most 500]")
+    _perform(messages.NotifyHuman, message=message)
 
 
 @command("children", "router sessions children github:octo/repo#15 --state idle")
@@ -154,7 +151,7 @@ _limit_option = click.option("--limit", type=int, help="[default: 100; at most 5
 @format_option
 def children(state: str | None, as_json: bool, **arguments: object) -> None:
     """Show a record's children. By default an agent sees its own, and a person all."""
-    answer = perform(status.List, state=state and state.strip().lower(), **arguments)
+    answer = _perform(status.List, state=state and state.strip().lower(), **arguments)
     if as_json:
         return print_json(answer)
     _print_sessions(answer["sessions"]) if answer["sessions"] else say("There are none.")
@@ -167,7 +164,7 @@ def children(state: str | None, as_json: bool, **arguments: object) -> None:
 @format_option
 def inspect(ref: str, limit: int | None, as_json: bool) -> None:
     """Show a session's state, pull requests, compactions and latest messages."""
-    answer = perform(status.Inspect, ref=ref, limit=limit)
+    answer = _perform(status.Inspect, ref=ref, limit=limit)
     if as_json:
         return print_json(answer)
     _print_sessions([answer])
@@ -189,7 +186,7 @@ def inspect(ref: str, limit: int | None, as_json: bool) -> None:
 @format_option
 def wait(refs: tuple[str, ...], every: bool, timeout: float | None, as_json: bool) -> None:
     """Wait for sessions to go idle or end. Exits 1 if they have not."""
-    answer = perform(status.WaitFor, refs=refs, mode="all" if every else "any", timeout=timeout)
+    answer = _perform(status.WaitFor, refs=refs, mode="all" if every else "any", timeout=timeout)
     print_json(answer) if as_json else _print_sessions(answer["done"] + answer["waiting"])
     sys.exit(1 if answer["timed_out"] else 0)
 
@@ -205,7 +202,7 @@ def wait(refs: tuple[str, ...], every: bool, timeout: float | None, as_json: boo
 @format_option
 def seats_list(as_json: bool, **arguments: object) -> None:
     """Show each seat, with its facts and last heartbeat."""
-    answer = perform(status.ListSeats, **arguments)
+    answer = _perform(status.ListSeats, **arguments)
     if as_json:
         return print_json(answer)
     print_table(["SEAT", "OS", "ARCH", "AGENTS", "HARNESSES", "LABELS", "HEARTBEAT"], map(_seat_row, answer["seats"]))
@@ -215,29 +212,6 @@ def seats_list(as_json: bool, **arguments: object) -> None:
 list_seats = copy(seats_list)
 list_seats.name, list_seats.help = "list-seats", "The same as `router seats list`."
 list_seats.epilog = epilog("router sessions list-seats --label gpu")
-
-
-def _seat_row(seat: Answer) -> list[object]:
-    lists = [", ".join(seat[key]) for key in ("harnesses", "labels")]
-    heartbeat = f"{seat.get('heartbeat') or ''}{'' if seat.get('online', True) else ' (away)'}"
-    agents = seat["load"]["agents"]
-    return [seat["name"], seat["os"], seat["arch"], "?" if agents is None else agents, *lists, heartbeat]
-
-
-def _print_sessions(sessions: Sequence[Answer]) -> None:
-    keys = ("ref", "parent", "state", "harness", "queued", "reason")
-    print_table([key.upper() for key in keys], ([session.get(key) or "" for key in keys] for session in sessions))
-
-
-def _warn_if_truncated(answer: Answer) -> None:
-    if answer["truncated"]:
-        warn("warning: there are more; raise --limit")
-
-
-# `router sessions tasks`.
-
-_ACTIONS = click.Choice(["list", "add", "update", "remove", "reorder"], case_sensitive=False)
-_STATUSES = click.Choice(["todo", "doing", "blocked", "done"], case_sensitive=False)
 
 
 @command(
@@ -260,7 +234,7 @@ def tasks(action: str, ids: tuple[str, ...], as_json: bool, **arguments: object)
     if action != "reorder" and len(ids) > 1:
         raise click.UsageError(f"`{action}` does not take several ids")
     named = {"order": ids} if action == "reorder" else {"id": next(iter(ids), None)}
-    answer = perform(Tasks, action=action, **named, **arguments)
+    answer = _perform(Tasks, action=action, **named, **arguments)
     keys = ("id", "status", "title", "child", "note")
     if as_json:
         print_json(answer)
@@ -270,16 +244,33 @@ def tasks(action: str, ids: tuple[str, ...], as_json: bool, **arguments: object)
         say("There are no tasks.")
 
 
-# `router reply`.
-
-
 @command("reply", 'router reply "The tests pass now."', "router reply - < answer.md")
 @click.argument("text", nargs=-1, required=True)
 def reply(text: tuple[str, ...]) -> None:
     """As the agent of a thread, answer in the console's chat. A TEXT of - is read from standard input."""
-    perform(Reply, text=sys.stdin.buffer.read().decode("utf-8-sig", "replace") if text == ("-",) else " ".join(text))
+    _perform(
+        messages.ReplyInChat,
+        text=sys.stdin.buffer.read().decode("utf-8-sig", "replace") if text == ("-",) else " ".join(text),
+    )
     say("Replied.")
 
 
 reply.context_settings["ignore_unknown_options"] = True  # an answer may begin with a dash
-reply.context_settings["help_option_names"] = ["--help"]  # and its letters are not to be searched for an -h
+reply.context_settings["help_option_names"] = ["--help"]  # or an "h" after that dash would be read as -h
+
+
+def _seat_row(seat: Answer) -> list[object]:
+    lists = [", ".join(seat[key]) for key in ("harnesses", "labels")]
+    heartbeat = f"{seat.get('heartbeat') or ''}{'' if seat.get('online', True) else ' (away)'}"
+    agents = seat["load"]["agents"]
+    return [seat["name"], seat["os"], seat["arch"], "?" if agents is None else agents, *lists, heartbeat]
+
+
+def _print_sessions(sessions: Sequence[Answer]) -> None:
+    keys = ("ref", "parent", "state", "harness", "queued", "reason")
+    print_table([key.upper() for key in keys], ([session.get(key) or "" for key in keys] for session in sessions))
+
+
+def _warn_if_truncated(answer: Answer) -> None:
+    if answer["truncated"]:
+        warn("warning: there are more; raise --limit")

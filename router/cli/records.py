@@ -10,13 +10,11 @@ import click
 from registry import Record, Session
 from router.cli.base import command, current_app, format_option, ref_argument
 from router.cli.output import print_json, print_table, say, warn
-from router.coordinator.spawn import room_to_reopen
-from router.coordinator.tree import within_reach
-from router.operations import agents, sessions, status
+from router.coordinator import access
+from router.operations import agents
 from router.operations.naming import ref_of
+from router.operations.status import SessionStatus, attach_argv, statuses
 from router.storage.deliveries import Backlog
-
-# The commands that look at conversations: the table of `sessions list`, `show` and `attach`.
 
 
 @command("show", "router sessions show github:octo/repo#15")
@@ -41,43 +39,8 @@ def show(ref: str, as_json: bool) -> None:
 def attach(ref: str) -> None:
     """Show a record's pane in this terminal."""
     app = current_app()
-    argv = status.attach_argv(app, ref_of(app, ref))
+    argv = attach_argv(app, ref_of(app, ref))
     os.execv(argv[0], argv)
-
-
-def print_statuses(records: Sequence[Record]) -> None:
-    for record in records:
-        if count := record.unreadable_entries:
-            warn(f"warning: {record.ref} has {count} unreadable or repeated entries in pullRequests, which are kept")
-    statuses = status.statuses(current_app(), records)
-    headings, rows = ["REF", "STATUS", "HARNESS", "TMUX", "PANE", "STATE", "WAITING"], list(map(_row, statuses))
-    if any(status.node for status in statuses):
-        headings.insert(-1, "LOOP")
-        rows = [[*row[:-1], status.node, row[-1]] for row, status in zip(rows, statuses, strict=True)]
-    print_table(headings, rows)
-
-
-def _row(status: status.SessionStatus) -> list[object]:
-    session = status.session
-    name = session.ref if session is status.record else f"  └ {session.ref}"
-    state = "exited" if status.presence == "gone" else ""
-    if status.pane or (status.backlog.pending and status.presence != "unknown"):
-        state = agents.condition(current_app(), status.record, session, status.pane).state
-    notes = "; ".join(filter(None, [_waiting(status.backlog), _kept_worktree(session)]))
-    return [name, session.status, session.harness, session.target, status.presence, state, notes]
-
-
-def _kept_worktree(session: Session) -> str:
-    why, path = session.text("worktreeKept"), session.text("worktree")
-    return f"worktree kept, as {why}: {path}" if why and Path(path).exists() else ""
-
-
-def _waiting(backlog: Backlog) -> str:
-    counts = [f"{count} {word}" for count, word in ((backlog.pending, "pending"), (backlog.dead, "dead")) if count]
-    return ", ".join(counts) + (f": {backlog.reason}" if backlog.reason else "")
-
-
-# The `sessions` commands that change a record.
 
 
 @command(
@@ -95,11 +58,7 @@ def _waiting(backlog: Backlog) -> str:
 )
 def register(ref: str, target: str | None, harness: str, cwd: Path | None) -> None:
     """Adopt a running pane as the conversation of a work item."""
-    app = current_app()
-    if (known := app.store.get(item := ref_of(app, ref))) and known.live:
-        within_reach(app, ref)
-    with room_to_reopen(app, item):
-        record = sessions.register(app, item, target, harness, cwd)
+    record = access.register(current_app(), ref, target, harness, cwd)
     program = record.binding and record.binding.program
     say(f"{record.ref} goes to {program or 'the next program to start'} in {record.target}.")
     for endpoint in record.endpoints:
@@ -111,9 +70,8 @@ def register(ref: str, target: str | None, harness: str, cwd: Path | None) -> No
 @click.argument("pr")
 def link(ref: str, pr: str) -> None:
     """Add a pull request to a record."""
-    app = current_app()
-    owner = within_reach(app, ref)
-    say(f"{owner} lists {sessions.link(app, owner, ref_of(app, pr)).ref}.")
+    owner, pull = access.link(current_app(), ref, pr)
+    say(f"{owner} lists {pull}.")
 
 
 @command("unlink", "router sessions unlink github:octo/repo#15 github:octo/repo#16")
@@ -121,8 +79,7 @@ def link(ref: str, pr: str) -> None:
 @click.argument("pr")
 def unlink(ref: str, pr: str) -> None:
     """Take a pull request off a record."""
-    app = current_app()
-    sessions.unlink(app, owner := within_reach(app, ref), pull := ref_of(app, pr))
+    owner, pull = access.unlink(current_app(), ref, pr)
     say(f"{owner} no longer lists {pull}.")
 
 
@@ -130,8 +87,7 @@ def unlink(ref: str, pr: str) -> None:
 @ref_argument()
 def pause(ref: str) -> None:
     """Hold a record's deliveries, and its pull requests', until it is resumed."""
-    app = current_app()
-    sessions.pause(app, item := within_reach(app, ref))
+    item = access.pause(current_app(), ref)
     say(f"{item} is paused.")
 
 
@@ -139,13 +95,8 @@ def pause(ref: str) -> None:
 @ref_argument()
 def resume(ref: str) -> None:
     """Make a paused or closed record active, and send what waited."""
-    app = current_app()
-    with room_to_reopen(app, item := within_reach(app, ref)):
-        sessions.resume(app, item)
+    item = access.resume(current_app(), ref)
     say(f"{item} is active.")
-
-
-# The `sessions` commands that concern an agent.
 
 
 @command("start", "router sessions start github:octo/repo#15")
@@ -171,3 +122,35 @@ def compactions(ref: str, as_json: bool) -> None:
         say(str(found.count))
     else:
         say(f"{f'at least {found.count}' if found.count else 'unknown'} ({found.reason})")
+
+
+def print_statuses(records: Sequence[Record]) -> None:
+    for record in records:
+        if count := record.unreadable_entries:
+            warn(f"warning: {record.ref} has {count} unreadable or repeated entries in pullRequests, which are kept")
+    found = statuses(current_app(), records)
+    headings, rows = ["REF", "STATUS", "HARNESS", "TMUX", "PANE", "STATE", "WAITING"], list(map(_row, found))
+    if any(each.node for each in found):
+        headings.insert(-1, "LOOP")
+        rows = [[*row[:-1], each.node, row[-1]] for row, each in zip(rows, found, strict=True)]
+    print_table(headings, rows)
+
+
+def _row(status: SessionStatus) -> list[object]:
+    session = status.session
+    name = session.ref if session is status.record else f"  └ {session.ref}"
+    state = "exited" if status.presence == "gone" else ""
+    if status.pane or (status.backlog.pending and status.presence != "unknown"):
+        state = agents.condition(current_app(), status.record, session, status.pane).state
+    notes = "; ".join(filter(None, [_waiting(status.backlog), _kept_worktree(session)]))
+    return [name, session.status, session.harness, session.target, status.presence, state, notes]
+
+
+def _kept_worktree(session: Session) -> str:
+    why, path = session.text("worktreeKept"), session.text("worktree")
+    return f"worktree kept, as {why}: {path}" if why and Path(path).exists() else ""
+
+
+def _waiting(backlog: Backlog) -> str:
+    counts = [f"{count} {word}" for count, word in ((backlog.pending, "pending"), (backlog.dead, "dead")) if count]
+    return ", ".join(counts) + (f": {backlog.reason}" if backlog.reason else "")

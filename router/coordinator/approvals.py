@@ -1,10 +1,10 @@
-"""What a person does with the calls that wait: see them, approve one, deny one."""
+"""Listing, approving and denying the calls that wait for a person."""
 
 from dataclasses import replace
 
 from router.app import App
 from router.coordinator import calls, tools
-from router.coordinator.requests import CallOutcome, Request, Requests
+from router.coordinator.requests import CallOutcome, Request
 from router.coordinator.verbs import Call, CallPlan
 from router.operations import callers
 from router.operations.dispatching import dispatch
@@ -13,15 +13,15 @@ from router.text import one_line
 
 
 def pending(app: App, caller: callers.Caller | None = None) -> list[Request]:
-    """Oldest first. An agent sees its own alone."""
+    """Return the calls that wait, oldest first. An agent sees only its own."""
     callers.refuse_tester(caller)
-    return [r for r in Requests(app).open() if r.pending and (not caller or r.caller == caller.ref)]
+    return [r for r in calls.requests_of(app).open() if r.pending and (not caller or r.caller == caller.ref)]
 
 
 def approve(call: Call, key: str) -> CallOutcome:
     """Run the stored plan, here and now, on behalf of the agent that asked."""
     _require_person(call)
-    requests = Requests(call.app)
+    requests = calls.requests_of(call.app)
     request = requests.pending(key)
     plan = codec.decode(request.plan.encode(), tools.BY_NAME[request.verb].plan or CallPlan)
     caller = callers.caller_of(call.app, request.caller)
@@ -37,7 +37,7 @@ def approve(call: Call, key: str) -> CallOutcome:
 
 def deny(call: Call, key: str, reason: str = "") -> CallOutcome:
     _require_person(call)
-    Requests(call.app).deny(key, outcome := CallOutcome("denied", one_line(reason)))
+    calls.requests_of(call.app).deny(key, outcome := CallOutcome("denied", one_line(reason)))
     return outcome
 
 

@@ -1,9 +1,10 @@
-"""A call's way: validate, prepare, have it approved if need be, run, and write the audit line."""
+"""Runs one call of a verb: validate it, make its plan, get approval if needed, run it, and audit it."""
 
 import os
 import secrets
 import time
 
+from router.app import App
 from router.coordinator.messages import send_notices
 from router.coordinator.requests import CUT_SHORT, CallOutcome, Request, Requests
 from router.coordinator.verbs import FAULTS, Answer, Call, CallPlan, Verb
@@ -14,36 +15,40 @@ from router.operations.dispatching import dispatch
 from router.storage import codec
 from router.text import clean
 
-LOOK_EVERY = 0.1
+POLL_INTERVAL = 0.1
 REPORT_EVERY = 10.0
 
 
-def perform(call: Call, kind: type[Verb], arguments: object) -> Answer:
-    if not kind.open_to_tester:
+def perform(call: Call, verb_type: type[Verb], arguments: object) -> Answer:
+    if not verb_type.open_to_tester:
         callers.refuse_tester(call.caller)
-    verb = kind.parse(arguments)
+    verb = verb_type.parse(arguments)
     if not isinstance(plan := verb.answer(call), CallPlan):
         return plan
-    request = _request(call, verb, plan)
-    outcome = _await(call, request) if call.needs_approval else _run_now(call, request, plan)
+    request = _new_request(call, verb, plan)
+    outcome = _wait_for_approval(call, request) if call.needs_approval else _run_now(call, request, plan)
     if outcome.result == "done":
         return outcome.answer
     raise RouterError(outcome.reason if outcome.result == "failed" else _not_run(verb, outcome))
 
 
 def attempt(call: Call, request: Request, plan: CallPlan) -> CallOutcome:
-    """Run a request that this process has taken, and settle it."""
+    """Run the plan of a request that this process has claimed, and record the outcome."""
     outcome = CUT_SHORT
     try:
         outcome = CallOutcome("cancelled") if call.cancelled() else CallOutcome("done", answer=plan.run(call))
     except FAULTS as error:
         outcome = CallOutcome("failed", str(error))
     finally:
-        Requests(call.app).settle(request.id, outcome)
+        requests_of(call.app).settle(request.id, outcome)
     return outcome
 
 
-def _request(call: Call, verb: Verb, plan: CallPlan) -> Request:
+def requests_of(app: App) -> Requests:
+    return Requests(app.home, app.store, app.inbox, lambda: app.notices)
+
+
+def _new_request(call: Call, verb: Verb, plan: CallPlan) -> Request:
     now = time.time()
     return Request(
         id=secrets.token_hex(4),
@@ -60,7 +65,7 @@ def _request(call: Call, verb: Verb, plan: CallPlan) -> Request:
 
 
 def _run_now(call: Call, request: Request, plan: CallPlan) -> CallOutcome:
-    requests = Requests(call.app)
+    requests = requests_of(call.app)
     requests.begin(request)
     try:
         return attempt(call, request, plan)
@@ -72,8 +77,8 @@ def _run_now(call: Call, request: Request, plan: CallPlan) -> CallOutcome:
             requests.forget(request.id)
 
 
-def _await(call: Call, new: Request) -> CallOutcome:
-    requests, next_report = Requests(call.app), 0.0
+def _wait_for_approval(call: Call, new: Request) -> CallOutcome:
+    requests, next_report = requests_of(call.app), 0.0
     key = requests.add(new).id
     try:
         send_notices(call.app)
@@ -85,7 +90,7 @@ def _await(call: Call, new: Request) -> CallOutcome:
                 requests.sweep()
                 call.progress(f"waiting for a person to run `router approvals approve {key}`")
                 next_report = time.time() + REPORT_EVERY
-            time.sleep(LOOK_EVERY)
+            time.sleep(POLL_INTERVAL)
     finally:
         requests.leave(key, withdraw=not call.hung_up())
     if request and request.runner:

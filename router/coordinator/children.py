@@ -9,8 +9,9 @@ from pathlib import Path
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
-from registry import Record, Ref, Repo, Session, Unreadable
+from registry import Record, Ref, Repo, Session, Store, Unreadable
 from router.app import App
+from router.config import Config
 from router.coordinator.verbs import Answer
 from router.errors import RouterError
 from router.events import Event, Item
@@ -22,16 +23,19 @@ from router.operations.naming import url_of
 from router.storage.deliveries import Backlog
 from router.text import clean
 
-# Making a child's record on this seat, and having its agent started.
+START_TIMEOUT = 5.0  # how long to wait for a child's pane; a slower child still starts
 
-START_TIMEOUT = 5.0  # for its pane to appear; one that takes longer starts all the same
+MAX_MESSAGE_LENGTH = 2000
+SCROLLBACK = 1000
 
 
 class Placement(Struct, frozen=True, kw_only=True):
+    """What a seat needs to know to choose a child's harness and folder."""
+
     ref: Ref
-    harness: str  # asked for by name
+    harness: str  # the one that the caller named, if any
     usual_harness: str  # its parent's
-    repo: Repo | None  # that its family works on
+    repo: Repo | None  # the one that its nearest ancestor with a repository works on
     cwd: str  # its parent's, if that is on this seat
 
 
@@ -46,20 +50,21 @@ class Child(Struct, frozen=True, kw_only=True):
     item: Item | None = None  # its issue, as it was when the call was prepared
 
 
-def place(app: App, wish: Placement) -> Answer:
-    """The harness, the folder and the issue that the child would have here."""
-    _require_free(app, wish.ref)
-    found = {"harness": _harness(app, wish).name, "cwd": str(_folder(app, wish))}
-    if wish.ref.is_local:
+def place(app: App, placement: Placement) -> Answer:
+    """Return the harness, the folder and the issue that the child would have on this seat. Changes nothing."""
+    _require_free(app.store, placement.ref)
+    found = {"harness": _harness(app, placement).name, "cwd": str(_folder(app.config, placement))}
+    if placement.ref.is_local:
         return found
-    item = _item(app, wish.ref)
-    trusted = app.contexts.policy(wish.ref.repo).may_link(item.author)
+    item = _item(app, placement.ref)
+    trusted = app.contexts.policy(placement.ref.repo).may_link(item.author)
     return found | {"item": to_builtins(item), "by_stranger": bool(item.title or item.body) and not trusted}
 
 
 def create(app: App, child: Child, actor: str) -> Answer:
+    """Create the child's record and start its agent. The answer has `child_ref` or `error`."""
     ref = child.ref
-    _require_free(app, ref)
+    _require_free(app.store, ref)
     if app.cluster:
         app.cluster.claims.adopt(ref)
     new = Record.new(ref, harness=child.harness, cwd=child.cwd, url=url_of(app, ref))
@@ -77,22 +82,44 @@ def create(app: App, child: Child, actor: str) -> Answer:
     return {"child_ref": str(ref)}
 
 
-def _harness(app: App, wish: Placement) -> Harness:
-    """Its parent's may be unknown on this seat."""
-    if not wish.harness and (usual := app.agents.harness(wish.usual_harness)):
+def summaries(app: App, refs: Sequence[Ref]) -> list[Answer]:
+    """Return each session's state and the size of its queue.
+
+    The queues are read in the order in which a message passes through them, so one on its way is always counted.
+    """
+    unrouted = {ref: app.inbox.event_log.unrouted_about(ref) for ref in refs}
+    backlogs = app.inbox.deliveries.backlogs()
+    return [{"ref": str(ref)} | _summary(app, ref, unrouted[ref], backlogs.get(ref, Backlog())) for ref in refs]
+
+
+def details(app: App, ref: Ref, limit: int) -> Answer:
+    """Return a session's summary, with its pull requests, compactions and last `limit` messages."""
+    record = app.store.require(ref)
+    found = _messages(app, record)[-limit:] if limit else []
+    return summaries(app, [ref])[0] | {
+        "cwd": record.text("cwd"),
+        "pull_requests": [{"ref": str(e.ref), "url": e.url, "state": _state(app, record, e)} for e in record.endpoints],
+        "compactions": asdict(agents.compactions(app, ref)),
+        "messages": [{"role": message.role, "text": _truncated(clean(message.text))} for message in found],
+    }
+
+
+def _harness(app: App, placement: Placement) -> Harness:
+    """Return the harness that was named, or else the parent's if this seat knows it, or else the default."""
+    if not placement.harness and (usual := app.agents.harness(placement.usual_harness)):
         return usual
-    return agents.harness_named(app, wish.harness or app.config.routing.harness)
+    return agents.harness_named(app, placement.harness or app.config.routing.harness)
 
 
 def _item(app: App, ref: Ref) -> Item:
-    """From the forge, or else as it was last seen."""
+    """Return the issue as the forge has it now, or else as it was last seen."""
     asked = app.lookups.item(Event(key=f"{ref.key}/start", kind="start", repo=ref.repo, ref=ref))
     item = asked or app.inbox.item_cache.seen(ref).item
     return replace(item, title=item.title and clean(item.title), body=item.body and clean(item.body), closes=None)
 
 
 def _failure_to_start(app: App, ref: Ref, key: str) -> str | None:
-    """Wait a little for the child's pane. If there can be none, close the child and say why."""
+    """Wait briefly for the child's pane. If it cannot be started, close the child and return the reason."""
     dispatch(app)
     deadline = time.monotonic() + START_TIMEOUT
     while time.monotonic() < deadline:
@@ -108,49 +135,25 @@ def _failure_to_start(app: App, ref: Ref, key: str) -> str | None:
     return None
 
 
-def _require_free(app: App, ref: Ref) -> None:
-    if app.store.get(ref):
+def _require_free(store: Store, ref: Ref) -> None:
+    if store.get(ref):
         raise RouterError(f"{ref} has a record already; `send` to it, `delete` it, or choose another")
-    if owner := app.store.record_owning(ref):
+    if owner := store.record_owning(ref):
         raise RouterError(f"{ref} is a pull request of {owner.ref}")
 
 
-def _folder(app: App, wish: Placement) -> Path:
-    repo = wish.repo if wish.ref.is_local else wish.ref.repo
-    entries = [app.config.repository(repo)] if repo else app.config.repos
+def _folder(config: Config, placement: Placement) -> Path:
+    repo = placement.repo if placement.ref.is_local else placement.ref.repo
+    entries = [config.repository(repo)] if repo else config.repos
     checkouts = [entry.checkout for entry in entries if entry and entry.checkout]
-    inherited = [Path(wish.cwd)] if wish.cwd and repo == wish.repo else []
-    if not (folders := inherited + checkouts if wish.ref.is_local else checkouts + inherited):
+    inherited = [Path(placement.cwd)] if placement.cwd and repo == placement.repo else []
+    if not (folders := inherited + checkouts if placement.ref.is_local else checkouts + inherited):
         which = f" for {repo.path}" if repo else ""
-        raise RouterError(f"{wish.ref} has no folder to work in: [[repos]] has no entry with a `checkout`{which}")
+        raise RouterError(f"{placement.ref} has no folder to work in: [[repos]] has no entry with a `checkout`{which}")
     return folders[0]
 
 
-# How a session on this seat stands, in brief or closely.
-
-MESSAGE_LENGTH = 2000
-SCROLLBACK = 1000
-
-
-def summaries(app: App, refs: Sequence[Ref]) -> list[Answer]:
-    """Reads in the order in which a message travels, so that one on its way is always seen somewhere."""
-    unrouted = {ref: app.inbox.event_log.unrouted_about(ref) for ref in refs}
-    backlogs = app.inbox.deliveries.backlogs()
-    return [{"ref": str(ref)} | _brief(app, ref, unrouted[ref], backlogs.get(ref, Backlog())) for ref in refs]
-
-
-def details(app: App, ref: Ref, limit: int) -> Answer:
-    record = app.store.require(ref)
-    said = _messages(app, record)[-limit:] if limit else []
-    return summaries(app, [ref])[0] | {
-        "cwd": record.text("cwd"),
-        "pull_requests": [{"ref": str(e.ref), "url": e.url, "state": _state(app, record, e)} for e in record.endpoints],
-        "compactions": asdict(agents.compactions(app, ref)),
-        "messages": [{"role": message.role, "text": _shortened(clean(message.text))} for message in said],
-    }
-
-
-def _brief(app: App, ref: Ref, unrouted: int, backlog: Backlog) -> Answer:
+def _summary(app: App, ref: Ref, unrouted: int, backlog: Backlog) -> Answer:
     try:
         record = app.store.get(ref)
     except Unreadable as error:
@@ -175,15 +178,15 @@ def _state(app: App, record: Record, session: Session) -> str:
 
 
 def _messages(app: App, record: Record) -> list[Message]:
-    """From its transcript or, for an agent that names none, the lines of its pane."""
+    """Return the messages in the agent's transcript or, if it has none, the lines of its pane."""
     transcript = app.runs.activity(record.binding.stamp).transcript if record.binding else ""
-    if transcript and (said := messages.latest(Path(transcript))):
-        return said
+    if transcript and (found := messages.latest(Path(transcript))):
+        return found
     pane = status.statuses(app, [record])[0].pane
     lines = app.tmux.capture(pane, SCROLLBACK).splitlines() if pane else []
     return [Message("screen", line) for line in lines if line.strip()]
 
 
-def _shortened(text: str) -> str:
-    rest = len(text) - MESSAGE_LENGTH
-    return text if rest <= 0 else f"{text[:MESSAGE_LENGTH]}\n[cut here: {rest:,} more characters]"
+def _truncated(text: str) -> str:
+    rest = len(text) - MAX_MESSAGE_LENGTH
+    return text if rest <= 0 else f"{text[:MAX_MESSAGE_LENGTH]}\n[cut here: {rest:,} more characters]"

@@ -30,9 +30,65 @@ from router.text import one_line
 log = logging.getLogger(__name__)
 
 
-# A verb as an MCP tool: its description, and one call of it.
+_UNKNOWN_CALLER = "the router does not know who you are: run `router sessions register REF` in your tmux pane first"
 
-_STRANGER = "the router does not know who you are: run `router sessions register REF` in your tmux pane first"
+MAX_CONCURRENT_CALLS = 64
+_INSTRUCTIONS = """\
+Hand parts of your work to child agents, and steer them. You may act only on your own descendants. A call that changes \
+something may wait until a person approves it."""
+
+
+def serve(home: Home) -> None:
+    """Serve MCP until the client hangs up and the running calls have stopped."""
+    with ThreadPoolExecutor(MAX_CONCURRENT_CALLS, "call") as pool:
+        asyncio.run(_Connection(home, pool).run())
+
+
+class _Connection:
+    """One client's connection: a thread for each call, with progress reports and cancellation."""
+
+    def __init__(self, home: Home, pool: ThreadPoolExecutor) -> None:
+        self._home, self._pool = home, pool
+        self._hung_up = False
+        self._in_order = asyncio.Lock()  # first come, first served
+
+    async def run(self) -> None:
+        handlers: dict[str, Any] = {"on_list_tools": self._list_tools, "on_call_tool": self._call_tool}
+        server = Server("router", instructions=_INSTRUCTIONS, **handlers)
+        relay, relayed = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as group:
+            group.start_soon(self._relay, incoming, relay)
+            await server.run(relayed, outgoing, server.create_initialization_options())
+
+    async def _relay(self, incoming: Any, relay: Any) -> None:
+        """Pass the client's messages on, and note when it hangs up.
+
+        The SDK then cancels every call, which must not withdraw those that wait for approval.
+        """
+        async with incoming, relay:
+            async for message in incoming:
+                await relay.send(message)
+            self._hung_up = True
+
+    async def _list_tools(self, _context: object, _params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[_describe(verb) for verb in tools.VERBS])
+
+    async def _call_tool(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        name, arguments, cancelled = params.name, params.arguments or {}, threading.Event()
+        loop, steps = asyncio.get_running_loop(), itertools.count(1)
+
+        def progress(message: str) -> None:
+            if not cancelled.is_set():
+                asyncio.run_coroutine_threadsafe(context.session.report_progress(next(steps), None, message), loop)
+
+        make_call = partial(Call, cancelled=cancelled.is_set, progress=progress, hung_up=lambda: self._hung_up)
+        try:
+            async with self._in_order if _keeps_order(name, arguments) else nullcontext():
+                return await loop.run_in_executor(self._pool, _call_tool, self._home, name, arguments, make_call)
+        finally:
+            cancelled.set()
 
 
 def _describe(verb: type[Verb]) -> types.Tool:
@@ -55,15 +111,15 @@ def _keeps_order(name: str, arguments: object) -> bool:
 
 
 def _call_tool(
-    home: Home, name: str, arguments: object, calling: Callable[[App, Caller], Call]
+    home: Home, name: str, arguments: object, make_call: Callable[[App, Caller], Call]
 ) -> types.CallToolResult:
-    """Blocks. Each call has a seat of its own, and so the config as it is now."""
+    """Run one tool call, blocking. Each call has its own App, so that it reads the current config."""
     try:
         with closing(App(home)) as app:
             verb = _verb(name)
             if not (caller := callers.who(app)):  # a model must not pass for a person, who needs no approval
-                raise RouterError(_STRANGER)
-            return _result(calls.perform(calling(app, caller), verb, arguments))
+                raise RouterError(_UNKNOWN_CALLER)
+            return _result(calls.perform(make_call(app, caller), verb, arguments))
     except FAULTS as error:
         return _error(str(error))
     except Exception as error:  # a bug of ours must cost one call, not the server
@@ -78,65 +134,9 @@ def _verb(name: str) -> type[Verb]:
 
 
 def _result(answer: Answer) -> types.CallToolResult:
-    text = json.dumps(answer, ensure_ascii=False).encode(errors="replace").decode()  # half a character ends the stream
+    text = json.dumps(answer, ensure_ascii=False).encode(errors="replace").decode()  # a lone surrogate ends the stream
     return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=json.loads(text))
 
 
 def _error(reason: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=one_line(reason, 4000))], is_error=True)
-
-
-# The server on standard input and output: a thread for each call, with progress and cancelling.
-
-CALLS_AT_ONCE = 64
-_INSTRUCTIONS = """\
-Hand parts of your work to child agents, and steer them. You may act only on your own descendants. A call that changes \
-something may wait until a person approves it."""
-
-
-def serve(home: Home) -> None:
-    """Until the client hangs up, and what was running has come to a clean stop."""
-    with ThreadPoolExecutor(CALLS_AT_ONCE, "call") as pool:
-        asyncio.run(_Connection(home, pool).run())
-
-
-class _Connection:
-    def __init__(self, home: Home, pool: ThreadPoolExecutor) -> None:
-        self._home, self._pool = home, pool
-        self._hung_up = False
-        self._in_order = asyncio.Lock()  # first come, first served
-
-    async def run(self) -> None:
-        handlers: dict[str, Any] = {"on_list_tools": self._list_tools, "on_call_tool": self._call_tool}
-        server = Server("router", instructions=_INSTRUCTIONS, **handlers)
-        relay, relayed = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as group:
-            group.start_soon(self._relay, incoming, relay)
-            await server.run(relayed, outgoing, server.create_initialization_options())
-
-    async def _relay(self, incoming: Any, relay: Any) -> None:
-        """The SDK cancels every call when the client goes. That must not withdraw what waits for approval."""
-        async with incoming, relay:
-            async for message in incoming:
-                await relay.send(message)
-            self._hung_up = True
-
-    async def _list_tools(self, _context: object, _params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_describe(verb) for verb in tools.VERBS])
-
-    async def _call_tool(
-        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
-        name, arguments, cancelled = params.name, params.arguments or {}, threading.Event()
-        loop, steps = asyncio.get_running_loop(), itertools.count(1)
-
-        def progress(news: str) -> None:
-            if not cancelled.is_set():
-                asyncio.run_coroutine_threadsafe(context.session.report_progress(next(steps), None, news), loop)
-
-        calling = partial(Call, cancelled=cancelled.is_set, progress=progress, hung_up=lambda: self._hung_up)
-        try:
-            async with self._in_order if _keeps_order(name, arguments) else nullcontext():
-                return await loop.run_in_executor(self._pool, _call_tool, self._home, name, arguments, calling)
-        finally:
-            cancelled.set()

@@ -13,11 +13,9 @@ from router.coordinator.verbs import Answer, Call, Verb
 from router.errors import RouterError
 from router.operations import threads
 from router.operations.dispatching import DISPATCH_TIMEOUT
-from router.storage import KVTable
+from router.storage import Inbox, KVTable
 
-# `notify`.
-
-MOST, WITHIN = 5, 60.0
+RATE_LIMIT, RATE_WINDOW = 5, 60.0  # notices from one caller, in so many seconds
 
 
 class NotifyHuman(Verb, frozen=True):
@@ -32,30 +30,13 @@ class NotifyHuman(Verb, frozen=True):
         app, text = call.app, verbs.checked_message(self.message)
         ref = call.caller.ref if call.caller else None
         with app.inbox.db.transaction():
-            _count(app, ref.key if ref else "")
+            _check_rate_limit(app.inbox, ref.key if ref else "")
             app.notices.tell(f"notify/{secrets.token_hex(6)}", ref, f"{ref} says: {text}" if ref else text)
         send_notices(app)
         return {"notified": True}
 
 
-def send_notices(app: App) -> None:
-    """They go out with the dispatcher's chores: those of `serve`, or else ours, now."""
-    if not app.serving:
-        app.dispatcher.drain(DISPATCH_TIMEOUT)
-
-
-def _count(app: App, sender: str) -> None:
-    table, now = KVTable(app.inbox.db, "notified", list[float]), time.time()
-    recent = [at for at in table.get(sender) or () if 0 <= now - at < WITHIN]
-    if len(recent) >= MOST:
-        raise RouterError(f"at most {MOST} notices a minute; try again in {math.ceil(recent[0] + WITHIN - now)} s")
-    table.put(sender, [*recent, now])
-
-
-# `reply`.
-
-
-class Reply(Verb, frozen=True):
+class ReplyInChat(Verb, frozen=True):
     """Answer the person who writes to you from the console's chat. They do not see your pane. At most 16 KiB."""
 
     tool = "reply"
@@ -68,3 +49,20 @@ class Reply(Verb, frozen=True):
             raise RouterError("only the agent of a thread can reply, from its own pane")
         threads.reply(call.app, call.caller.ref, self.text)
         return {"replied": True}
+
+
+def send_notices(app: App) -> None:
+    """Send the queued notices now, unless this process is `serve`, whose dispatcher sends them anyway."""
+    if not app.serving:
+        app.dispatcher.drain(DISPATCH_TIMEOUT)
+
+
+def _check_rate_limit(inbox: Inbox, sender: str) -> None:
+    """Count one notice from the sender, or raise RouterError if it has sent too many."""
+    table, now = KVTable(inbox.db, "notified", list[float]), time.time()
+    recent = [at for at in table.get(sender) or () if 0 <= now - at < RATE_WINDOW]
+    if len(recent) >= RATE_LIMIT:
+        raise RouterError(
+            f"at most {RATE_LIMIT} notices a minute; try again in {math.ceil(recent[0] + RATE_WINDOW - now)} s"
+        )
+    table.put(sender, [*recent, now])

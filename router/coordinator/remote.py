@@ -1,4 +1,7 @@
-"""The commands for one child, which run on whichever seat it lives on."""
+"""The commands for one child, which run on whichever seat it lives on.
+
+Their tags and field names are sent between seats, and stored in plans, so they must not change.
+"""
 
 import secrets
 import time
@@ -14,50 +17,49 @@ from router.coordinator.tree import SessionTree
 from router.coordinator.verbs import FAULTS, Answer
 from router.errors import RouterError
 from router.events import Event
-from router.operations import agents, sessions
-from router.operations import seats as peers
+from router.operations import agents, seats, sessions
 from router.operations.dispatching import dispatch
 from router.storage import codec
 
-# What can be done to one child on the seat where it lives, and the carrying of it there.
+ENDED = ("closed", "deleted")
 
 
-class Place(Struct, frozen=True, tag="place"):
-    wish: children.Placement
+class PlaceChild(Struct, frozen=True, tag="place"):
+    wish: children.Placement  # sent under this name
 
-    def do(self, app: App) -> Answer:
+    def run(self, app: App) -> Answer:
         return children.place(app, self.wish)
 
 
-class Open(Struct, frozen=True, tag="open"):
+class CreateChild(Struct, frozen=True, tag="open"):
     child: children.Child
     actor: str
 
-    def do(self, app: App) -> Answer:
+    def run(self, app: App) -> Answer:
         return children.create(app, self.child, self.actor)
 
 
-class Look(Struct, frozen=True, tag="look"):
+class GetSummaries(Struct, frozen=True, tag="look"):
     refs: tuple[Ref, ...]
 
-    def do(self, app: App) -> Answer:
+    def run(self, app: App) -> Answer:
         return {"sessions": children.summaries(app, self.refs)}
 
 
-class Examine(Struct, frozen=True, tag="examine"):
+class GetDetails(Struct, frozen=True, tag="examine"):
     ref: Ref
     limit: int
 
-    def do(self, app: App) -> Answer:
+    def run(self, app: App) -> Answer:
         return children.details(app, self.ref, self.limit)
 
 
-class Say(Struct, frozen=True, tag="say"):
+class SendMessage(Struct, frozen=True, tag="say"):
     ref: Ref
     text: str
     actor: str
 
-    def do(self, app: App) -> Answer:
+    def run(self, app: App) -> Answer:
         key = f"{self.ref.key}/message/{secrets.token_hex(6)}"
         event = Event(key=key, kind="message", ref=self.ref, actor=self.actor, at=time.time(), text=self.text)
         app.inbox.accept([event])
@@ -65,34 +67,36 @@ class Say(Struct, frozen=True, tag="say"):
         return {"ref": str(self.ref), "queued": True, "event": key}
 
 
-class Interrupt(Struct, frozen=True, tag="interrupt"):
+class InterruptTurn(Struct, frozen=True, tag="interrupt"):
     ref: Ref
 
-    def do(self, app: App) -> Answer:
+    def run(self, app: App) -> Answer:
         return {"ref": str(self.ref), "interrupted": agents.interrupt(app, self.ref)}
 
 
-class End(Struct, frozen=True, tag="end", omit_defaults=True):
+class CloseSession(Struct, frozen=True, tag="end", omit_defaults=True):
     ref: Ref
     reason: str
     by_person: bool = False
 
-    def do(self, app: App) -> Answer:
+    def run(self, app: App) -> Answer:
         sessions.close(app, self.ref, self.reason, self.by_person)
         return {"ref": str(self.ref), "closed": True}
 
 
-class Remove(Struct, frozen=True, tag="remove"):
+class DeleteRecord(Struct, frozen=True, tag="remove"):
     ref: Ref
     by_agent: bool
 
-    def do(self, app: App) -> Answer:
+    def run(self, app: App) -> Answer:
         if app.store.get(self.ref):  # or a child that was reset on its own seat could never be forgotten
             sessions.reset(app, self.ref, self.by_agent)
         return {"ref": str(self.ref), "deleted": True}
 
 
-RemoteCommand = Place | Open | Look | Examine | Say | Interrupt | End | Remove
+RemoteCommand = (
+    PlaceChild | CreateChild | GetSummaries | GetDetails | SendMessage | InterruptTurn | CloseSession | DeleteRecord
+)
 
 
 class _Reply(Struct, frozen=True):
@@ -100,46 +104,47 @@ class _Reply(Struct, frozen=True):
     error: str = ""
 
 
-def run_on(app: App, where: str, errand: RemoteCommand) -> Answer:
-    """Do it on the seat named `where`, or here if that is empty."""
-    if not where:
-        return errand.do(app)
-    reply = codec.decode(peers.ask(app, where, codec.encode([errand])), _Reply)
+def run_on(app: App, seat: str, command: RemoteCommand) -> Answer:
+    """Run the command on the named seat, or here if `seat` is empty."""
+    if not seat:
+        return command.run(app)
+    reply = codec.decode(seats.ask(app, seat, codec.encode([command])), _Reply)
     if reply.error:
-        raise RouterError(f"on the seat {where}: {reply.error}")
+        raise RouterError(f"on the seat {seat}: {reply.error}")
     return reply.answer
 
 
 def answer(app: App, request: bytes) -> bytes:
-    """The other end of `carry`. The asking seat has checked who may, and has had it approved."""
+    """Run a command that another seat sent with `run_on`.
+
+    That seat has already checked the caller's rights, and has had the call approved.
+    """
     try:
-        (errand,) = codec.decode(request, list[RemoteCommand])
-        return codec.encode(_Reply(errand.do(app)))
+        (command,) = codec.decode(request, list[RemoteCommand])
+        return codec.encode(_Reply(command.run(app)))
     except (*FAULTS, msgspec.DecodeError) as error:
         return codec.encode(_Reply(error=str(error)))
 
 
-# How sessions stand, on whichever seats they live.
+def summaries(app: App, refs: Sequence[Ref]) -> list[Answer]:
+    """Return each session's summary, with one request to each seat.
 
-ENDED = ("closed", "deleted")
-
-
-def look(app: App, refs: Sequence[Ref]) -> list[Answer]:
-    """One question for each seat. One that does not answer hides no other's sessions."""
-    session_tree = SessionTree(app)
-    seats = {ref: session_tree.seat_of(ref) for ref in refs}
+    If a seat does not answer, only its own sessions are `unreachable`.
+    """
+    tree = SessionTree(app.store, app.inbox)
+    seat_of = {ref: tree.seat_of(ref) for ref in refs}
     seen: dict[Ref, Answer] = {}
-    for where in set(seats.values()):
-        there = tuple(ref for ref in seats if seats[ref] == where)
-        seen |= zip(there, _look_on(app, where, there), strict=True)
+    for seat in set(seat_of.values()):
+        there = tuple(ref for ref in seat_of if seat_of[ref] == seat)
+        seen |= zip(there, _summaries_on(app, seat, there), strict=True)
     return [seen[ref] for ref in refs]
 
 
-def _look_on(app: App, where: str, refs: tuple[Ref, ...]) -> list[Answer]:
+def _summaries_on(app: App, seat: str, refs: tuple[Ref, ...]) -> list[Answer]:
     try:
-        sessions: list[Answer] = run_on(app, where, Look(refs))["sessions"]
+        found: list[Answer] = run_on(app, seat, GetSummaries(refs))["sessions"]
     except RouterError as error:
-        if not where:
+        if not seat:
             raise
-        sessions = [{"ref": str(ref), "state": "unreachable", "reason": str(error)} for ref in refs]
-    return [session | {"seat": where} for session in sessions] if where else sessions
+        found = [{"ref": str(ref), "state": "unreachable", "reason": str(error)} for ref in refs]
+    return [session | {"seat": seat} for session in found] if seat else found

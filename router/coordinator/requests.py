@@ -4,24 +4,26 @@ import json
 import os
 import secrets
 import time
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from registry import Ref, StoreError
+from registry import Ref, Store, StoreError
 from registry.records import timestamp
-from router.app import App
 from router.coordinator.verbs import Answer
 from router.dispatch.outbox import stop_reason
 from router.errors import RouterError, StorageError
 from router.events import Event
+from router.home import Home
 from router.operations import callers
-from router.storage import KVTable
+from router.outbound.notices import Notices
+from router.storage import Inbox, KVTable
 
-# One line in `audit.jsonl` for each call that came as far as a preview.
+AUDIT_MAX_BYTES = 8 << 20  # then the file is rotated, which replaces the previous one
 
-AUDIT_MAX_BYTES = 8 << 20  # then the file is set aside, in place of the one before
+MAX_PENDING = 20  # for each caller
 
 
 class CallOutcome(Struct, frozen=True, omit_defaults=True):
@@ -34,27 +36,6 @@ class CallOutcome(Struct, frozen=True, omit_defaults=True):
 
 
 CUT_SHORT = CallOutcome("failed", "it was cut short, and may be partly done")
-
-
-def _write_audit(
-    app: App, verb: str, caller: Ref | None, preview: str, outcome: CallOutcome, approval: str = ""
-) -> None:
-    """The caller holds a transaction of the inbox, so no two processes set the file aside at once."""
-    who = {"at": timestamp(), "caller": str(caller) if caller else None, "verb": verb, "approval": approval or None}
-    line = json.dumps(who | outcome.as_json() | {"preview": preview})
-    path = app.home.state / "audit.jsonl"
-    try:
-        if path.exists() and path.stat().st_size >= AUDIT_MAX_BYTES:
-            path.replace(f"{path}.1")
-        with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(f"{line}\n".encode())
-    except OSError as error:
-        raise StorageError(f"the call's result is `{outcome.result}`, but {path} cannot be written: {error}") from None
-
-
-# The calls that wait for approval, or run. They lie in the inbox, so they outlast every process.
-
-MOST = 20  # for each caller
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -78,7 +59,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
     @property
     def caller(self) -> Ref:
-        """Of a call that waits, which is never a person's."""
+        """The agent that asked. Only for a call that waits for approval, which is never a person's."""
         assert self.agent
         return self.agent
 
@@ -95,8 +76,11 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 class Requests:
-    def __init__(self, app: App) -> None:
-        self._app, self._db = app, app.inbox.db
+    """The calls that wait for approval or are running. They are stored in the inbox, so they outlast every process."""
+
+    def __init__(self, home: Home, store: Store, inbox: Inbox, notices: Callable[[], Notices]) -> None:
+        self._home, self._store, self._inbox, self._db = home, store, inbox, inbox.db
+        self._notices = notices  # built on first use, so that the requests can be listed under a broken config
         self._table = KVTable(self._db, "approvals", Request)
 
     def get(self, key: str) -> Request | None:
@@ -109,39 +93,42 @@ class Requests:
         return request
 
     def open(self) -> list[Request]:
-        """Those that wait or run, oldest first."""
+        """Return the requests that wait or run, oldest first."""
         self.sweep()
         return self._unsettled()
 
     def add(self, new: Request) -> Request:
-        """Store it and tell the human, unless the same call is there already and has lost its waiter."""
-        self.sweep()  # not within a transaction that may be undone: an audit line cannot be
+        """Store a request and notify the user.
+
+        If the same call is stored already and has lost its waiter, take that one over instead.
+        """
+        self.sweep()  # outside the transaction: that may be rolled back, and an audit line cannot be
         with self._db.transaction():
             mine = [request for request in self._unsettled() if request.agent == new.agent]
             for old in mine:
                 is_same = old.verb == new.verb and old.arguments == new.arguments
-                if is_same and not old.withdrawn and not _runs(old.waiter):
+                if is_same and not old.withdrawn and not _is_alive(old.waiter):
                     return self._put(replace(old, waiter=new.waiter))
-            if len(mine) >= MOST:
-                raise RouterError(f"{MOST} of your calls wait for approval already")
-            gist = new.preview.partition("\n")[0]
-            text = f"{new.caller} asks for approval {new.id} (see `router approvals list`): {gist}"
-            self._app.notices.tell(f"approval/{new.id}", new.caller, text)
+            if len(mine) >= MAX_PENDING:
+                raise RouterError(f"{MAX_PENDING} of your calls wait for approval already")
+            summary = new.preview.partition("\n")[0]
+            text = f"{new.caller} asks for approval {new.id} (see `router approvals list`): {summary}"
+            self._notices().tell(f"approval/{new.id}", new.caller, text)
             return self._put(new)
 
     def begin(self, new: Request) -> None:
-        """Note a call that runs unasked, so that it gets its audit line even if this process is killed."""
+        """Store a call that needs no approval, so that it gets its audit line even if this process is killed."""
         self.sweep()
         self._put(replace(new, runner=new.waiter))
 
     def claim(self, key: str) -> Request:
-        """Take a request to run it. Only one process can."""
+        """Mark a request as run by this process. Only one process can."""
         self.sweep()
         with self._db.transaction():
             request = self.pending(key)
-            line = [other.id for other in self._unsettled() if other.in_order and other.agent == request.agent]
-            if request.in_order and line[0] != request.id:
-                raise RouterError(f"{line[0]} was asked for before {request.id}, and must be decided first")
+            queue = [other.id for other in self._unsettled() if other.in_order and other.agent == request.agent]
+            if request.in_order and queue[0] != request.id:
+                raise RouterError(f"{queue[0]} was asked for before {request.id}, and must be decided first")
             return self._put(replace(request, runner=os.getpid()))
 
     def deny(self, key: str, outcome: CallOutcome) -> None:
@@ -150,7 +137,7 @@ class Requests:
             self.settle(self.pending(key).id, outcome)
 
     def leave(self, key: str, withdraw: bool) -> None:
-        """Stop waiting. To withdraw a request that runs already tells its runner to stop."""
+        """Stop waiting for a request. Withdrawing one that is already running tells its runner to stop."""
         with self._db.transaction():
             if request := self.get(key):
                 self._put(replace(request, waiter=0, withdrawn=withdraw))
@@ -162,38 +149,41 @@ class Requests:
         with self._db.transaction():
             if (request := self.get(key)) and not request.outcome:
                 approval = key if request.expires_at else ""
-                _write_audit(self._app, request.verb, request.agent, request.preview, outcome, approval)
-                self._app.notices.retract(f"approval/{key}")
-                self._hand_over(self._put(replace(request, outcome=outcome)))
+                _write_audit(self._home, request.verb, request.agent, request.preview, outcome, approval)
+                self._notices().retract(f"approval/{key}")
+                self._deliver_outcome(self._put(replace(request, outcome=outcome)))
 
     def forget(self, key: str) -> None:
         self._table.delete(key)
 
     def sweep(self) -> None:
-        """End what has expired, or has lost the process that it depended on."""
+        """Settle the requests that have expired, or whose process has died."""
         with self._db.transaction():
             for request in self._table.values():
                 if request.outcome:
-                    self._hand_over(request)
+                    self._deliver_outcome(request)
                 elif request.pending and time.time() >= request.expires_at:
                     self.settle(request.id, CallOutcome("expired", "nobody decided in time"))
                 elif request.pending and (reason := self._why_stopped(request.caller)):
                     self.settle(request.id, CallOutcome("cancelled", reason))
-                elif request.runner and not _runs(request.runner):
+                elif request.runner and not _is_alive(request.runner):
                     self.settle(request.id, CUT_SHORT)
 
     def _why_stopped(self, caller: Ref) -> str:
         try:
-            record = callers.holder_of(self._app, caller)
+            record = callers.holder_of(self._store, caller)
         except StoreError:
             return ""
         return stop_reason(record) if record else ""
 
-    def _hand_over(self, request: Request) -> None:
-        """A waiter collects its own outcome. Without one, that of a call that ran is queued as a message."""
-        if request.outcome and not _runs(request.waiter):
+    def _deliver_outcome(self, request: Request) -> None:
+        """If nobody waits for a settled request, forget it and, if it ran, queue its outcome as a message.
+
+        A waiter collects the outcome itself.
+        """
+        if request.outcome and not _is_alive(request.waiter):
             if request.runner and request.agent and request.outcome.result != "cancelled":
-                _report(self._app, request.agent, request.verb, request.outcome)
+                _queue_outcome(self._inbox, request.agent, request.verb, request.outcome)
             self.forget(request.id)
 
     def _unsettled(self) -> list[Request]:
@@ -204,13 +194,32 @@ class Requests:
         return request
 
 
-def _report(app: App, caller: Ref, verb: str, outcome: CallOutcome) -> None:
+def _write_audit(
+    home: Home, verb: str, caller: Ref | None, preview: str, outcome: CallOutcome, approval: str = ""
+) -> None:
+    """Append one line to `audit.jsonl`, as for every call that came as far as a preview.
+
+    The caller holds a transaction of the inbox, so no two processes rotate the file at once.
+    """
+    who = {"at": timestamp(), "caller": str(caller) if caller else None, "verb": verb, "approval": approval or None}
+    line = json.dumps(who | outcome.as_json() | {"preview": preview})
+    path = home.state / "audit.jsonl"
+    try:
+        if path.exists() and path.stat().st_size >= AUDIT_MAX_BYTES:
+            path.replace(f"{path}.1")
+        with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(f"{line}\n".encode())
+    except OSError as error:
+        raise StorageError(f"the call's result is `{outcome.result}`, but {path} cannot be written: {error}") from None
+
+
+def _queue_outcome(inbox: Inbox, caller: Ref, verb: str, outcome: CallOutcome) -> None:
     text = f"You stopped waiting for your `{verb}` call. It ended so: {json.dumps(outcome.as_json())}"
     key = f"{caller.key}/outcome/{secrets.token_hex(6)}"
-    app.inbox.accept([Event(key=key, kind="message", ref=caller, actor="the router", at=time.time(), text=text)])
+    inbox.accept([Event(key=key, kind="message", ref=caller, actor="the router", at=time.time(), text=text)])
 
 
-def _runs(pid: int) -> bool:
+def _is_alive(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except (ProcessLookupError, PermissionError):

@@ -8,20 +8,19 @@ from msgspec.structs import asdict
 
 from registry import Ref
 from router.coordinator import remote
-from router.coordinator.tree import SessionTree
 from router.coordinator.verbs import Answer, Arguments, Call, RefText, Verb
-from router.operations import seats as peers
+from router.operations import seats
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
 
-# `inspect`, `list` and `wait`.
-
-LOOK_EVERY = 0.25
+POLL_INTERVAL = 0.25
 REPORT_EVERY = 5.0
 
 State = Literal[
     "starting", "working", "idle", "needs-input", "exited", "unknown", "paused", "closed", "deleted", "unreachable"
 ]
+
+_SYNONYMS = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64", "macos": "darwin"}
 
 
 class Inspect(Verb, frozen=True):
@@ -34,9 +33,8 @@ class Inspect(Verb, frozen=True):
     limit: Annotated[int, Meta(ge=0, le=200, description="How many messages")] = 20
 
     def answer(self, call: Call) -> Answer:
-        session_tree = SessionTree(call.app)
-        ref = session_tree.subject(call.caller, self.ref, "ref")
-        return remote.run_on(call.app, session_tree.seat_of(ref), remote.Examine(ref, self.limit))
+        ref = call.subject(self.ref, "ref")
+        return remote.run_on(call.app, call.tree().seat_of(ref), remote.GetDetails(ref, self.limit))
 
 
 class List(Verb, frozen=True):
@@ -50,9 +48,8 @@ class List(Verb, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=500)] = 100
 
     def answer(self, call: Call) -> Answer:
-        session_tree = SessionTree(call.app)
-        parent = session_tree.subject(call.caller, self.parent, "parent") if call.caller or self.parent else None
-        children = remote.look(call.app, session_tree.children(parent))
+        parent = call.subject(self.parent, "parent") if call.caller or self.parent else None
+        children = remote.summaries(call.app, call.tree().children(parent))
         found = [child for child in children if self.state in (None, child["state"])]
         return {"sessions": found[: self.limit], "truncated": len(found) > self.limit}
 
@@ -74,35 +71,24 @@ class WaitFor(Verb, frozen=True):
         while True:
             if call.app.inbox.has_work():
                 dispatch(call.app, timeout=0)
-            seen = remote.look(call.app, refs)
+            seen = remote.summaries(call.app, refs)
             done, waiting = [s for s in seen if _is_done(s)], [s for s in seen if not _is_done(s)]
             met = not waiting if self.mode == "all" else bool(done)
             if met or time.monotonic() >= deadline or call.cancelled():
                 return {"done": done, "waiting": waiting, "timed_out": not met}
-            news = f"{len(done)} of {len(refs)} done; " + ", ".join(f"{s['ref']} is {s['state']}" for s in waiting)
-            if news != reported or time.monotonic() > reported_at + REPORT_EVERY:
-                call.progress(news)
-                reported, reported_at = news, time.monotonic()
-            time.sleep(LOOK_EVERY)
+            progress = f"{len(done)} of {len(refs)} done; " + ", ".join(f"{s['ref']} is {s['state']}" for s in waiting)
+            if progress != reported or time.monotonic() > reported_at + REPORT_EVERY:
+                call.progress(progress)
+                reported, reported_at = progress, time.monotonic()
+            time.sleep(POLL_INTERVAL)
 
     def _checked_refs(self, call: Call) -> list[Ref]:
-        refs, session_tree = list(dict.fromkeys(ref_of(call.app, text) for text in self.refs)), SessionTree(call.app)
+        refs, tree = list(dict.fromkeys(ref_of(call.app, text) for text in self.refs)), call.tree()
         for ref in refs:
-            session_tree.require_descendant(call.caller, ref)
-            if not session_tree.seat_of(ref):
+            tree.require_descendant(call.caller, ref)
+            if not tree.seat_of(ref):
                 call.app.store.require(ref)
         return refs
-
-
-def _is_done(session: Answer) -> bool:
-    """An agent that reports nothing is `unknown`, and counts as idle once it has been told everything."""
-    at_rest = session["state"] in ("idle", "unknown", "exited") and not session["queued"]
-    return at_rest or session["state"] in remote.ENDED
-
-
-# `list_seats`.
-
-_SAME = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64", "macos": "darwin"}
 
 
 class Filters(Arguments, frozen=True):
@@ -112,7 +98,7 @@ class Filters(Arguments, frozen=True):
     harness: str | None = None
     labels: Annotated[list[str], Meta(description="It has all of these")] | None = None
 
-    def admit(self, seat: Answer) -> bool:
+    def matches(self, seat: Answer) -> bool:
         facts = [
             (self.name, [seat["name"]]),
             (self.os, [seat["os"]]),
@@ -120,7 +106,7 @@ class Filters(Arguments, frozen=True):
             (self.harness, seat["harnesses"]),
         ]
         has_labels = all(_is_among(label, seat["labels"]) for label in self.labels or ())
-        return has_labels and all(_is_among(wish, has) for wish, has in facts if wish)
+        return has_labels and all(_is_among(wanted, has) for wanted, has in facts if wanted)
 
 
 class ListSeats(Verb, Filters, frozen=True):
@@ -137,16 +123,25 @@ class ListSeats(Verb, Filters, frozen=True):
     def answer(self, call: Call) -> Answer:
         nested = asdict(self.filters)
         wanted = Filters(**{key: getattr(self, key) if value is None else value for key, value in nested.items()})
-        found = sorted(filter(wanted.admit, peers.facts(call.app)), key=lambda seat: seat["name"])
+        found = sorted(filter(wanted.matches, seats.facts(call.app)), key=lambda seat: seat["name"])
         hidden = () if self.include_addresses else ("addresses",)
-        seats = [{key: fact for key, fact in seat.items() if key not in hidden} for seat in found[: self.limit]]
-        return {"seats": seats, "truncated": len(found) > self.limit}
+        shown = [{key: fact for key, fact in seat.items() if key not in hidden} for seat in found[: self.limit]]
+        return {"seats": shown, "truncated": len(found) > self.limit}
 
 
-def _is_among(wish: str, words: list[str]) -> bool:
-    return _plain(wish) in map(_plain, words)
+def _is_done(session: Answer) -> bool:
+    """Return True if the session has ended, or is at rest with nothing queued.
+
+    An agent that reports nothing is `unknown`, which counts as at rest.
+    """
+    at_rest = session["state"] in ("idle", "unknown", "exited") and not session["queued"]
+    return at_rest or session["state"] in remote.ENDED
 
 
-def _plain(word: str) -> str:
+def _is_among(wanted: str, words: list[str]) -> bool:
+    return _normalized(wanted) in map(_normalized, words)
+
+
+def _normalized(word: str) -> str:
     word = word.strip().lower()
-    return _SAME.get(word, word)
+    return _SYNONYMS.get(word, word)

@@ -6,41 +6,42 @@ from msgspec import Meta
 
 from registry import Ref
 from router.coordinator import calls, remote, verbs
-from router.coordinator.remote import End, Interrupt, Remove, Say
-from router.coordinator.tree import SessionTree
+from router.coordinator.remote import CloseSession, DeleteRecord, InterruptTurn, SendMessage
 from router.coordinator.verbs import FAULTS, Answer, Call, CallPlan, RefText, Verb
 from router.errors import RouterError
 from router.operations import callers, sessions
 from router.operations.naming import ref_of
 from router.text import one_line
 
-_Command = Say | Interrupt | End | Remove
+_Command = SendMessage | InterruptTurn | CloseSession | DeleteRecord
 _Reason = Annotated[str, Meta(max_length=500, description="Stored on the record")]
 
 
 class ChildAction(CallPlan, frozen=True):
-    errand: _Command
+    """The plan to run one command on one child."""
+
+    errand: _Command  # stored under this name
     seat: str
-    created_at: str  # tells the record from a later one of the same name
+    created_at: str  # distinguishes the record from a later one of the same name
 
     def preview(self) -> str:
         whom = verbs.located(self.errand.ref, self.seat)
         match self.errand:
-            case Say(text=text):
+            case SendMessage(text=text):
                 return f"Send to {whom}:\n{verbs.excerpt(text)}"
-            case Interrupt():
+            case InterruptTurn():
                 return f"Interrupt the current turn of {whom}. The session stays."
-            case End(reason=reason):
+            case CloseSession(reason=reason):
                 return f"Close {whom}, with the reason: {reason}"
-            case Remove():
+            case DeleteRecord():
                 return f"Delete the record of {whom}, with its pull requests and tasks. This cannot be undone."
 
     def run(self, call: Call) -> Answer:
-        if _step(call, self.errand) != self:
+        if _plan_action(call, self.errand) != self:
             raise RouterError(f"{self.errand.ref} is no longer the session that was previewed")
         answer = remote.run_on(call.app, self.seat, self.errand)
-        if isinstance(self.errand, Remove):
-            SessionTree(call.app).away.delete(self.errand.ref.key)
+        if isinstance(self.errand, DeleteRecord):
+            call.tree().remote_children.delete(self.errand.ref.key)
         return answer
 
 
@@ -54,9 +55,8 @@ class Send(Verb, frozen=True):
     message: Annotated[str, Meta(description="Not empty, and at most 16 KiB")]
 
     def answer(self, call: Call) -> CallPlan:
-        return _step(
-            call, Say(ref_of(call.app, self.ref), verbs.checked_message(self.message), callers.actor(call.caller))
-        )
+        ref, text = ref_of(call.app, self.ref), verbs.checked_message(self.message)
+        return _plan_action(call, SendMessage(ref, text, callers.actor(call.caller)))
 
 
 class Cancel(Verb, frozen=True):
@@ -69,7 +69,7 @@ class Cancel(Verb, frozen=True):
     ref: RefText
 
     def answer(self, call: Call) -> CallPlan:
-        return _step(call, Interrupt(ref_of(call.app, self.ref)))
+        return _plan_action(call, InterruptTurn(ref_of(call.app, self.ref)))
 
 
 class Close(Verb, frozen=True):
@@ -83,7 +83,9 @@ class Close(Verb, frozen=True):
     reason: _Reason = ""
 
     def answer(self, call: Call) -> CallPlan:
-        return _step(call, End(ref_of(call.app, self.ref), _reason(call, self.reason), by_person=not call.caller))
+        return _plan_action(
+            call, CloseSession(ref_of(call.app, self.ref), _reason(call, self.reason), by_person=not call.caller)
+        )
 
 
 class Delete(Verb, frozen=True):
@@ -96,10 +98,10 @@ class Delete(Verb, frozen=True):
     ref: RefText
 
     def answer(self, call: Call) -> CallPlan:
-        return _step(call, Remove(ref_of(call.app, self.ref), by_agent=bool(call.caller)))
+        return _plan_action(call, DeleteRecord(ref_of(call.app, self.ref), by_agent=bool(call.caller)))
 
 
-class ClosingAll(CallPlan, frozen=True):
+class CloseAllPlan(CallPlan, frozen=True):
     steps: list[ChildAction]
     failed: list[Answer]
     skipped: list[Answer]
@@ -121,28 +123,31 @@ class CloseAllChildren(Verb, frozen=True):
     """Close each of your children. Answers `closed`, `failed` and `skipped` (those that had ended already)."""
 
     tool = "close_all_children"
-    plan = ClosingAll
+    plan = CloseAllPlan
     destructive = True
 
     reason: _Reason = ""
     parent: Annotated[RefText, Meta(description="A descendant, to close its children instead")] = ""
 
     def answer(self, call: Call) -> Answer | CallPlan:
-        session_tree, plan = SessionTree(call.app), ClosingAll([], [], [])
-        children = session_tree.children(session_tree.subject(call.caller, self.parent, "parent"))
-        for child, seen in zip(children, remote.look(call.app, children), strict=True):
+        tree, plan = call.tree(), CloseAllPlan([], [], [])
+        children = tree.children(call.subject(self.parent, "parent"))
+        for child, seen in zip(children, remote.summaries(call.app, children), strict=True):
             if seen["state"] in remote.ENDED:
                 plan.skipped.append({"ref": str(child), "reason": f"it is {seen['state']} already"})
             elif seen["state"] == "unreachable":
                 plan.failed.append({"ref": str(child), "reason": seen["reason"]})
             else:
-                errand = End(child, _reason(call, self.reason), by_person=not call.caller)
-                plan.steps.append(ChildAction(errand, seen.get("seat", ""), seen["created_at"]))
+                command = CloseSession(child, _reason(call, self.reason), by_person=not call.caller)
+                plan.steps.append(ChildAction(command, seen.get("seat", ""), seen["created_at"]))
         return plan if plan.steps else plan.run(call)
 
 
 def end(call: Call, kind: type[Close | Delete], **arguments: object) -> Ref:
-    """As a command, either verb also takes an agent's own record, and then needs no approval."""
+    """Close or delete a record from the command line, and return its ref.
+
+    Unlike the tools, this also accepts an agent's own record, which needs no approval.
+    """
     verb = kind.parse(arguments)
     ref = ref_of(call.app, verb.ref)
     if not (call.caller and ref in call.caller.records):
@@ -160,27 +165,27 @@ def _reason(call: Call, given: str) -> str:
     return one_line(given) or (f"closed by {call.caller.ref}" if call.caller else "closed by hand")
 
 
-def _step(call: Call, errand: _Command) -> ChildAction:
-    """Checked when it is prepared, and again when it runs."""
-    app, ref, session_tree = call.app, errand.ref, SessionTree(call.app)
-    session_tree.require_descendant(call.caller, ref)
-    if call.caller and isinstance(errand, Remove):
+def _plan_action(call: Call, command: _Command) -> ChildAction:
+    """Check that the caller may run the command, and return its plan. Called again when the plan runs."""
+    app, ref, tree = call.app, command.ref, call.tree()
+    tree.require_descendant(call.caller, ref)
+    if call.caller and isinstance(command, DeleteRecord):
         _require_no_open_child(call, ref)
-    if where := session_tree.seat_of(ref):
-        seen = remote.run_on(app, where, remote.Look((ref,)))["sessions"][0]
+    if seat := tree.seat_of(ref):
+        seen = remote.run_on(app, seat, remote.GetSummaries((ref,)))["sessions"][0]
         live, created_at = seen["state"] not in remote.ENDED, seen.get("created_at", "")
     else:
         record = app.store.require(ref)
         live, created_at = record.live, record.created_at
-        if call.caller and isinstance(errand, Remove):  # now, so that nobody is asked to approve it in vain
+        if call.caller and isinstance(command, DeleteRecord):  # now, so that nobody is asked to approve it in vain
             sessions.require_loops_complete(app, record)
-    if isinstance(errand, Say) and not live:
+    if isinstance(command, SendMessage) and not live:
         raise RouterError(f"{ref} is closed, and hears nothing more")
-    return ChildAction(errand, where, created_at)
+    return ChildAction(command, seat, created_at)
 
 
 def _require_no_open_child(call: Call, ref: Ref) -> None:
-    """They would be nobody's descendants, and count against no cap."""
-    for seen in remote.look(call.app, SessionTree(call.app).descendants(ref)):
+    """Refuse if the record has open descendants: without it they would be nobody's, and count against no cap."""
+    for seen in remote.summaries(call.app, call.tree().descendants(ref)):
         if seen["state"] not in remote.ENDED:
             raise RouterError(f"{ref} has the open descendant {seen['ref']}; close that first")

@@ -1,4 +1,4 @@
-"""`tasks`: a conversation's task list, which lies in its record."""
+"""`tasks`: a conversation's task list, which is stored in its record."""
 
 import secrets
 from typing import Annotated, Literal
@@ -7,20 +7,20 @@ import msgspec
 from msgspec import Meta, Struct
 
 from registry import Ref, Session
-from router.coordinator.tree import SessionTree
 from router.coordinator.verbs import Answer, Call, CallPlan, RefText, Verb
 from router.errors import RouterError, UsageError
 from router.operations.agents import conversation
 from router.operations.naming import ref_of
 from router.text import one_line
 
-MOST = 200
+MAX_TASKS = 200
 
+Action = Literal["list", "add", "update", "remove", "reorder"]
 Status = Literal["todo", "doing", "blocked", "done"]
 _Short = Annotated[str, Meta(max_length=200)]
 _FIELDS = ("title", "status", "note", "child")
-_TAKES = {"list": (), "add": _FIELDS, "update": ("id", *_FIELDS), "remove": ("id",), "reorder": ("order",)}
-_NEEDS = {"add": "title", "update": "id", "remove": "id", "reorder": "order"}
+_ALLOWED_ARGUMENTS = {"list": (), "add": _FIELDS, "update": ("id", *_FIELDS), "remove": ("id",), "reorder": ("order",)}
+_REQUIRED_ARGUMENT = {"add": "title", "update": "id", "remove": "id", "reorder": "order"}
 
 
 class _Task(Struct):
@@ -31,7 +31,7 @@ class _Task(Struct):
     child: str = ""
 
 
-def of(session: Session) -> list[Answer]:
+def tasks_of(session: Session) -> list[Answer]:
     tasks: list[Answer] = session.data.get("tasks", [])
     try:
         msgspec.convert(tasks, list[_Task])
@@ -40,9 +40,9 @@ def of(session: Session) -> list[Answer]:
     return [dict(task) for task in tasks]
 
 
-class Edit(CallPlan, frozen=True):
+class TaskEdit(CallPlan, frozen=True):
     ref: Ref
-    action: str
+    action: Action
     id: str
     fields: dict[str, str]
     order: list[str]
@@ -54,11 +54,11 @@ class Edit(CallPlan, frozen=True):
         return "\n".join([heading, *(f"> {key}: {value}" for key, value in self.fields.items())])
 
     def run(self, call: Call) -> Answer:
-        SessionTree(call.app).subject(call.caller, str(self.ref), "ref")
+        call.subject(str(self.ref), "ref")
         holder, _ = conversation(call.app, self.ref)
         with call.app.store.edit(holder.ref) as record:
             session = record.session(self.ref) or record
-            session.put("tasks", tasks := self.applied_to(of(session)))
+            session.put("tasks", tasks := self.applied_to(tasks_of(session)))
         return {"tasks": tasks} | ({"id": self.id} if self.id else {})
 
     def applied_to(self, tasks: list[Answer]) -> list[Answer]:
@@ -68,8 +68,8 @@ class Edit(CallPlan, frozen=True):
                 raise UsageError(f"`order` must name each task once: {', '.join(ids)}")
             return sorted(tasks, key=lambda task: self.order.index(task["id"]))
         if self.action == "add":
-            if len(tasks) >= MOST:
-                raise RouterError(f"a list holds at most {MOST} tasks; remove some")
+            if len(tasks) >= MAX_TASKS:
+                raise RouterError(f"a list holds at most {MAX_TASKS} tasks; remove some")
             return [*tasks, self._changed({"id": self.id, "title": "", "status": "todo"})]
         if self.id not in ids:
             raise UsageError(f"there is no task {self.id!r}; there are: {', '.join(ids) or 'none'}")
@@ -86,16 +86,16 @@ class Tasks(Verb, frozen=True):
     `reorder` every id, in `order`. An empty note or child clears it. Each answers the whole list."""
 
     tool = "tasks"
-    plan = Edit
+    plan = TaskEdit
     destructive = True
 
-    action: Literal["list", "add", "update", "remove", "reorder"] = "list"
+    action: Action = "list"
     id: _Short | None = None
     title: _Short | None = None
     status: Status | None = None
     note: _Short | None = None
     child: Annotated[RefText, Meta(description="The descendant that works on it")] | None = None
-    order: Annotated[list[_Short], Meta(max_length=MOST)] | None = None
+    order: Annotated[list[_Short], Meta(max_length=MAX_TASKS)] | None = None
     ref: Annotated[RefText, Meta(description="A descendant, for its list instead")] = ""
 
     @property
@@ -104,24 +104,26 @@ class Tasks(Verb, frozen=True):
 
     def answer(self, call: Call) -> Answer | CallPlan:
         self._check_arguments()
-        ref = SessionTree(call.app).subject(call.caller, self.ref, "ref")
+        ref = call.subject(self.ref, "ref")
         _, session = conversation(call.app, ref)
-        tasks = of(session)
+        tasks = tasks_of(session)
         if self.action == "list":
             return {"tasks": tasks}
         key = f"t{secrets.token_hex(3)}" if self.action == "add" else (self.id or "").strip().lower()
         order = [each.strip().lower() for each in self.order or ()]
         titles = {task["id"]: one_line(task["title"]) for task in tasks}
         named = [] if self.action == "add" else order or [key]
-        edit = Edit(ref, self.action, key, self._fields(call), order, {each: titles.get(each, "") for each in named})
-        edit.applied_to(tasks)  # one that cannot be made is refused before anyone is asked
+        edit = TaskEdit(
+            ref, self.action, key, self._fields(call), order, {each: titles.get(each, "") for each in named}
+        )
+        edit.applied_to(tasks)  # refuse an impossible edit before anyone is asked to approve it
         return edit
 
     def _check_arguments(self) -> None:
         given = [name for name in ("id", *_FIELDS, "order") if getattr(self, name) is not None]
-        if extra := [name for name in given if name not in _TAKES[self.action]]:
+        if extra := [name for name in given if name not in _ALLOWED_ARGUMENTS[self.action]]:
             raise UsageError(f"the action `{self.action}` takes no `{extra[0]}`")
-        if (needed := _NEEDS.get(self.action)) and needed not in given:
+        if (needed := _REQUIRED_ARGUMENT.get(self.action)) and needed not in given:
             raise UsageError(f"the action `{self.action}` needs `{needed}`")
         if self.action == "update" and given == ["id"]:
             raise UsageError(f"the action `update` needs one of: {', '.join(_FIELDS)}")
@@ -132,6 +134,6 @@ class Tasks(Verb, frozen=True):
             raise UsageError("`title` is empty")
         if fields.get("child"):
             child = ref_of(call.app, fields["child"])
-            SessionTree(call.app).require_descendant(call.caller, child)
+            call.tree().require_descendant(call.caller, child)
             fields["child"] = str(child)
         return fields

@@ -1,4 +1,4 @@
-"""Every verb that agents have as a tool, with the two that move a loop."""
+"""The list of verbs that agents have as tools, and the two for loops. An agent has no tool to skip or force."""
 
 from typing import Annotated
 
@@ -6,38 +6,35 @@ from msgspec import Meta
 
 from registry import Ref
 from router.coordinator import messages, spawn, status, steering, tasks
-from router.coordinator.tree import SessionTree
 from router.coordinator.verbs import Answer, Call, RefText, Verb
 from router.operations.naming import ref_of
 
-# `loop_status` and `loop_advance`. An agent has no tool to skip or to force.
 
-
-class _OnLoop(Verb, frozen=True):
+class _LoopVerb(Verb, frozen=True):
     ref: RefText = ""
     pr: Annotated[int | str, Meta(description="For a pull request's loop: its number or ref")] = ""
 
-    def which(self, call: Call) -> tuple[Ref, str | None]:
-        """The caller's own, one of the same work item, or a descendant's."""
+    def which_loop(self, call: Call) -> tuple[Ref, str | None]:
+        """Return the ref and pull request of the loop: the caller's, one of the same work item, or a descendant's."""
         record = call.app.store.get(ref_of(call.app, self.ref)) if self.ref else None
         if record and call.caller and record.session(call.caller.ref):
             return record.ref, str(self.pr) or None
-        return SessionTree(call.app).subject(call.caller, self.ref, "ref"), str(self.pr) or None
+        return call.subject(self.ref, "ref"), str(self.pr) or None
 
 
-class LoopStatus(_OnLoop, frozen=True):
+class LoopStatus(_LoopVerb, frozen=True):
     """Where your loop stands: its node, that node's assignment, and what its gate is `waiting` for."""
 
     tool = "loop_status"
     read_only = True
 
     def answer(self, call: Call) -> Answer:
-        from router.operations import loops  # not on a seat that has none
+        from router.operations import loops  # imported late, since most seats have no loops
 
-        return loops.status(call.app, *self.which(call)).as_json()
+        return loops.status(call.app, *self.which_loop(call)).as_json()
 
 
-class LoopAdvance(_OnLoop, frozen=True):
+class LoopAdvance(_LoopVerb, frozen=True):
     """Run your loop's gate. If it `passed`, the next assignment comes as a message; otherwise `waiting` says what is
     missing. Only a person can skip a node."""
 
@@ -46,10 +43,8 @@ class LoopAdvance(_OnLoop, frozen=True):
     def answer(self, call: Call) -> Answer:
         from router.operations import loops
 
-        return loops.advance(call.app, *self.which(call), call.caller).as_json()
+        return loops.advance(call.app, *self.which_loop(call), call.caller).as_json()
 
-
-# Every verb that agents have as a tool.
 
 VERBS: list[type[Verb]] = [
     spawn.Spawn,
@@ -65,7 +60,7 @@ VERBS: list[type[Verb]] = [
     status.ListSeats,
     tasks.Tasks,
     messages.NotifyHuman,
-    messages.Reply,
+    messages.ReplyInChat,
     LoopStatus,
     LoopAdvance,
 ]

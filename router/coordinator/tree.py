@@ -4,13 +4,11 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from registry import Ref, Unreadable
-from router.app import App
-from router.errors import RouterError, UsageError
+from registry import Ref, Store, Unreadable
+from router.errors import RouterError
 from router.operations import callers
 from router.operations.callers import Caller
-from router.operations.naming import ref_of
-from router.storage import KVTable
+from router.storage import Inbox, KVTable
 
 
 class RemoteChild(Struct, frozen=True):
@@ -22,26 +20,26 @@ class RemoteChild(Struct, frozen=True):
 
 
 class SessionTree:
-    """Made for one call: it reads the records at most once."""
+    """The parents and children among the records. Make one for each call: it scans the records at most once."""
 
-    def __init__(self, app: App) -> None:
-        self._app = app
-        self.away = KVTable(app.inbox.db, "children away", RemoteChild)
+    def __init__(self, store: Store, inbox: Inbox) -> None:
+        self._store = store
+        self.remote_children = KVTable(inbox.db, "children away", RemoteChild)
 
     def seat_of(self, ref: Ref) -> str:
-        """Empty for this seat."""
-        away = self.away.get(ref.key)
-        return away.seat if away and not self._app.store.get(ref) else ""
+        """Return the name of the seat on which a child lives, or "" for this seat."""
+        remote = self.remote_children.get(ref.key)
+        return remote.seat if remote and not self._store.get(ref) else ""
 
     def ancestors(self, ref: Ref) -> list[Ref]:
-        """Nearest first. A pull request's conversation counts as part of its work item."""
-        line = [ref]
-        while (parent := self._parent(line[-1])) and parent not in line:
-            line.append(parent)
-        return line[1:]
+        """Return the ancestors, nearest first. A pull request's conversation counts as part of its work item."""
+        lineage = [ref]
+        while (parent := self._parent(lineage[-1])) and parent not in lineage:
+            lineage.append(parent)
+        return lineage[1:]
 
     def children(self, ref: Ref | None) -> list[Ref]:
-        """Sorted. With None: every record that has a parent, and all that were placed on other seats."""
+        """Return the children, sorted. With None, return every record that has a parent or lives on another seat."""
         return [child for child, parent in self._children if ref in (None, parent)]
 
     def descendants(self, ref: Ref) -> list[Ref]:
@@ -53,43 +51,26 @@ class SessionTree:
         if caller and caller.ref not in self.ancestors(ref):
             raise RouterError(f"{ref} is not a descendant of {caller.ref}, and an agent may act only on those")
 
-    def subject(self, caller: Caller | None, named: str, argument: str) -> Ref:
-        """Whom a call is about: the caller, unless it names a descendant. A person has to name someone."""
-        if not named:
-            if not caller:
-                raise UsageError(f"name the {argument}: only an agent has a record of its own")
-            return caller.ref
-        ref = ref_of(self._app, named)
-        if not caller or ref != caller.ref:
-            self.require_descendant(caller, ref)
-        return ref
-
     def _readable_ancestors(self, ref: Ref) -> list[Ref]:
-        """A broken record in another family must not stop this one."""
+        """Return the ancestors, or none if a record is unreadable.
+
+        A broken record in another tree must not stop a call about this one.
+        """
         try:
             return self.ancestors(ref)
         except Unreadable:
             return []
 
     def _parent(self, ref: Ref) -> Ref | None:
-        if record := self._app.store.get(ref):
+        if record := self._store.get(ref):
             return record.parent
-        if away := self.away.get(ref.key):
-            return away.parent
-        holder = callers.holder_of(self._app, ref)
+        if remote := self.remote_children.get(ref.key):
+            return remote.parent
+        holder = callers.holder_of(self._store, ref)
         return holder.ref if holder else None
 
     @cached_property
     def _children(self) -> list[tuple[Ref, Ref | None]]:
-        parents = {away.ref: away.parent for away in self.away.values()}
-        parents |= {record.ref: record.parent for record in self._app.store.scan().records if record.parent}
+        parents = {remote.ref: remote.parent for remote in self.remote_children.values()}
+        parents |= {record.ref: record.parent for record in self._store.scan().records if record.parent}
         return sorted(parents.items(), key=lambda pair: pair[0].key)
-
-
-def within_reach(app: App, named: str) -> Ref:
-    """A person may change any record; an agent its own, and its descendants'."""
-    ref, caller = ref_of(app, named), callers.who(app)
-    if caller and ref not in caller.records:
-        callers.refuse_tester(caller)
-        SessionTree(app).require_descendant(caller, ref)
-    return ref

@@ -91,7 +91,7 @@ def compactions(app: App, ref: Ref) -> Count:
 
 def conversation(app: App, ref: Ref) -> tuple[Record, Session]:
     """The item's own, or else the one that it has under a record that lists it."""
-    record = callers.holder_of(app, ref)
+    record = callers.holder_of(app.store, ref)
     if not (record and (session := record.session(ref))):
         raise NoRecord(ref)
     return record, session

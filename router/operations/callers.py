@@ -3,14 +3,14 @@
 import os
 from typing import NamedTuple
 
-from registry import Record, Ref, RefError
+from registry import Record, Ref, RefError, Store
 from router.app import App
 from router.errors import RouterError, UsageError
 from router.operations.status import statuses
 from router.principals import is_testers
 from router.tmux import Pane, agent_program
 
-VARIABLE = "ROUTER_REF"
+_VARIABLE = "ROUTER_REF"
 
 
 class Caller(NamedTuple):
@@ -24,11 +24,11 @@ class _InPane(NamedTuple):
 
 
 def who(app: App) -> Caller | None:
-    """None is a person."""
+    """Return the agent that runs this process, or None for a person."""
     named = _named_in_environment()
     pane = app.tmux.own_pane() if os.environ.get("TMUX_PANE") else None
     in_pane = _conversations_in_pane(app, pane, named) if pane else []
-    if in_pane:  # the pane knows better than the environment, which keeps a repository's former name
+    if in_pane:  # the pane outranks the environment, which keeps a repository's former name
         in_pane.sort(key=lambda found: found.conversation != named)
         return Caller(in_pane[0].conversation, tuple(found.record for found in in_pane))
     if pane and not pane.stamp and (os.isatty(0) or os.isatty(2)):
@@ -37,27 +37,27 @@ def who(app: App) -> Caller | None:
 
 
 def caller_of(app: App, conversation: Ref) -> Caller:
-    record = holder_of(app, conversation)
+    record = holder_of(app.store, conversation)
     return Caller(conversation, (record.ref,) if record else ())
 
 
-def holder_of(app: App, conversation: Ref) -> Record | None:
-    """The item's own record, or else one that lists it: that under which it has a pane, if there is such a one."""
-    if own := app.store.get(conversation):
+def holder_of(store: Store, conversation: Ref) -> Record | None:
+    """Return the item's own record, or else a record that lists it, preferring one under which it has a pane."""
+    if own := store.get(conversation):
         return own
-    listing = app.store.records_listing(conversation)
+    listing = store.records_listing(conversation)
     with_pane = [record for record in listing if (endpoint := record.endpoint(conversation)) and endpoint.target]
     return next(iter(with_pane or listing), None)
 
 
 def actor(caller: Caller | None) -> str:
-    """The name that a caller's messages are marked with."""
+    """Return the name that a caller's messages are marked with."""
     return f"the agent of {caller.ref}" if caller else "the user"
 
 
-def require_person(caller: Caller | None, deed: str) -> None:
+def require_person(caller: Caller | None, action: str) -> None:
     if caller:
-        raise RouterError(f"only a person may {deed}, and this is {actor(caller)}; ask for it, and say why")
+        raise RouterError(f"only a person may {action}, and this is {actor(caller)}; ask for it, and say why")
 
 
 def refuse_tester(caller: Caller | None) -> None:
@@ -67,13 +67,16 @@ def refuse_tester(caller: Caller | None) -> None:
 
 def _named_in_environment() -> Ref | None:
     try:
-        return Ref.parse(text) if (text := os.environ.get(VARIABLE, "").strip()) else None
+        return Ref.parse(text) if (text := os.environ.get(_VARIABLE, "").strip()) else None
     except RefError as error:
-        raise UsageError(f"{VARIABLE}: {error}") from None
+        raise UsageError(f"{_VARIABLE}: {error}") from None
 
 
 def _conversations_in_pane(app: App, pane: Pane, named: Ref | None) -> list[_InPane]:
-    """Live ones first. An adopted pane whose agent has left is a person's again, until a known harness runs in it."""
+    """Return the conversations whose agent runs in this pane, live ones first.
+
+    An adopted pane whose agent has left is a person's again, until a known harness runs in it.
+    """
     records, faults = app.store.scan()
     here = [s for s in statuses(app, records) if s.pane and s.pane.id == pane.id]
     if faults and pane.stamp and not (here or named) and agent_program(pane):

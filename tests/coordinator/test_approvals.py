@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from router.coordinator import requests
+from router.coordinator.calls import requests_of
 from router.errors import RouterError
 from tests.support.coordinator import LEAD, audit, waiting
 from tests.support.seat import ROUTER
@@ -78,7 +79,7 @@ def test_a_call_expires(seat, asking):
 def test_a_call_that_expired_unwatched_cannot_be_approved(asking):
     _, request = asking.ask("close", ref="local:a")
     with asking.call() as call:
-        late = requests.Requests(call.app).add(replace(request, id="late", expires_at=1, waiter=0))
+        late = requests_of(call.app).add(replace(request, id="late", expires_at=1, waiter=0))
     with pytest.raises(RouterError, match="no call waits"):
         asking.approve(late)
     assert asking.data("local:a")["status"] == "active"
@@ -93,7 +94,7 @@ def test_stopping_the_caller_withdraws_its_request(seat, asking):
 
 
 def test_a_caller_has_only_so_many_waiting(asking, monkeypatch):
-    monkeypatch.setattr(requests, "MOST", 1)
+    monkeypatch.setattr(requests, "MAX_PENDING", 1)
     asking.ask("close", ref="local:a")
     with pytest.raises(RouterError, match="wait for approval already"):
         asking.begin("close", ref="local:a").result(30)
@@ -163,11 +164,11 @@ def test_a_call_that_needs_no_approval_is_audited_though_its_process_is_killed(s
 
 def test_a_refused_call_does_not_repeat_the_audit_line_of_another(seat, asking, monkeypatch):
     _, request = asking.ask("close", ref="local:a")
-    monkeypatch.setattr(requests, "MOST", 0)
+    monkeypatch.setattr(requests, "MAX_PENDING", 0)
     with asking.call() as call:
-        shelf = requests.Requests(call.app)
-        shelf.begin(replace(request, id="dead", waiter=2**30))
+        stored = requests_of(call.app)
+        stored.begin(replace(request, id="dead", waiter=2**30))
         with pytest.raises(RouterError, match="wait for approval already"):
-            shelf.add(request)
-        shelf.sweep()
+            stored.add(request)
+        stored.sweep()
     assert [line["approval"] for line in audit(seat)] == ["dead"]

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from router.coordinator import tools as toolbox
+from router.coordinator.tools import BY_NAME
 from tests.support.coordinator import LEAD, Calls, Tools, answer_of, audit, waiting
 from tests.support.seat import ROUTER
 from tests.support.waiting import until
@@ -28,12 +28,12 @@ def tools(seat, calls):
 
 def test_tools_carry_descriptions_schemas_and_hints(tools):
     listed = tools.listed()
-    assert list(listed) == list(toolbox.BY_NAME)
+    assert list(listed) == list(BY_NAME)
     reading = {name for name, tool in listed.items() if tool.annotations.read_only_hint}
     destructive = {name for name, tool in listed.items() if tool.annotations.destructive_hint}
     assert reading >= {"inspect", "list", "wait", "list_seats"}
     assert destructive == {"cancel", "close", "close_all_children", "delete", "tasks"}
-    assert not any(toolbox.BY_NAME[name].plan for name in reading)
+    assert not any(BY_NAME[name].plan for name in reading)
     assert all(tool.description and "$ref" not in json.dumps(tool.input_schema) for tool in listed.values())
     assert "message" in listed["spawn_batch"].input_schema["properties"]["children"]["items"]["properties"]
     assert "parent" not in listed["spawn"].input_schema["properties"]
@@ -47,7 +47,7 @@ def test_bad_arguments_are_tool_errors(tools):
     assert "there is no argument 'caller'" in tools.refused("list", caller="local:a")
     assert "missing required field `ref`" in tools.refused("inspect")
     assert "one of: all, any" in tools.refused("wait", refs=["local:a"], mode="both")
-    for name, verb in toolbox.BY_NAME.items():
+    for name, verb in BY_NAME.items():
         for field in verb.__struct_fields__:
             assert tools.refused(name, **{field: {"x": [[]]}})
     assert tools("list", state=None)["sessions"][0]["ref"] == "local:a"

@@ -11,5 +11,5 @@ def test_notices_reach_the_human_at_a_limited_rate(seat, calls, monkeypatch):
     assert (seat.home / "told").read_text().splitlines() == told
     assert [notice["text"] for notice in seat.json("inbox")] == told[::-1]
     assert calls("notify", who="local:other", message="Mine")
-    monkeypatch.setattr(messages, "WITHIN", 0)
+    monkeypatch.setattr(messages, "RATE_WINDOW", 0)
     assert calls("notify", message="Later")

@@ -3,7 +3,6 @@ from contextlib import closing
 import pytest
 
 from router.coordinator import remote
-from router.operations import seats as peers
 from tests.support.coordinator import LEAD, Calls
 from tests.support.seat import Seat
 from tests.support.tmux import Tmux
@@ -31,12 +30,12 @@ def test_this_seat_is_listed_without_its_address(calls):
 )
 def test_filters_are_flat_or_nested(calls, monkeypatch, arguments, names):
     seats = [facts("a"), facts("b", labels=["gpu"]), facts("c", "darwin", ["big", "gpu"])]
-    monkeypatch.setattr(peers, "facts", lambda _seat: seats)
+    monkeypatch.setattr("router.operations.seats.facts", lambda _app: seats)
     assert "".join(seat["name"] for seat in calls("list_seats", **arguments)["seats"]) == names
 
 
 def test_a_long_list_says_truncated(calls, monkeypatch):
-    monkeypatch.setattr(peers, "facts", lambda _seat: [facts(str(n)) for n in range(500)])
+    monkeypatch.setattr("router.operations.seats.facts", lambda _app: [facts(str(n)) for n in range(500)])
     answers = [calls("list_seats"), calls("list_seats", limit=500)]
     assert [(len(answer["seats"]), answer["truncated"]) for answer in answers] == [(100, True), (500, False)]
     assert "<= 500" in calls.refused("list_seats", limit=501)
@@ -53,7 +52,7 @@ def far(tmp_path, monkeypatch):
             with far.call() as call:
                 return remote.answer(call.app, request)
 
-        monkeypatch.setattr(peers, "ask", ask)
+        monkeypatch.setattr("router.operations.seats.ask", ask)
         yield far
     tmux.stop()
 

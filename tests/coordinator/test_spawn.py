@@ -72,7 +72,7 @@ def test_a_bad_spawn_makes_nothing(calls, arguments, error):
 
 
 def test_an_answer_that_names_no_child_is_an_error(calls, monkeypatch):
-    monkeypatch.setattr(remote.Open, "do", lambda *_: {})
+    monkeypatch.setattr(remote.CreateChild, "run", lambda *_: {})
     assert "names no child" in calls.refused("spawn")
 
 
@@ -158,12 +158,12 @@ def test_a_child_hears_its_issue_as_it_was_previewed(seat, asking):
 
 
 def test_an_entry_that_has_to_wait_does_not_stop_the_rest(calls, monkeypatch):
-    def bear(errand, _seat):
-        if errand.child.title == "a":
+    def create(command, _app):
+        if command.child.title == "a":
             raise Wait("the claim cannot be read")
-        return {"child_ref": str(errand.child.ref)}
+        return {"child_ref": str(command.child.ref)}
 
-    monkeypatch.setattr(remote.Open, "do", bear)
+    monkeypatch.setattr(remote.CreateChild, "run", create)
     assert calls("spawn_batch", children=[{"name": "a"}, {"name": "b"}]) == {
         "results": [{"index": 1, "child_ref": "local:b"}],
         "denied": [{"index": 0, "reason": "the claim cannot be read"}],

@@ -66,5 +66,5 @@ def test_a_coordinator_cannot_delete_a_child_that_is_under_way(seat, calls, appr
 
 def test_nor_from_another_seat(calls):
     with calls.call() as call:
-        reply = remote.answer(call.app, codec.encode([remote.Remove(Ref.parse(LEAD), by_agent=True)]))
+        reply = remote.answer(call.app, codec.encode([remote.DeleteRecord(Ref.parse(LEAD), by_agent=True)]))
     assert b"only a person" in reply
