@@ -16,7 +16,7 @@ _STYLES = (
 
 
 def nodes(loop: Loop) -> list[dict[str, Any]]:
-    """In the order of the graph's file, and then the end."""
+    """Return the nodes with their progress, in the order of the graph's file, followed by the end."""
     progress = _progress(loop)
     described = [(name, node.gate, node.optional) for name, node in loop.graph.nodes.items()]
     return [
@@ -46,7 +46,7 @@ def as_text(loop: Loop) -> str:
 
 
 def as_mermaid(loop: Loop) -> str:
-    """Nodes go by number, since Mermaid keeps names such as `end` for itself."""
+    """Return the graph as a Mermaid flowchart. Nodes are numbered, since Mermaid reserves names such as `end`."""
     drawn = nodes(loop)
     ids = {each["name"]: f"n{number}" for number, each in enumerate(drawn)}
     boxes = [f'{ids[each["name"]]}["{each["name"]}"]:::{each["progress"]}' for each in drawn]

@@ -15,7 +15,7 @@ from registry import Ref, Store, StoreError
 from router.dispatch.outbox import Outbox
 from router.errors import StorageError, Wait
 from router.events import WORDS, Event
-from router.loops.gates import Says, Verdict
+from router.loops.gates import Decision, Verdict
 from router.loops.store import LoopStore
 from router.routing.commands import commands_in
 from router.routing.plans import Move, Plan, RoutingContext
@@ -25,59 +25,13 @@ from router.storage.event_log import EventLog
 log = logging.getLogger(__name__)
 
 
-# Finds an approval, or a request for changes, in an event, with what a gate needs to judge it.
-
 CLOCK_SAMPLES = 200
 MAX_SKEW = 900  # a webhook that took longer was late, and says nothing of our clock
 
-
-def verdict_in(context: RoutingContext, received_at: float, event_log: EventLog) -> Verdict | None:
-    event = context.event
-    if not (says := _what_it_says(context)):
-        return None
-    undated = (
-        event.hint and context.ref.merge_request
-    )  # GitLab's approval hook has only the merge request's last change
-    return Verdict(
-        says=says,
-        by=event.actor,
-        event=event.key,
-        at=0 if undated else event.at,
-        received_at=received_at,
-        skew=_skew(event, event_log),
-        head=event.commit or (event.item and event.item.head) or context.seen.item.head or "",
-    )
-
-
-def _what_it_says(context: RoutingContext) -> Says | None:
-    """Only words as they were first posted count: an edit may be anyone's, and of any age."""
-    event = context.event
-    if event.kind not in WORDS or event.edit or context.version or context.policy.objection(event):
-        return None
-    if event.verdict == "changes_requested":
-        return "changes_requested"
-    return "approved" if event.verdict == "approved" or "approve" in commands_in(event.text) else None
-
-
-def _skew(event: Event, event_log: EventLog) -> float:
-    """A poll reads the forge's clock. Otherwise ours is ahead by no more than its quickest event took to come."""
-    if event.polled:
-        return event.skew
-    delays = []
-    for entry in event_log.latest(CLOCK_SAMPLES):
-        other = entry.event
-        if other.forge == event.forge and other.at and other.key != event.key:
-            delays.append(other.skew if other.polled else entry.received_at - other.at)
-    return max(0, min((delay for delay in delays if delay <= MAX_SKEW), default=0))
-
-
-# Has the loops follow events and records. What an event means to a loop is committed with its plan, and taken up
-# afterwards, in order for each loop: a crash loses nothing, and a loop that cannot be read holds back only itself.
-
 RETRY_EVERY = 2.0
-# Every record is looked at now and then, for what shows in none: a state that was mended, a push that failed.
+# All records are swept now and then, to catch what changes no record: a repaired state file, or a failed enqueue.
 SWEEP_EVERY, SWEEP_PAUSE_PER_RECORD = 60.0, 0.1
-SWEEP_SLICE = 0.05  # the longest that routing waits for it, but for the last record
+SWEEP_SLICE = 0.05  # the longest that a sweep holds up routing, plus the time for one record
 
 
 class _Signal(Struct, frozen=True):
@@ -99,8 +53,8 @@ class LoopFollower:
         self._unswept: dict[str, None] = {}  # the keys of records; the last goes first
 
     def note(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
-        """Within the transaction that commits the plan."""
-        event, verdict = context.event, verdict_in(context, entry.received_at, self._event_log)
+        """Store what the event means to each loop. Call this within the transaction that commits the plan."""
+        event, verdict = context.event, _verdict_in(context, entry.received_at, self._event_log)
         changed = [change.owner for change in plan.changes if not isinstance(change, Move)]
         concerned = [record.ref for record in (context.own, *context.listing) if record]
         pushed = context.seen.item.head != context.before.item.head
@@ -112,26 +66,26 @@ class LoopFollower:
                     self._noted = True
 
     def follow(self) -> None:
-        """Take up what was noted."""
+        """Apply to the loops what `note` has stored."""
         now = time.monotonic()
         if self._noted or now >= self._next_retry:
             self._noted, self._next_retry = False, now + RETRY_EVERY
-            self._take_signals()
+            self._apply_signals()
 
     def sweep(self) -> bool:
-        """Take up what was done to the records by hand, a few at a time. Says whether some are left."""
+        """Apply changes that were made to the records by hand, a few at a time. Return True if some are left."""
         self._find_unswept()
         slice_ends = time.monotonic() + SWEEP_SLICE
         while self._unswept:
             ref = Ref.parse(self._unswept.popitem()[0])
             if ref.repo in self._loops.graphs:
-                self._guarded(ref, ref, partial(self._sweep, ref))
+                self._try(ref, ref, partial(self._sweep, ref))
             if time.monotonic() >= slice_ends:
                 break
         return bool(self._unswept)
 
     def _find_unswept(self) -> None:
-        """Those that changed or, when it is time, all."""
+        """Queue the records that have changed or, when a full sweep is due, all of them."""
         version, now = self._store.refresh(), time.monotonic()
         all_are_due = now >= self._next_sweep
         if version == self._swept and not all_are_due:
@@ -144,16 +98,16 @@ class LoopFollower:
             self._unswept.pop(key, None)  # so that it goes to the front
             self._unswept[key] = None
 
-    def _take_signals(self) -> None:
+    def _apply_signals(self) -> None:
         stuck = set()
         for key, signal in self._signals.items():
             loop = (signal.owner, signal.ref)
-            if loop not in stuck and self._guarded(*loop, partial(self._take, signal)):
+            if loop not in stuck and self._try(*loop, partial(self._apply, signal)):
                 self._signals.delete(key)
             else:
                 stuck.add(loop)
 
-    def _take(self, signal: _Signal) -> None:
+    def _apply(self, signal: _Signal) -> None:
         self._outbox.check(signal.owner)
         if not (record := self._store.get(signal.owner)):
             return
@@ -170,11 +124,11 @@ class LoopFollower:
         record = self._loops.with_folders(record)
         for session in (record, *record.endpoints):
             if self._loops.has_loop(record, session):
-                self._guarded(record.ref, session.ref, partial(self._loops.catch_up, record, session))
+                self._try(record.ref, session.ref, partial(self._loops.catch_up, record, session))
         self._loops.announce_release(record)
 
-    def _guarded(self, owner: Ref, ref: Ref, work: Callable[[], object]) -> bool:
-        """Says whether it was done. A fault is logged once."""
+    def _try(self, owner: Ref, ref: Ref, work: Callable[[], object]) -> bool:
+        """Run `work`, and return True if it succeeded. Each fault is logged only once."""
         try:
             work()
         except StorageError:
@@ -185,3 +139,49 @@ class LoopFollower:
                 log.warning("the loop of %s waits: %s", ref, error, exc_info=not isinstance(error, StoreError | Wait))
             return False
         return True
+
+
+def _verdict_in(context: RoutingContext, received_at: float, event_log: EventLog) -> Verdict | None:
+    """Return the approval or request for changes in an event, with what a gate needs to judge it."""
+    event = context.event
+    if not (says := _decision_in(context)):
+        return None
+    # GitLab's approval hook has no time of its own, only that of the merge request's last change.
+    undated = event.hint and context.ref.merge_request
+    return Verdict(
+        says=says,
+        by=event.actor,
+        event=event.key,
+        at=0 if undated else event.at,
+        received_at=received_at,
+        skew=_skew(event, event_log),
+        head=event.commit or (event.item and event.item.head) or context.seen.item.head or "",
+    )
+
+
+def _decision_in(context: RoutingContext) -> Decision | None:
+    """Return whether the event approves or requests changes, or None.
+
+    Only a text as first posted counts: an edit may be anyone's, and of any age.
+    """
+    event = context.event
+    if event.kind not in WORDS or event.edit or context.version or context.policy.objection(event):
+        return None
+    if event.verdict == "changes_requested":
+        return "changes_requested"
+    return "approved" if event.verdict == "approved" or "approve" in commands_in(event.text) else None
+
+
+def _skew(event: Event, event_log: EventLog) -> float:
+    """Return by how many seconds, at most, our clock is ahead of the forge's.
+
+    A poll reads the forge's clock. Otherwise the bound is the shortest delay among the forge's recent events.
+    """
+    if event.polled:
+        return event.skew
+    delays = []
+    for entry in event_log.latest(CLOCK_SAMPLES):
+        other = entry.event
+        if other.forge == event.forge and other.at and other.key != event.key:
+            delays.append(other.skew if other.polled else entry.received_at - other.at)
+    return max(0, min((delay for delay in delays if delay <= MAX_SKEW), default=0))

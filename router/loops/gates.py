@@ -10,27 +10,39 @@ from router.loops import artifacts
 from router.loops.graphs import Artifact, Node
 from router.loops.loop import Loop
 
-# Whether a loop may leave its node, and if not, just what is missing.
+InnerLoops = Iterable[Loop | str]  # each pull request's loop, or why it is not known
 
-Inner = Iterable[Loop | str]  # each pull request's loop, or why it is not known
+Decision = Literal["approved", "changes_requested"]
 
 
 class GateResult(NamedTuple):
     missing: list[str]
-    failure: str = ""  # a review that found against the work
+    failure: str = ""  # set if a review's verdict is fail
 
 
-def check(loop: Loop, inner: Inner) -> GateResult:
-    """`inner` is gone through only at a gate that awaits it."""
+class Verdict(Struct, frozen=True, kw_only=True):
+    """An approval or a request for changes, from someone in `allow`."""
+
+    says: Decision
+    by: str
+    event: str
+    at: float  # by the forge's clock, in whole seconds; 0 if it does not say
+    received_at: float
+    skew: float = 0  # by how many seconds our clock is ahead of the forge's, at most
+    head: str = ""  # the commit that was judged, if the forge says
+
+
+def check(loop: Loop, inner: InnerLoops) -> GateResult:
+    """Return what keeps the loop's gate shut, if anything. `inner` is read only at an inner-loops gate."""
     if loop.complete:
         return GateResult([])
     if loop.state.ended:
         return GateResult([f"{loop.ref} is closed, which ended its loop; reopening it resumes the loop"])
     if not (node := loop.node):
-        mend = f"{loop.command('force')} --to NODE --reason WHY"
-        return GateResult([f"the graph {loop.graph.name} has no node {loop.state.node}; `{mend}` puts it on one"])
+        fix = f"{loop.command('force')} --to NODE --reason WHY"
+        return GateResult([f"the graph {loop.graph.name} has no node {loop.state.node}; `{fix}` puts it on one"])
     if node.gate == "verdict":
-        return _verdict(loop, node)
+        return _check_verdict(loop, node)
     missing = _faults(loop, node.artifacts)
     if node.gate == "approval" and not loop.state.approved_by:
         how = "an approving review, or `/router approve`," if loop.state.pull else "`/router approve`"
@@ -40,8 +52,8 @@ def check(loop: Loop, inner: Inner) -> GateResult:
     return GateResult(missing)
 
 
-def advance(loop: Loop, inner: Inner, by: str, event: str = "") -> GateResult:
-    """Run the gate, and move the pointer by one node if it gives an answer."""
+def advance(loop: Loop, inner: InnerLoops, by: str, event: str = "") -> GateResult:
+    """Check the gate and, unless something is missing, move the loop along its pass or fail edge."""
     outcome, node, state = check(loop, inner), loop.node, loop.state
     if outcome.missing or not node:
         return outcome
@@ -54,11 +66,37 @@ def advance(loop: Loop, inner: Inner, by: str, event: str = "") -> GateResult:
     return outcome
 
 
+def hear(loop: Loop, verdict: Verdict) -> None:
+    """Apply a verdict to the loop. Applying it twice changes nothing."""
+    state, person = loop.state, verdict.by.lower()
+    if state.ended or state.merged or any(step.event == verdict.event for step in state.trail):
+        return
+    if 0 < verdict.at < state.verdicts.get(person, 0):
+        _ignore(loop, verdict, "a later verdict of theirs came first")
+        return
+    if verdict.at:
+        state.verdicts[person] = verdict.at
+    if verdict.says == "approved":
+        _approve(loop, verdict)
+    else:
+        _send_back(loop, verdict)
+
+
+def why_ignored(loop: Loop, verdict: Verdict) -> str | None:
+    """Return the notice for an approval that `hear` ignored, or None. Its author believes that the gate is open."""
+    if verdict.says != "approved" or loop.complete:
+        return None
+    for step in loop.state.trail:
+        if step.event == verdict.event and step.action == "ignored":
+            return f"The loop of {loop.ref} ignored, at {step.node} and from {verdict.by}, {step.reason}"
+    return None
+
+
 def _faults(loop: Loop, wanted: Iterable[Artifact]) -> list[str]:
     return [fault for each in wanted for fault in artifacts.read(loop.path_of(each), each.sections).faults]
 
 
-def _verdict(loop: Loop, node: Node) -> GateResult:
+def _check_verdict(loop: Loop, node: Node) -> GateResult:
     first, *others = node.artifacts
     path = loop.path_of(first)
     review = artifacts.read(path, dict.fromkeys((*first.sections, "Verdict")))
@@ -84,51 +122,8 @@ def _unfinished(inner: Loop | str) -> str | None:
     return f"{inner.ref} was closed without a merge at {inner.state.node}; {release}"
 
 
-# What a person's approval, or request for changes, does to a loop.
-
-Says = Literal["approved", "changes_requested"]
-
-
-class Verdict(Struct, frozen=True, kw_only=True):
-    """From someone whose words count."""
-
-    says: Says
-    by: str
-    event: str
-    at: float  # by the forge's clock, in whole seconds; 0 if it does not say
-    received_at: float
-    skew: float = 0  # by how many seconds our clock is ahead of the forge's, at most
-    head: str = ""  # the commit that was judged, if the forge says
-
-
-def hear(loop: Loop, verdict: Verdict) -> None:
-    """Hearing one twice changes nothing."""
-    state, person = loop.state, verdict.by.lower()
-    if state.ended or state.merged or any(step.event == verdict.event for step in state.trail):
-        return
-    if 0 < verdict.at < state.verdicts.get(person, 0):
-        _ignore(loop, verdict, "a later verdict of theirs came first")
-        return
-    if verdict.at:
-        state.verdicts[person] = verdict.at
-    if verdict.says == "approved":
-        _approve(loop, verdict)
-    else:
-        _send_back(loop, verdict)
-
-
-def why_wasted(loop: Loop, verdict: Verdict) -> str | None:
-    """After `hear`: what to tell someone who believes that they have opened a gate."""
-    if verdict.says != "approved" or loop.complete:
-        return None
-    for step in loop.state.trail:
-        if step.event == verdict.event and step.action == "ignored":
-            return f"The loop of {loop.ref} ignored, at {step.node} and from {verdict.by}, {step.reason}"
-    return None
-
-
 def _approve(loop: Loop, verdict: Verdict) -> None:
-    if why := _why_void(loop, verdict):
+    if why := _why_invalid(loop, verdict):
         _ignore(loop, verdict, why)
         return
     loop.state.approved_by = verdict.by
@@ -136,7 +131,7 @@ def _approve(loop: Loop, verdict: Verdict) -> None:
         loop.note("approved", by=verdict.by, reason="its artifacts are still missing", event=verdict.event)
 
 
-def _why_void(loop: Loop, approval: Verdict) -> str | None:
+def _why_invalid(loop: Loop, approval: Verdict) -> str | None:
     state = loop.state
     if not loop.awaits("approval"):
         return "no approval is asked for here"
@@ -151,7 +146,10 @@ def _why_void(loop: Loop, approval: Verdict) -> str | None:
 
 
 def _send_back(loop: Loop, verdict: Verdict) -> None:
-    """Also from the end, as from the node before it: a pull request that is not merged can still be changed."""
+    """Move the loop to its node's `on_fail`.
+
+    A complete loop uses that of its last node, since an unmerged pull request can still be changed.
+    """
     state, graph = loop.state, loop.graph
     node = graph.nodes[graph.ahead(graph.start)[-1]] if loop.complete else loop.node
     state.approved_by = ""

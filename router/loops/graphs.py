@@ -45,12 +45,12 @@ class Graph:
         return next(iter(self.nodes))
 
     def ahead(self, name: str) -> list[str]:
-        """This node and those that passing leads through, up to the end or to where they go round."""
-        way: list[str] = []
-        while name in self.nodes and name not in way:
-            way.append(name)
+        """Return this node and those that follow it along `on_pass`, up to the end or the first repeat."""
+        path: list[str] = []
+        while name in self.nodes and name not in path:
+            path.append(name)
             name = self.nodes[name].on_pass
-        return way
+        return path
 
 
 class Graphs(NamedTuple):
@@ -62,12 +62,12 @@ class Graphs(NamedTuple):
 
 
 def configured(config: Config) -> dict[Repo, Graphs]:
-    """For each repository that has a `loop`."""
+    """Load the graphs of each repository that has a `loop`."""
     found = {}
     for index, entry in enumerate(config.repos):
         try:
             if entry.loop:
-                found[config.repo_of(entry)] = _pair(entry.loop, config.folder)
+                found[config.repo_of(entry)] = _load_pair(entry.loop, config.folder)
         except ConfigError as error:
             raise ConfigError(f"repos[{index}].loop: {error}") from None
     return found
@@ -78,7 +78,7 @@ def load(file: Path, inner: bool = False) -> Graph:
         if not file.is_file():
             raise ConfigError('is not a file; a loop is "standard" or the path of a graph')
         graph = _resolved(convert(read_toml(file), Graph, "", file.parent))
-        _check_ways(graph)
+        _check_paths(graph)
         for name, node in graph.nodes.items():
             _check_node(f"nodes.{name}", node, inner)
     except ConfigError as error:
@@ -86,13 +86,13 @@ def load(file: Path, inner: bool = False) -> Graph:
     return graph
 
 
-def _pair(loop: str, folder: Path) -> Graphs:
+def _load_pair(loop: str, folder: Path) -> Graphs:
     outer = load(_SHIPPED / "work-item.toml" if loop.lower() == "standard" else convert(loop, Path, "it", folder))
     return Graphs(outer, load(outer.pull_requests or _SHIPPED / "pull-request.toml", inner=True))
 
 
 def _resolved(graph: Graph) -> Graph:
-    """With each edge spelled as its node is."""
+    """Check the nodes' names, and return the graph with each edge spelled exactly like its node."""
     if not 0 < len(graph.nodes) <= MAX_NODES:
         raise ConfigError(f"nodes must hold from 1 to {MAX_NODES} nodes")
     nodes, names = {}, [*graph.nodes, END]
@@ -104,7 +104,7 @@ def _resolved(graph: Graph) -> Graph:
     return replace(graph, nodes=nodes)
 
 
-def _check_ways(graph: Graph) -> None:
+def _check_paths(graph: Graph) -> None:
     reached = _reachable(graph)
     for name in graph.nodes:
         if name not in reached:

@@ -21,11 +21,11 @@ class Loop:
     graph: Graph
     state: LoopState
     specs: Path  # the work item's one chain of specs
-    own_folder: str  # what `{pr}` stands for
+    own_folder: str  # what `{pr}` still_holds for
 
     @property
     def node(self) -> Node | None:
-        """None at the end, and where the graph has been edited from under the pointer."""
+        """The current node. None at the end, or if the node has been removed from the graph."""
         return self.graph.nodes.get(self.state.node)
 
     @property
@@ -33,7 +33,7 @@ class Loop:
         return self.state.node == END
 
     def awaits(self, gate: Gate) -> bool:
-        """Whether it stands at a gate of this kind."""
+        """Return True if the loop is at a gate of this kind."""
         return self.node is not None and self.node.gate == gate
 
     def path_of(self, artifact: Artifact) -> Path:
@@ -50,14 +50,14 @@ class Loop:
         self.note(action, to=to, **details)
         goes_on = to == END or to in self.graph.ahead(state.node)[1:]
         if not goes_on:
-            state.outdated = self._reviews()
+            state.outdated = self._review_times()
         state.node, state.entered_at = to, time.time()
         state.cause, state.assigned, state.approved_by = cause, False, ""
         if to in state.skips and self.node and self.node.optional:
             self.move("skipped", self.node.on_pass, cause, reason="as was decided before")
 
     def skip(self, names: Iterable[str], by: str, reason: str) -> None:
-        """The node that it is at is left now, and the others when they are reached."""
+        """Skip optional nodes: the current one now, and the others when they are reached."""
         names = list(names)
         for name in names:
             if name not in self.graph.nodes or not self.graph.nodes[name].optional:
@@ -77,9 +77,10 @@ class Loop:
         self.move("forced", to, f"{by} put it here: {reason}", by=by, reason=reason, skipped=skipped, event=event)
 
     def follow_head(self, head: str, pushed: bool = False) -> None:
-        """A push takes back an approval, unless the graph has further work after it. Doing so twice changes nothing.
+        """Record a pull request's head commit. Doing so twice changes nothing.
 
-        The first head that we hear of is no push, unless `pushed` says so.
+        A push withdraws an approval, unless the graph has further work after it. The first head that we learn of does
+        not count as a push, unless `pushed` says so.
         """
         former = self.state.head
         if not head or head == former or self.state.merged:
@@ -90,7 +91,7 @@ class Loop:
             self.move("sent-back", approval.node, cause, reason=cause)
 
     def follow_item(self, live: bool, merged: bool, by: str = "", event: str = "") -> None:
-        """Take up a merge, a close or a reopening. Doing so twice changes nothing."""
+        """Apply a merge, a close or a reopening of the item. Doing so twice changes nothing."""
         state = self.state
         if merged and not state.merged:
             state.merged, state.ended = True, False
@@ -105,12 +106,12 @@ class Loop:
             self.note("resumed", by=by, reason=f"{self.ref} is open again", event=event)
 
     def _final_approval(self) -> Step | None:
-        """The one that completed the loop, or that waits at its gate for the artifacts."""
+        """Return the approval that completed the loop, or that waits at its gate for the artifacts."""
         steps = [step for step in self.state.trail if step.action in ("approved", "passed", "forced")]
-        stands = self.complete or self.state.approved_by
-        return steps[-1] if stands and steps and steps[-1].action == "approved" else None
+        still_holds = self.complete or self.state.approved_by
+        return steps[-1] if still_holds and steps and steps[-1].action == "approved" else None
 
-    def _reviews(self) -> dict[str, int]:
+    def _review_times(self) -> dict[str, int]:
         files = {name: node.artifacts[0] for name, node in self.graph.nodes.items() if node.gate == "verdict"}
         return {name: at for name, file in files.items() if (at := artifacts.written(self.path_of(file))) is not None}
 

@@ -11,13 +11,13 @@ from msgspec import Struct
 from registry import Record, Ref, Session, Unreadable, codec, files
 from router.events import digest
 
-# Where a loop stands and how it got there: the file `graph-state.json`.
-
 ROOT = "loops"  # within the seat's state folder
 FILE = "graph-state.json"
 # A record and an endpoint each name their own folder, so a loop outlives a rename, and a reset starts a new one.
 FOLDER_KEY = "loopFolder"
 _FOLDER_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
+
+_INNER = "/pr-loops/"
 
 
 class Step(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
@@ -63,7 +63,7 @@ class LoopState(Struct, kw_only=True, omit_defaults=True, rename="camel"):
 
 
 def folder_name(session: Session) -> str:
-    """Within ROOT; empty if it names none."""
+    """Return the name of the loop's folder within ROOT, or "" if the session names no valid one."""
     return name if _FOLDER_NAME.fullmatch(name := session.text(FOLDER_KEY)) else ""
 
 
@@ -82,17 +82,15 @@ def encode(state: LoopState) -> bytes:
 
 
 def write(folder: Path, state: LoopState) -> None:
-    """The caller holds the folder's lock."""
+    """Replace the state file. The caller holds the folder's lock."""
     files.replace(folder / FILE, encode(state))
 
 
-# Names for the folders of a work item's loops, and for those of its specs.
-
-_INNER = "/pr-loops/"
-
-
 def new_outer_folder(root: Path, ref: Ref) -> str:
-    """Made here, so that no other loop gets it. An item that was reset has left its folder behind."""
+    """Create a folder for a work item's loop, and return its name.
+
+    Creating it reserves the name. It gets a number if the item was reset and left a folder behind.
+    """
     for count in itertools.count(1):
         name = _slug(ref.key) + (f".{count}" if count > 1 else "")
         with suppress(FileExistsError):
@@ -111,7 +109,7 @@ def specs(record: Record) -> Path:
 
 
 def own_specs(session: Session) -> str:
-    """Within `specs`: a pull request's are named like the folder of its state."""
+    """Return a session's own folder within `specs`. A pull request's is named like the folder of its state."""
     return folder_name(session).partition(_INNER)[2] or "."
 
 

@@ -1,4 +1,4 @@
-"""The loops of a seat's records: where each one's state lies, how it is changed, and how its assignment goes out."""
+"""The loops of a seat's records: where each one's state is stored, how it changes, and how assignments are queued."""
 
 import logging
 import re
@@ -20,6 +20,7 @@ from router.storage import Inbox
 log = logging.getLogger(__name__)
 
 LOCK_TIMEOUT = 2.0
+UNREADABLE = "unreadable"  # what `pointer` returns in place of a node
 
 
 class LoopStore:
@@ -28,25 +29,28 @@ class LoopStore:
         self.graphs = graphs.configured(config)
 
     def read(self, record: Record, session: Session) -> Loop | None:
-        """None if it has not begun. Raises Unreadable."""
+        """Return the session's loop, or None if it has not begun. Raises Unreadable."""
         found = self.has_loop(record, session) and state.read(self._folder(session))
         return self._loop(record, session, found) if found else None
 
     def pointer(self, record: Record, session: Session) -> str:
-        """For a listing."""
+        """Return the loop's node for a listing: "" if there is no loop, or UNREADABLE."""
         try:
             loop = self.read(record, session)
         except Unreadable:
-            return "unreadable"
+            return UNREADABLE
         return loop.state.node if loop else ""
 
     def is_unfinished(self, record: Record, session: Session) -> bool:
-        """So is a loop that is yet to begin, that was ended on its way, or that cannot be read."""
-        walks_one = self.has_loop(record, session) or (session.live and record.ref.repo in self.graphs)
-        return walks_one and self.pointer(record, session) != graphs.END
+        """Return True if the session has a loop that is not complete.
+
+        That includes one that has yet to begin, that was ended early, or that cannot be read.
+        """
+        needs_loop = self.has_loop(record, session) or (session.live and record.ref.repo in self.graphs)
+        return needs_loop and self.pointer(record, session) != graphs.END
 
     def inner(self, record: Record) -> Iterator[Loop | str]:
-        """The loop of each pull request, or why it is not known."""
+        """Yield the loop of each pull request, or the reason why it is not known."""
         for endpoint in record.endpoints:
             try:
                 if loop := self.read(record, endpoint):
@@ -58,14 +62,14 @@ class LoopStore:
 
     @contextmanager
     def edit(self, record: Record, session: Session) -> Iterator[Loop]:
-        """Lend the loop, begun if need be. The move is stored before its assignment is queued."""
+        """Lock the loop and yield it, beginning it if needed. A move is stored before its assignment is queued."""
         folder = self._folder(session)
         try:
             self._home.folder(*folder.relative_to(self._home.state).parts)
             with files.locked(folder / ".lock", LOCK_TIMEOUT):
                 stored = self.read(record, session)
                 before = stored and state.encode(stored.state)
-                loop = stored or self._begun(record, session)
+                loop = stored or self._new_loop(record, session)
                 yield loop
                 if state.encode(loop.state) != before:
                     state.write(folder, loop.state)
@@ -76,7 +80,7 @@ class LoopStore:
             raise StoreError(f"the loop of {session.ref} cannot be written in {folder}: {error.strerror}") from error
 
     def with_folders(self, record: Record) -> Record:
-        """The record, with a folder named for each loop that is to begin."""
+        """Return the record, after naming a folder in it for each loop that is to begin."""
         if record.ref.repo in self.graphs and self._without_folder(record):
             with self._store.edit(record.ref) as record:
                 for session in self._without_folder(record):
@@ -87,7 +91,10 @@ class LoopStore:
         return record.ref.repo in self.graphs and bool(state.folder_name(session))
 
     def catch_up(self, record: Record, session: Session, by: str = "", event: str = "") -> Loop:
-        """Bring one loop in line with its item: begun, pushed to, ended, resumed or merged, its assignment queued."""
+        """Bring a loop up to date with its item, and return it.
+
+        This begins the loop, applies a push, close, reopening or merge, and queues the assignment.
+        """
         if loop := self.read(record, session):  # mostly there is nothing to do, which needs no lock
             before = state.encode(loop.state)
             self._follow(loop, session, by, event)
@@ -101,11 +108,14 @@ class LoopStore:
     def hear(self, record: Record, session: Session, verdict: gates.Verdict) -> None:
         with self.edit(record, session) as loop:
             gates.hear(loop, verdict)
-        if text := gates.why_wasted(loop, verdict):
+        if text := gates.why_ignored(loop, verdict):
             self._notices.tell(f"loop/{verdict.event}", loop.ref, text)
 
     def announce_release(self, record: Record) -> None:
-        """A pull request never moves the outer loop, so its conversation is told that it can now move itself."""
+        """Tell the work item's agent to advance, once every pull request's loop is complete.
+
+        A pull request never moves the outer loop itself.
+        """
         with suppress(Unreadable):
             outer = self.read(record, record)
             if not (outer and outer.awaits("inner-loops")) or outer.state.ended:
@@ -114,7 +124,7 @@ class LoopStore:
             ends = [loop.state.entered_at for loop in inner if isinstance(loop, Loop) and loop.complete]
             if len(ends) == len(inner):
                 occasion = f"released/{outer.state.entered_at}/{max(ends, default=0)}"
-                self._say(outer, occasion, assignments.release(outer, any_pulls=bool(inner)))
+                self._queue_message(outer, occasion, assignments.release(outer, any_pulls=bool(inner)))
 
     def _follow(self, loop: Loop, session: Session, by: str, event: str) -> None:
         seen = self._inbox.item_cache.seen(session.ref)
@@ -122,7 +132,10 @@ class LoopStore:
         loop.follow_item(session.live, seen.item.state == "merged", by, event)
 
     def _without_folder(self, record: Record) -> list[Session]:
-        """One that was merged before we heard of it gets a loop too, so that what it skipped is on record."""
+        """Return the sessions that need a loop and have no folder yet.
+
+        One that was merged before we learned of it gets a loop too, so that what it skipped is on record.
+        """
         sessions = (record, *record.endpoints) if record.live else ()
         return [each for each in sessions if not state.folder_name(each) and (each.live or self._merged(each))]
 
@@ -132,10 +145,10 @@ class LoopStore:
     def _assign(self, record: Record, loop: Loop) -> bool:
         text = assignments.assignment(loop, None if record.target else record.cwd)
         resumptions = sum(step.action == "resumed" for step in loop.state.trail)
-        return self._say(loop, f"{loop.state.entered_at}/{resumptions}", text)
+        return self._queue_message(loop, f"{loop.state.entered_at}/{resumptions}", text)
 
-    def _say(self, loop: Loop, occasion: str, text: str) -> bool:
-        """Once for each occasion. Says whether it is queued; what is not is tried again later."""
+    def _queue_message(self, loop: Loop, occasion: str, text: str) -> bool:
+        """Queue a message, once for each occasion. Return False if that failed; it is then tried again later."""
         key = f"loop/{loop.ref.key}/{loop.state.node}/{digest(loop.owner.key, occasion)}"
         event = Event(key=key, kind="message", ref=loop.ref, actor=f"the {loop.graph.name} loop", text=text)
         try:
@@ -147,7 +160,7 @@ class LoopStore:
             return False
         return True
 
-    def _begun(self, record: Record, session: Session) -> Loop:
+    def _new_loop(self, record: Record, session: Session) -> Loop:
         pull = self._is_pull(record, session)
         graph = self.graphs[record.ref.repo].of(pull)
         fresh = state.LoopState(graph=graph.name, node=graph.start, entered_at=time.time(), pull=pull)
@@ -161,9 +174,9 @@ class LoopStore:
             return True
         return self._inbox.item_cache.seen(ref).item.pull or bool(re.search(r"/pulls?/[0-9]+$", session.url))
 
-    def _loop(self, record: Record, session: Session, stands: state.LoopState) -> Loop:
-        graph = self.graphs[record.ref.repo].of(stands.pull)
-        return Loop(record.ref, session.ref, graph, stands, state.specs(record), state.own_specs(session))
+    def _loop(self, record: Record, session: Session, loop_state: state.LoopState) -> Loop:
+        graph = self.graphs[record.ref.repo].of(loop_state.pull)
+        return Loop(record.ref, session.ref, graph, loop_state, state.specs(record), state.own_specs(session))
 
     def _folder(self, session: Session) -> Path:
         return self._home.state / state.ROOT / state.folder_name(session)

@@ -45,12 +45,12 @@ class LoopReport:
         }
 
     def drawn(self) -> dict[str, Any]:
-        """The status, with the graph's `nodes` and `edges`."""
+        """Return `as_json`, with the graph's `nodes` and `edges` added."""
         return self.as_json() | {"nodes": drawing.nodes(self.loop), "edges": drawing.edges(self.loop)}
 
 
 def status(app: App, ref: Ref, pr: str | None = None) -> LoopReport:
-    """`pr` is a number or a ref. A linked pull request may also be given as `ref`."""
+    """Return where a loop stands. `pr` is a number or a ref; a linked pull request may also be given as `ref`."""
     loops, record, session = _find(app, ref, pr)
     return _status(loops, record, loops.catch_up(record, session))
 
@@ -66,8 +66,8 @@ def advance(app: App, ref: Ref, pr: str | None, caller: Caller | None) -> LoopRe
 def skip(
     app: App, ref: Ref, pr: str | None, caller: Caller | None, reason: str, nodes: Sequence[str] = ()
 ) -> LoopReport:
-    """Pass over optional nodes: these, or else the one that it is at."""
-    reason = _persons_reason(caller, reason)
+    """Skip the given optional nodes, or else the current one."""
+    reason = _checked_reason(caller, reason)
     with _moving(app, ref, pr) as (loops, record, loop):
         if loop.state.ended or loop.complete:
             raise RouterError(f"the loop of {loop.ref} is over")
@@ -77,20 +77,20 @@ def skip(
 
 
 def force(app: App, ref: Ref, pr: str | None, caller: Caller | None, reason: str, to: str | None = None) -> LoopReport:
-    """Move it whatever its gate says: to `to`, or else one node on, or to the end if its item is closed."""
-    reason = _persons_reason(caller, reason)
+    """Move a loop whatever its gate says: to `to`, or else one node on, or to the end if its item is closed."""
+    reason = _checked_reason(caller, reason)
     with _moving(app, ref, pr) as (loops, record, loop):
         if loop.state.merged or (loop.complete and not to):
             raise RouterError(f"the loop of {loop.ref} is complete")
-        goal = choose(_onward(loop) if to is None else to, [*loop.graph.nodes, END], "--to")
-        if to and goal in loop.state.skips:  # to name it is to want it after all
+        goal = choose(_next_node(loop) if to is None else to, [*loop.graph.nodes, END], "--to")
+        if to and goal in loop.state.skips:  # naming a node cancels its planned skip
             loop.state.skips.remove(goal)
         loop.force(goal, actor(caller), reason)
     return _status(loops, record, loop)
 
 
-def _onward(loop: Loop) -> str:
-    """Empty if its node has left the graph."""
+def _next_node(loop: Loop) -> str:
+    """Return where `force` goes by default, or "" if the current node has been removed from the graph."""
     if loop.state.ended:
         return END
     return loop.node.on_pass if loop.node else ""
@@ -123,12 +123,12 @@ def _find(app: App, ref: Ref, pr: str | None) -> tuple[LoopStore, Record, Sessio
 
 
 def _work_item(app: App, ref: Ref) -> Record:
-    """Its own record, or else one that lists it: a live one first."""
+    """Return the item's own record, or else one that lists it, preferring a live one."""
     return app.store.get(ref) or app.store.record_owning(ref) or conversation(app, ref)[0]
 
 
 def _pull(app: App, record: Record, pr: str) -> Session:
-    """A bare number means the work item's own repository, if there is such a pull request there."""
+    """Return the pull request that `pr` names. For a bare number, the work item's own repository comes first."""
     if not pr:
         raise UsageError("--pr is empty; give a pull request's number or ref")
     if (number := pr.lstrip("#!")).isdecimal():
@@ -148,7 +148,8 @@ def _status(loops: LoopStore, record: Record, loop: Loop, passed: bool | None = 
     return LoopReport(loop, [outcome.failure] if outcome.failure else outcome.missing, passed)
 
 
-def _persons_reason(caller: Caller | None, text: str) -> str:
+def _checked_reason(caller: Caller | None, text: str) -> str:
+    """Refuse an agent, and return the reason as one line for the audit trail."""
     require_person(caller, "skip or force")
     reason = one_line(text, REASON_LIMIT + 1)
     if not 0 < len(reason) <= REASON_LIMIT:
