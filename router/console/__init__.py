@@ -10,9 +10,10 @@ from router.console.auth import Authenticator
 from router.console.server import ConsoleServer
 
 
-def apps(app: Callable[[], App]) -> Iterator[tuple[str, Address, ASGIApp]]:
-    settings = app().config.console
+def apps(current_app: Callable[[], App]) -> Iterator[tuple[str, Address, ASGIApp]]:
+    """Yield the name, address and ASGI app of each console listener that is configured."""
+    settings = current_app().config.console
     if address := settings.listen:
-        yield "the console", address, ConsoleServer(app, Authenticator("human", address, settings.url))
+        yield "the console", address, ConsoleServer(current_app, Authenticator("human", address, settings.url))
     if address := settings.tester_listen:
-        yield "the tester", address, ConsoleServer(app, Authenticator("tester", address))
+        yield "the tester", address, ConsoleServer(current_app, Authenticator("tester", address))

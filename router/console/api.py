@@ -14,7 +14,7 @@ from router.errors import RouterError, UsageError
 from router.operations import events, seats, sessions, threads
 from router.operations.naming import ref_of
 
-EVENTS = 100
+MAX_EVENTS = 100
 
 
 class _Message(Struct, forbid_unknown_fields=True):
@@ -37,7 +37,7 @@ class _Denial(Struct, forbid_unknown_fields=True):
 
 
 def _json(value: object, status: int = 200) -> Response:
-    """In ASCII, which can spell even the half of a character that a record may hold."""
+    """Return a JSON response in ASCII, which can encode even a lone surrogate that a record may hold."""
     return Response(json.dumps(msgspec.to_builtins(value)), status, media_type="application/json")
 
 
@@ -51,7 +51,7 @@ def _threads(request: PageRequest) -> Response:
     return _json([threads.as_json(thread) for thread in threads.listed(request.app, request.principal)])
 
 
-def _create(request: PageRequest) -> Response:
+def _create_thread(request: PageRequest) -> Response:
     thread = threads.create(request.app, request.principal, **msgspec.structs.asdict(request.form(_Thread)))
     return _json(threads.as_json(thread), 201)
 
@@ -101,7 +101,7 @@ def _ref(request: PageRequest) -> Ref:
 
 
 def _events(request: PageRequest) -> Response:
-    return _json([story.as_json() for story in events.latest(request.app, EVENTS)])
+    return _json([story.as_json() for story in events.latest(request.app, MAX_EVENTS)])
 
 
 def _retry(request: PageRequest) -> Response:
@@ -109,7 +109,7 @@ def _retry(request: PageRequest) -> Response:
 
 
 def _approvals(request: PageRequest) -> Response:
-    return _json([request.as_json() for request in approvals.pending(request.app)])
+    return _json([pending.as_json() for pending in approvals.pending(request.app)])
 
 
 def _approve(request: PageRequest) -> Response:
@@ -123,7 +123,7 @@ def _deny(request: PageRequest) -> Response:
 
 
 ROUTES = [
-    Route("/api/threads", {"GET": _threads, "POST": _create}, for_tester=True),
+    Route("/api/threads", {"GET": _threads, "POST": _create_thread}, for_tester=True),
     Route("/api/threads/{id}", {"GET": _thread}, for_tester=True),
     Route("/api/threads/{id}/messages", {"GET": _messages, "POST": _send}, for_tester=True),
     Route("/api/threads/{id}/stop", {"POST": _stop}, for_tester=True),

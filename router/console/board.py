@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from registry import Record, Ref, Session
 from router.app import App
@@ -13,16 +13,19 @@ from router.coordinator import approvals
 from router.coordinator.tree import SessionTree
 from router.errors import RouterError
 from router.harnesses.ledger import Count
+from router.loops.store import UNREADABLE
 from router.operations import agents, status
 from router.operations.status import SessionStatus
-
-# Looking over an agent's shoulder: what it is doing, whether it needs a human, and what its pane shows.
+from router.storage import Inbox
 
 SCROLLBACK = 200
 
+Group = Literal["needs you", "open", "closed"]
+_GROUPS: tuple[Group, ...] = get_args(Group)  # in the board's order
+
 
 class ConversationView:
-    """One conversation. What costs a look-up waits until it is asked for: a page shows few of many."""
+    """One conversation, as the pages show it. Costly look-ups are lazy, since a page shows few of many."""
 
     def __init__(self, app: App, status: SessionStatus) -> None:
         self._app, self.status = app, status
@@ -31,21 +34,21 @@ class ConversationView:
 
     @cached_property
     def title(self) -> str:
-        return title_of(self._app, self.session)
+        return title_of(self._app.inbox, self.session)
 
     @property
     def compactions(self) -> Count | None:
         return self._app.runs.ledger(self.session).count() if self.session.target else None
 
     def concerns(self) -> Iterator[str]:
-        """Why it needs a human."""
+        """Yield each reason why this conversation needs a person."""
         if self._trouble:
             yield f"Its agent {self._trouble}"
         if self.backlog.dead:
             yield f"{self.backlog.dead} dead " + ("delivery" if self.backlog.dead == 1 else "deliveries")
         if self.backlog.pending and self.backlog.reason and (self.session.status == "paused" or self._is_orphaned()):
             yield f"Events wait: {self.backlog.reason}"
-        if self.session.live and self.status.node == "unreadable":
+        if self.session.live and self.status.node == UNREADABLE:
             yield "Its loop's state cannot be read"
         elif self.session.live and self.status.node and self._is_at_approval():
             yield f"Waits for your review at {self.status.node}"
@@ -61,7 +64,7 @@ class ConversationView:
         return ("running" if state == "unknown" else state), trouble
 
     def _is_orphaned(self) -> bool:
-        """An agent that we started comes back by itself, and an adopted one does not."""
+        """Return True if an adopted agent is gone. One that the router started is restarted automatically."""
         binding = self.session.binding
         return self.status.presence in ("gone", "exited", "no agent") and not (binding and binding.spawned)
 
@@ -70,43 +73,10 @@ class ConversationView:
         return bool(loop and loop.awaits("approval"))
 
 
-def title_of(app: App, session: Session) -> str:
-    return session.text("title") or app.inbox.item_cache.seen(session.ref).item.title or ""
-
-
-def watch(app: App, records: list[Record]) -> list[ConversationView]:
-    """Each record, followed by its endpoints."""
-    return [ConversationView(app, status) for status in status.statuses(app, records)]
-
-
-def running(app: App) -> list[ConversationView]:
-    return [
-        ConversationView(app, each) for each in _answered(app, app.store.scan().records) if each.presence == "alive"
-    ]
-
-
-def output(app: App, record: Record, conversation: Ref) -> str | None:
-    """The end of what its pane shows, or None if it has no pane."""
-    status = next(each for each in _answered(app, [record]) if each.session.ref == conversation)
-    return app.tmux.capture(status.pane, SCROLLBACK).rstrip() if status.pane else None
-
-
-def _answered(app: App, records: list[Record]) -> list[SessionStatus]:
-    statuses = status.statuses(app, records)
-    if any(status.presence == "unknown" for status in statuses):
-        raise RouterError("tmux does not answer")
-    return statuses
-
-
-# Every work item at a glance, with those that need a human first.
-
-GROUPS = ("needs you", "open", "closed")
-
-
 class Concern(NamedTuple):
     ref: Ref  # the conversation
     text: str
-    in_inbox: bool = False  # that is where it is settled
+    in_inbox: bool = False  # it is decided on the Inbox page
 
 
 @dataclass(frozen=True)
@@ -116,7 +86,7 @@ class Card:
     concerns: list[Concern]
 
     @property
-    def group(self) -> str:
+    def group(self) -> Group:
         if self.concerns:
             return "needs you"
         return "open" if self.record.live else "closed"
@@ -132,10 +102,31 @@ class Board(NamedTuple):
     faults: list[str]  # the records that cannot be read
 
 
+def title_of(inbox: Inbox, session: Session) -> str:
+    return session.text("title") or inbox.item_cache.seen(session.ref).item.title or ""
+
+
+def views_of(app: App, records: list[Record]) -> list[ConversationView]:
+    """Return a view of each record, followed by those of its pull requests."""
+    return [ConversationView(app, each) for each in status.statuses(app, records)]
+
+
+def running(app: App) -> list[ConversationView]:
+    return [
+        ConversationView(app, each) for each in _statuses(app, app.store.scan().records) if each.presence == "alive"
+    ]
+
+
+def output(app: App, record: Record, conversation: Ref) -> str | None:
+    """Return the last lines of the conversation's pane, or None if it has no pane."""
+    found = next(each for each in _statuses(app, [record]) if each.session.ref == conversation)
+    return app.tmux.capture(found.pane, SCROLLBACK).rstrip() if found.pane else None
+
+
 def board(app: App, search: str = "") -> Board:
     records, faults = app.store.scan()
     cards = sorted(cards_of(app, records), key=lambda card: card.last_event, reverse=True)
-    cards.sort(key=lambda card: GROUPS.index(card.group))
+    cards.sort(key=lambda card: _GROUPS.index(card.group))
     conversations = [each for card in cards for each in card.conversations]
     totals = Counter(card.group for card in cards) + Counter(each.state for each in conversations)
     totals["queued"] = sum(each.backlog.pending for each in conversations)
@@ -144,28 +135,36 @@ def board(app: App, search: str = "") -> Board:
 
 
 def cards_of(app: App, records: list[Record]) -> list[Card]:
-    asks = [Concern(ask.caller, f"Asks for your approval: {ask.verb}", in_inbox=True) for ask in approvals.pending(app)]
-    families = groupby(watch(app, records), lambda each: each.record)
-    return [_card(record, list(conversations), asks) for record, conversations in families]
+    pending = approvals.pending(app)
+    requests = [Concern(each.caller, f"Asks for your approval: {each.verb}", in_inbox=True) for each in pending]
+    by_record = groupby(views_of(app, records), lambda each: each.record)
+    return [_card(record, list(conversations), requests) for record, conversations in by_record]
 
 
 def children(app: App, ref: Ref) -> list[tuple[Ref, str, str]]:
-    """Each one's ref, title and state."""
-    session_tree, found = SessionTree(app), []
-    for child in session_tree.children(ref):
+    """Return each child's ref, title and state."""
+    tree, found = SessionTree(app.store, app.inbox), []
+    for child in tree.children(ref):
         if record := app.store.get(child):
-            own = watch(app, [record])[0]
+            own = views_of(app, [record])[0]
             found.append((child, own.title, own.state if record.status == "active" else record.status))
         else:
-            found.append((child, "", f"on {session_tree.seat_of(child)}"))
+            found.append((child, "", f"on {tree.seat_of(child)}"))
     return found
 
 
-def _card(record: Record, conversations: list[ConversationView], asks: list[Concern]) -> Card:
-    if record.opened_by == "tester":  # its troubles are the tester's
+def _statuses(app: App, records: list[Record]) -> list[SessionStatus]:
+    statuses = status.statuses(app, records)
+    if any(each.presence == "unknown" for each in statuses):
+        raise RouterError("tmux does not answer")
+    return statuses
+
+
+def _card(record: Record, conversations: list[ConversationView], requests: list[Concern]) -> Card:
+    if record.opened_by == "tester":  # its problems are for the tester, not the owner
         return Card(record, conversations, [])
     concerns = [Concern(each.session.ref, text) for each in conversations for text in each.concerns()]
-    return Card(record, conversations, concerns + [ask for ask in asks if record.session(ask.ref)])
+    return Card(record, conversations, concerns + [each for each in requests if record.session(each.ref)])
 
 
 def _matches(card: Card, words: list[str]) -> bool:

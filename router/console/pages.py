@@ -1,4 +1,7 @@
-"""The pages. Each hands its template a function for each section, so that one may fail without the others."""
+"""The HTML pages. Whatever a template prints is cleaned and escaped.
+
+A page gives its template a function for each section, so that one section can fail without the others.
+"""
 
 import base64
 import hashlib
@@ -29,51 +32,7 @@ from router.operations.naming import ref_of
 from router.principals import NotFound, Principal
 from router.text import clean
 
-# Turns templates into pages. Whatever they print is cleaned and escaped.
-
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
-
-
-class Attempt(NamedTuple):
-    value: Any = None
-    fault: str | None = None
-
-
-def draw(template: str, **values: object) -> str:
-    return _templates.get_template(f"{template}.html").render(values)
-
-
-def _attempt(load: Callable[[], object]) -> Attempt:
-    """A section that cannot be read says so, and the rest of its page is drawn."""
-    try:
-        return Attempt(load())
-    except (RouterError, StoreError, Wait, OSError) as error:
-        return Attempt(fault=str(error))
-
-
-def _duration(seconds: float) -> str:
-    return next((f"{seconds / size:.0f} {unit}" for size, unit in _UNITS if seconds >= size), f"{seconds * 1e3:.0f} ms")
-
-
-def _moment(at: float | str) -> Markup:
-    """How long ago, or how soon. A record's times are whatever another program wrote."""
-    try:
-        seconds = datetime.fromisoformat(at).timestamp() if isinstance(at, str) else at
-        exact, ago = timestamp(seconds), time.time() - seconds
-    except (ValueError, OverflowError):
-        return Markup()
-    words = "just now" if abs(ago) < 60 else f"{_duration(ago)} ago" if ago > 0 else f"in {_duration(-ago)}"
-    return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(exact, words)
-
-
-def _web_url(url: str) -> str:
-    """Escaping does not stop a `javascript:` link."""
-    return url if re.match("https?://", url) else ""
-
-
-def _item_url(ref: Ref | str) -> str:
-    return f"/item?{urlencode({'ref': str(ref)})}"
-
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("router.console"),
@@ -84,25 +43,70 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(attempt=_attempt)
-_templates.filters.update(duration=_duration, moment=_moment, web_url=_web_url, item_url=_item_url)
-
 
 ROWS = 50
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
+class _Attempt(NamedTuple):
+    value: Any = None
+    fault: str | None = None
+
+
+def _render(template: str, **values: object) -> str:
+    return _templates.get_template(f"{template}.html").render(values)
+
+
+def _attempt(load: Callable[[], object]) -> _Attempt:
+    """Load one section of a page. If that fails, return the fault, so that the rest of the page is still drawn."""
+    try:
+        return _Attempt(load())
+    except (RouterError, StoreError, Wait, OSError) as error:
+        return _Attempt(fault=str(error))
+
+
+def _duration(seconds: float) -> str:
+    return next((f"{seconds / size:.0f} {unit}" for size, unit in _UNITS if seconds >= size), f"{seconds * 1e3:.0f} ms")
+
+
+def _moment(at: float | str) -> Markup:
+    """Return a <time> element that says how long ago or how soon.
+
+    It is empty for an invalid time, since other programs write records too.
+    """
+    try:
+        seconds = datetime.fromisoformat(at).timestamp() if isinstance(at, str) else at
+        exact, ago = timestamp(seconds), time.time() - seconds
+    except (ValueError, OverflowError):
+        return Markup()
+    words = "just now" if abs(ago) < 60 else f"{_duration(ago)} ago" if ago > 0 else f"in {_duration(-ago)}"
+    return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(exact, words)
+
+
+def _web_url(url: str) -> str:
+    """Return the URL if it is http or https, and otherwise "". Escaping does not stop a `javascript:` link."""
+    return url if re.match("https?://", url) else ""
+
+
+def _item_url(ref: Ref | str) -> str:
+    return f"/item?{urlencode({'ref': str(ref)})}"
+
+
+_templates.globals.update(attempt=_attempt)
+_templates.filters.update(duration=_duration, moment=_moment, web_url=_web_url, item_url=_item_url)
+
+
 def refusal(principal: Principal, denial: Denied) -> Response:
     if denial.cause not in ("signed-out", "bad-host", "bad-origin"):
-        return HTMLResponse(draw("refusal", principal=principal, denial=denial), denial.status, denial.headers)
-    style = _file("console.css").decode()  # a stranger is served no file, so the page brings its own
+        return HTMLResponse(_render("refusal", principal=principal, denial=denial), denial.status, denial.headers)
+    style = _file("console.css").decode()  # inlined, since static files need a sign-in too
     allowed = f"'sha256-{base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()}'"
     headers = denial.headers | {"content-security-policy": POLICY.format(styles=allowed)}
-    return HTMLResponse(draw("door", principal=principal, denial=denial, style=style), denial.status, headers)
+    return HTMLResponse(_render("signed_out", principal=principal, denial=denial, style=style), denial.status, headers)
 
 
 def _page(request: PageRequest, template: str, **values: object) -> Response:
-    return HTMLResponse(draw(template, principal=request.principal, **values))
+    return HTMLResponse(_render(template, principal=request.principal, **values))
 
 
 def _home(request: PageRequest) -> Response:
@@ -127,13 +131,14 @@ def _item(request: PageRequest) -> Response:
         "item",
         record=record,
         session=session,
-        title=board.title_of(app, session) or session.ref,
+        title=board.title_of(app.inbox, session) or session.ref,
         card=cache(lambda: board.cards_of(app, [record])[0]),
         output=partial(board.output, app, record, ref),
         timeline=partial(events.latest, app, ROWS, ref),
-        tasks=partial(tasks.of, session),
+        tasks=partial(tasks.tasks_of, session),
         children=partial(board.children, app, ref),
-        graph=(walks := app.loops) and (lambda: walks.has_loop(record, session) and loops.status(app, ref).drawn()),
+        graph=(loop_store := app.loops)
+        and (lambda: loop_store.has_loop(record, session) and loops.status(app, ref).drawn()),
     )
 
 
@@ -148,9 +153,9 @@ def _events(request: PageRequest) -> Response:
 
 
 def _inbox(request: PageRequest) -> Response:
-    asked = partial(approvals.pending, request.app) if request.principal == "human" else None
+    pending = partial(approvals.pending, request.app) if request.principal == "human" else None
     latest = partial(events.notices, request.app, request.principal)
-    return _page(request, "inbox", approvals=asked, notices=latest, rows=4 * ROWS)
+    return _page(request, "inbox", approvals=pending, notices=latest, rows=4 * ROWS)
 
 
 def _chat(request: PageRequest) -> Response:
@@ -169,7 +174,7 @@ def _chat(request: PageRequest) -> Response:
         "chat",
         threads=listed,
         thread=threads.as_json(record),
-        agent=lambda: board.watch(app, [record])[0],
+        agent=lambda: board.views_of(app, [record])[0],
         messages=partial(threads.messages, app, principal, request.id),
     )
 

@@ -1,4 +1,4 @@
-"""What a page or an API call is given, and how it is listed."""
+"""The types that pages and API routes share: a handler's request, and a route."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar

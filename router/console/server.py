@@ -31,8 +31,8 @@ _STATUSES: list[tuple[tuple[type[Exception], ...], int, str]] = [
 
 
 class ConsoleServer:
-    def __init__(self, app: Callable[[], App], auth: Authenticator) -> None:
-        self._app = app  # a new one after each reload
+    def __init__(self, current_app: Callable[[], App], auth: Authenticator) -> None:
+        self._current_app = current_app  # returns a new App after each reload
         self._auth = auth
         self._workers = ThreadPoolExecutor(WORKERS, f"console-{auth.principal}")
 
@@ -48,15 +48,15 @@ class ConsoleServer:
         await response(scope, receive, send)
 
     def _admit(self, request: Request) -> Callable[[bytes], Response]:
-        """What answers this request, given its body."""
-        app, auth, asked = self._app(), self._auth, (request.method, request.scope["path"])
+        """Check the request, and return the function that answers it once its body has been read."""
+        app, auth, endpoint = self._current_app(), self._auth, (request.method, request.scope["path"])
         auth.check_address(request)
-        if asked == ("GET", "/signin"):
-            return lambda _: auth.sign_in(app, request)
-        auth.check_pass(app, request)
-        if asked == ("POST", "/api/signout"):
+        if endpoint == ("GET", "/signin"):
+            return lambda _: auth.sign_in(app.inbox, request)
+        auth.check_signed_in(app.inbox, request)
+        if endpoint == ("POST", "/api/signout"):
             auth.check_write(request)
-            return lambda _: auth.sign_out(app, request)
+            return lambda _: auth.sign_out(app.inbox, request)
         route, path_id = _find(request.scope["path"])
         if not route.for_tester:
             require_human(auth.principal)

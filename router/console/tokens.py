@@ -1,4 +1,7 @@
-"""What lets someone into the console. Only each secret's hash is stored, so a copy of the inbox opens nothing."""
+"""The console's sign-in links, cookies and bearer tokens.
+
+Only each secret's hash is stored, so a copy of the inbox lets nobody sign in.
+"""
 
 import hashlib
 import secrets
@@ -12,7 +15,7 @@ from router.config import Address
 from router.errors import ConfigError, RouterError
 from router.operations import callers
 from router.principals import Principal
-from router.storage import KVTable
+from router.storage import Inbox, KVTable
 
 Kind = Literal["link", "cookie", "token"]
 LIFETIMES: dict[Kind, int] = {"link": 10 * 60, "cookie": 30 * 86400, "token": 90 * 86400}
@@ -24,58 +27,58 @@ class _Token(Struct, frozen=True):
 
 
 def link(app: App, principal: Principal) -> str:
-    """A URL that signs one browser in, once."""
-    _require_entitled(app, principal)
+    """Return a URL that signs one browser in, once."""
+    _refuse_agent(app, principal)
     url = app.config.console.url if principal == "human" else None
     address = _listener(app, principal)
     here = Address("localhost", address.port) if address.host in EVERY_INTERFACE else address
-    return f"{url or f'http://{here}'}/signin?code={_issue(app, principal, 'link')}"
+    return f"{url or f'http://{here}'}/signin?code={_issue(app.inbox, principal, 'link')}"
 
 
 def token(app: App, principal: Principal) -> str:
-    _require_entitled(app, principal)
+    _refuse_agent(app, principal)
     _listener(app, principal)
-    return _issue(app, principal, "token")
-
-
-def is_valid(app: App, principal: Principal, kind: Kind, secret: str) -> bool:
-    found = _table(app).get(_key(principal, kind, secret))
-    return bool(found and time.time() < found.expires)
-
-
-def redeem(app: App, principal: Principal, code: str) -> str | None:
-    """Use up a link, for a cookie."""
-    with app.inbox.db.transaction():
-        if not is_valid(app, principal, "link", code):
-            return None
-        withdraw(app, principal, "link", code)
-        return _issue(app, principal, "cookie")
-
-
-def withdraw(app: App, principal: Principal, kind: Kind, secret: str) -> None:
-    _table(app).delete(_key(principal, kind, secret))
+    return _issue(app.inbox, principal, "token")
 
 
 def revoke(app: App, principal: Principal) -> int:
-    """End every link, cookie and token of this principal, and say how many there were."""
-    _require_entitled(app, principal)
-    table = _table(app)
+    """Revoke every link, cookie and token of this principal, and return how many there were."""
+    _refuse_agent(app, principal)
+    table = _table(app.inbox)
     with app.inbox.db.transaction():
-        passes = table.items(f"{principal}/")
-        for key, _ in passes:
+        issued = table.items(f"{principal}/")
+        for key, _ in issued:
             table.delete(key)
-    return len(passes)
+    return len(issued)
 
 
-def _require_entitled(app: App, principal: Principal) -> None:
-    """With the owner's pass, an agent could approve its own calls."""
+def is_valid(inbox: Inbox, principal: Principal, kind: Kind, secret: str) -> bool:
+    found = _table(inbox).get(_key(principal, kind, secret))
+    return bool(found and time.time() < found.expires)
+
+
+def redeem(inbox: Inbox, principal: Principal, code: str) -> str | None:
+    """Exchange a link's code for a cookie's secret. Return None if the code is used or has expired."""
+    with inbox.db.transaction():
+        if not is_valid(inbox, principal, "link", code):
+            return None
+        withdraw(inbox, principal, "link", code)
+        return _issue(inbox, principal, "cookie")
+
+
+def withdraw(inbox: Inbox, principal: Principal, kind: Kind, secret: str) -> None:
+    _table(inbox).delete(_key(principal, kind, secret))
+
+
+def _refuse_agent(app: App, principal: Principal) -> None:
+    """Refuse an agent the owner's tokens: with one, it could approve its own calls."""
     if principal == "human" and (caller := callers.who(app)):
         raise RouterError(f"this is the agent of {caller.ref}, and the owner's passes are for a person; use --tester")
 
 
-def _issue(app: App, principal: Principal, kind: Kind) -> str:
-    secret, table, now = secrets.token_hex(32), _table(app), time.time()
-    with app.inbox.db.transaction():
+def _issue(inbox: Inbox, principal: Principal, kind: Kind) -> str:
+    secret, table, now = secrets.token_hex(32), _table(inbox), time.time()
+    with inbox.db.transaction():
         for key, old in table.items():
             if old.expires < now:
                 table.delete(key)
@@ -96,5 +99,5 @@ def _key(principal: Principal, kind: Kind, secret: str) -> str:
     return f"{principal}/{kind}/{hashlib.sha256(secret.encode()).hexdigest()}"
 
 
-def _table(app: App) -> KVTable[_Token]:
-    return KVTable(app.inbox.db, "console passes", _Token)
+def _table(inbox: Inbox) -> KVTable[_Token]:
+    return KVTable(inbox.db, "console passes", _Token)
