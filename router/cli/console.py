@@ -1,4 +1,4 @@
-"""`router console`: the ways in."""
+"""`router console`: sign-in links and tokens."""
 
 from collections.abc import Callable
 from typing import Any

@@ -4,18 +4,19 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from registry import Record, Store
-from router.text import clean
+from router.text import clean, one_line
 
-# What commands print. Text is cleaned, whoever wrote it.
+_STYLES = {
+    **dict.fromkeys(["alive", "active", "delivered", "idle"], "green"),
+    **dict.fromkeys(["paused", "waiting", "no agent", "needs-input", "starting"], "yellow"),
+    **dict.fromkeys(["gone", "exited", "dead"], "red"),
+    **dict.fromkeys(["closed", "ignored", "none", "unknown"], "dim"),
+}
 
 
 def print_json(value: object) -> None:
-    """A list has one item a line."""
+    """Print a value as JSON, with one line for each item of a list."""
     if isinstance(value, list) and value:
         print("[\n" + ",\n".join(map(json.dumps, value)) + "\n]", flush=True)
     else:
@@ -23,19 +24,15 @@ def print_json(value: object) -> None:
 
 
 def say(text: str) -> None:
-    from router.text import clean
-
     print(clean(text), flush=True)
 
 
 def warn(text: str) -> None:
-    from router.text import one_line
-
     print(one_line(text, 2000), file=sys.stderr)
 
 
 def readable_records(store: Store) -> list[Record]:
-    """With a warning for each file that is not one."""
+    """Return the records, and print a warning for each file that cannot be read as one."""
     records, faults = store.scan()
     for fault in faults:
         warn(f"warning: {fault}")
@@ -46,18 +43,12 @@ def print_records(store: Store) -> None:
     print_json([record.data for record in readable_records(store)])
 
 
-# Tables for people. Every cell is plain text, whoever wrote it.
-
-_STYLES = {
-    **dict.fromkeys(["alive", "active", "delivered", "idle"], "green"),
-    **dict.fromkeys(["paused", "waiting", "no agent", "needs-input", "starting"], "yellow"),
-    **dict.fromkeys(["gone", "exited", "dead"], "red"),
-    **dict.fromkeys(["closed", "ignored", "none", "unknown"], "dim"),
-}
-
-
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Cells wrap to fit a terminal, and never in a pipe."""
+    """Print a table of plain-text cells. They wrap to fit a terminal, but never in a pipe."""
+    from rich.console import Console  # imported late, since most commands print no table
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(heading, overflow="fold")

@@ -16,7 +16,11 @@ from router.config.settings import FORGE_KINDS
 from router.operations import remotes
 from router.text import one_line
 
-# `router demo`.
+_KINDS = click.Choice(FORGE_KINDS, case_sensitive=False)
+
+_EXAMPLE = "router hooks install octo/repo --url https://seat.example.com"
+
+_COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
 
 
 @command("demo", "router demo")
@@ -39,11 +43,6 @@ def demo() -> None:
 def _framed(pane: str, text: str) -> str:
     lines = [click.style(line, fg="cyan") if line.startswith(">") else line for line in text.splitlines()]
     return "\n│ ".join([f"┌ tmux session {pane}", *lines]) + "\n└"
-
-
-# `router init`.
-
-_KINDS = click.Choice(FORGE_KINDS, case_sensitive=False)
 
 
 @command("init", "cd ~/src/repo && router init", "router init --allow octo --kind gitea  # asks nothing")
@@ -98,11 +97,6 @@ def _next_steps(config: Config) -> Iterator[str]:
     yield "Check it all:\n  router doctor"
 
 
-# `router hooks`.
-
-_EXAMPLE = "router hooks install octo/repo --url https://seat.example.com"
-
-
 @group("hooks", _EXAMPLE)
 def hooks() -> None:
     """Set up webhooks on a forge."""
@@ -120,11 +114,6 @@ def install(repo: str, url: str) -> None:
 
 
 hooks.add_command(install)
-
-
-# `router doctor`.
-
-_COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
 
 
 @command("doctor", "router doctor", """router doctor --format json | jq '.[] | select(.level == "fault")'""")
