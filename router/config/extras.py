@@ -7,7 +7,10 @@ _PACKAGES = {"mcp": "mcp", "cluster": "nats-py[nkeys]"}
 
 
 def how_to_add(extra: str) -> str:
-    """By the packages' own names, which serves whether the router came from a clone, a wheel or a git URL."""
+    """Return the advice for installing an extra.
+
+    It names the packages themselves, which works whether the router came from a clone, a wheel or a git URL.
+    """
     package, python = shlex.quote(_PACKAGES[extra]), shlex.quote(sys.executable)
     pipx, pip = f"pipx inject forge-router {package}", f"{python} -m pip install {package}"
     return f"run `{pipx}` or, if pip installed the router, `{pip}`"

@@ -1,4 +1,4 @@
-"""Reads `config.toml`, and checks what one table says of another."""
+"""Reads `config.toml`, and checks the references between its tables."""
 
 import re
 import tomllib
@@ -14,7 +14,7 @@ from router.errors import ConfigError
 
 
 def load(file: Path) -> Config:
-    """The settings in `file`, or the defaults if there is no such file."""
+    """Return the settings in `file`, or the defaults if there is no such file."""
     try:
         config: Config = convert(read_toml(file), Config, "", file.parent)
         _check_forges(config)
@@ -40,7 +40,10 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 
 def _look_alike(text: str, error: str) -> str:
-    """A paste from a web page or a chat brings quotes and spaces that look right."""
+    """Return a hint that names the non-ASCII character at the error, if there is one.
+
+    Text pasted from a web page or a chat has quotes and spaces that only look right.
+    """
     place = re.search(r"line (\d+), column (\d+)\)$", error)
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     return "" if found.isascii() else f"; retype the {unicodedata.name(found, 'character').lower()} there"

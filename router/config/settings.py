@@ -88,7 +88,7 @@ class Forge:
         return Repo.parse(f"{self.kind}:{self.host}/{path}")
 
     def secrets(self) -> list[str]:
-        """One a line, so that the old and the new both work while a secret is rotated."""
+        """Return the webhook secrets, one from each line, so that the old and the new both work during a rotation."""
         lines = _read_secret(self.secret_env, self.secret_file).splitlines()
         return [line.strip() for line in lines if line.strip()]
 
@@ -146,7 +146,7 @@ class Metrics:
 class Console:
     listen: Address | None = None
     tester_listen: Address | None = None
-    url: Url | None = None  # where a proxy or a tunnel shows `listen`
+    url: Url | None = None  # the public address of `listen`, behind a proxy or a tunnel
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ class Config:
         return next((name for name, forge in self.forges.items() if (forge.kind, forge.host) == where), None)
 
     def secret_variables(self) -> set[str]:
-        """The environment variables that no agent may inherit."""
+        """Return the environment variables that hold secrets, which no agent may inherit."""
         names = [name for forge in self.forges.values() for name in (forge.secret_env, forge.token_env)]
         return {name for name in (*names, self.cluster.secret_env if self.cluster else None) if name}
 
@@ -225,5 +225,5 @@ def _read_secret(variable: str | None, file: Path | None) -> str:
 
 @lru_cache(maxsize=32)
 def _text_of(file: Path, _version: object) -> str:
-    """Each webhook asks for its secret, so the file is read again only once it has changed."""
+    """Read the file, cached until `_version` changes, since every webhook asks for its secret."""
     return file.read_text(encoding="utf-8-sig")

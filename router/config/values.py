@@ -34,7 +34,7 @@ def convert(value: object, shape: Any, key: str, folder: Path) -> Any:
 
 
 def choose(word: str, choices: Iterable[str], key: str) -> str:
-    """The choice that `word` names, in any letter case."""
+    """Return the choice that `word` names, in any letter case."""
     choices = list(choices)
     for choice in [word, *choices]:
         if choice in choices and choice.lower() == word.strip().lower():
