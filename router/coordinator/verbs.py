@@ -97,7 +97,7 @@ class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Verb(Arguments, frozen=True):
-    """A tool for agents. The class's name is part of a stored request's digest, so do not rename one that has a plan."""
+    """A tool for agents. One that has a plan must keep its class name, which is in a stored request's digest."""
 
     tool: ClassVar[str]  # its name
     plan: ClassVar[type[CallPlan] | None] = None  # the type of plan that `answer` may return
