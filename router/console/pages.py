@@ -126,6 +126,7 @@ def _item(request: PageRequest) -> Response:
     if not (app.store.get(ref) or app.store.records_listing(ref)):
         raise NoRecord(ref)
     record, session = agents.conversation(app, ref)
+    loop_store = app.loops
     return _page(
         request,
         "item",
@@ -137,8 +138,7 @@ def _item(request: PageRequest) -> Response:
         timeline=partial(events.latest, app, ROWS, ref),
         tasks=partial(tasks.tasks_of, session),
         children=partial(board.children, app, ref),
-        graph=(loop_store := app.loops)
-        and (lambda: loop_store.has_loop(record, session) and loops.status(app, ref).drawn()),
+        graph=loop_store and (lambda: loop_store.has_loop(record, session) and loops.status(app, ref).drawn()),
     )
 
 
