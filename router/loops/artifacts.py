@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from registry import codec
 
-_HEADING = re.compile(r" {0,3}(#{1,6})\s(.*)")
-_FENCE = re.compile(r"\s*(`{3,}+(?!.*`)|~{3,})")
+MAX_CHARACTERS = 1_000_000
+
 _COMMENT = re.compile(r"^[ \t]*+<!--.*?(?:-->|\Z)", re.DOTALL | re.MULTILINE)
 # Not a form left unfilled, such as "pass or fail", "pass/fail" or "[ ] pass".
 _VERDICT = re.compile(r"(?:[^\w\[]|_)*+(pass|fail)(?:ed)?(?![^\W_]|[\s*_`]*+(?:[/|]|or\b))", re.IGNORECASE)
@@ -20,7 +20,7 @@ class ArtifactContent(NamedTuple):
 
 
 def written(path: Path) -> int | None:
-    """When it last was, in nanoseconds."""
+    """Return when the file was last written, in nanoseconds, or None if it is not there."""
     try:
         return path.stat().st_mtime_ns
     except OSError:
@@ -28,6 +28,7 @@ def written(path: Path) -> int | None:
 
 
 def read(path: Path, required: Iterable[str]) -> ArtifactContent:
+    """Check that the file has content under each required heading, and find its verdict."""
     try:
         text = codec.read(path).decode("utf-8-sig")
     except FileNotFoundError:
@@ -36,6 +37,8 @@ def read(path: Path, required: Iterable[str]) -> ArtifactContent:
         return ArtifactContent([f"{path} is not UTF-8 text"])
     except (OSError, ValueError) as error:
         return ArtifactContent([f"{path} cannot be read: {getattr(error, 'strerror', error)}"])
+    if len(text) > MAX_CHARACTERS:
+        return ArtifactContent([f"{path} is over the limit of {MAX_CHARACTERS:,} characters"])
     if not (text := _COMMENT.sub("", text).strip()):
         return ArtifactContent([f"{path} is empty"])
     found, faults = _sections(text), []
@@ -49,21 +52,21 @@ def read(path: Path, required: Iterable[str]) -> ArtifactContent:
 
 
 def _sections(text: str) -> dict[str, list[str]]:
-    """The lines of content under each heading, those of its subsections among them."""
+    """Return the blocks of content under each heading, with those of its subsections."""
+    from markdown_it import MarkdownIt  # slow to import, and a listing does without it
+
     found: dict[str, list[str]] = {}
-    within: dict[int, str] = {}
-    fence = ""
-    for line in text.splitlines():
-        if (mark := _FENCE.match(line)) and mark[1].startswith(fence):
-            fence = "" if fence else mark[1]
-        elif not fence and (heading := _HEADING.match(line)):
-            depth, title = len(heading[1]), _plain(heading[2])
-            within = {level: name for level, name in within.items() if level < depth} | {depth: title}
+    within: dict[str, str] = {}  # the headings above this point, by their tag
+    blocks = MarkdownIt("commonmark").disable(["inline", "lheading", "html_block", "reference"]).parse(text)
+    for opener, block in zip([None, *blocks], blocks, strict=False):
+        if opener and opener.type == "heading_open" and opener.level == 0:
+            title = _plain(block.content)
+            within = {tag: name for tag, name in within.items() if tag < opener.tag} | {opener.tag: title}
             if title == "verdict" or title not in found:  # a later round's verdict replaces the earlier one
                 found[title] = []
-        elif line.strip():
+        elif block.content.strip():
             for name in within.values():
-                found[name].append(line)
+                found[name].append(block.content)
     return found
 
 

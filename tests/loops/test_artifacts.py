@@ -30,3 +30,8 @@ def test_what_is_not_a_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name, fault in ((".", "cannot be read"), ("pipe", "cannot be read"), ("none", "is missing")):
         assert fault in artifacts.read(tmp_path / name, []).faults[0]
+
+
+def test_a_huge_file_is_refused_with_its_limit(tmp_path):
+    (path := tmp_path / "design.md").write_text("# Design\n" + "x" * artifacts.MAX_CHARACTERS)
+    assert artifacts.read(path, ["Design"]).faults == [f"{path} is over the limit of 1,000,000 characters"]

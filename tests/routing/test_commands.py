@@ -16,7 +16,7 @@ def test_each_verb(verb):
         "\ufeff/router stop",
         "Enough.\r\n/router stop\r\nThanks.",
         "Enough.\n    /router stop",
-        "> Shall I go on?\n/router stop",
+        "> Shall I go on?\n\n/router stop",
         "```\ncode\n```\n/router stop",
         "<!-- note -->\n/router stop",
         "A stray ` mark\n\n/router stop\n\nand ` another",

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from registry.refs import Ref
 from router.routing.commands import commands_in
 from router.routing.linkage import linked_items
-from router.routing.markdown import prose
+from router.routing.markdown import MAX_CHARACTERS, MAX_LINES, prose
 
 PIECES = [
     *"`\\\n\r\t >-#\0",
@@ -70,3 +70,14 @@ def test_any_text_is_read_and_a_fence_hides_it_all(text):
     assert all(Ref.parse(str(ref)) == ref for ref in linked_items(pr, text, text, text))
     fence = "~" * 100
     assert prose(f"{fence}\n{text}\n{fence}\nafter") == ["after"]
+
+
+@pytest.mark.parametrize("text", ["> he wrote:\n/router stop", "<blockquote>\n/router stop\n</blockquote>"])
+def test_what_the_forge_shows_as_a_quote_is_no_command(text):
+    assert commands_in(text) == ()
+    assert commands_in(f"{text}\n\n/router pause") == ("pause",)
+
+
+@pytest.mark.parametrize("filler", ["a\n" * (MAX_LINES - 1), "a" * (MAX_CHARACTERS - 20) + "\n"])
+def test_only_whole_lines_within_the_limits_are_read(filler):
+    assert prose(f"{filler}fixes #1\nfixes #23456789\n")[-1] == "fixes #1"
