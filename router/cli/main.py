@@ -1,23 +1,41 @@
-"""The entry point."""
+"""The entry point, and the table of commands."""
 
-import gc
-import signal
-import sys
-from contextlib import suppress
+import click
 
-from registry import Store, StoreError
-from router.cli.output import print_records
-from router.home import Home
+from router.cli.base import Group, epilog, home_option
+
+_COMMANDS = {
+    "demo": "setup",
+    "init": "setup",
+    "doctor": "setup",
+    "serve": "serve",
+    "poll": "serve",
+    "hooks": "setup",
+    "sessions": "sessions",
+    "loop": "loops",
+    "events": "events",
+    "explain": "events",
+    "inbox": "events",
+    "approvals": "approvals",
+    "mcp": "serve",
+    "console": "console",
+    "reply": "children",
+    "seats": "seats",
+}
+
+
+@click.group(
+    "router",
+    cls=Group,
+    lazy=_COMMANDS,
+    params=[home_option()],
+    epilog=epilog("router demo", 'eval "$(_ROUTER_COMPLETE=bash_source router)"  # completion; zsh and fish too'),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="forge-router")
+def cli() -> None:
+    """Deliver GitHub, Gitea and GitLab events into the tmux pane of the agent that owns them."""
 
 
 def main() -> None:
-    if sys.argv[1:] == ["sessions", "list", "--format", "json"]:
-        # Status bars run this every few seconds, and importing click would take longer than all the rest.
-        gc.disable()
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        with suppress(StoreError):  # the usual way reports it
-            print_records(Store(Home.find().sessions))
-            return
-    from router.cli.root import cli
-
     cli(prog_name="router")

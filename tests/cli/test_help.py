@@ -5,7 +5,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from router.cli.root import cli
+from router.cli.main import cli
 from tests.support.payloads import ref
 from tests.support.seat import ROUTER
 
