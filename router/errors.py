@@ -20,6 +20,11 @@ class ConfigError(UsageError):
 class StorageError(RouterError):
     """The inbox could not be read or written."""
 
+    @property
+    def public_cause(self) -> object:
+        """The underlying error without a path, which is not for strangers."""
+        return getattr(self.__cause__, "strerror", None) or self.__cause__
+
 
 class Wait(Exception):
     """Not now, for this reason. `soon` marks a cause that passes within moments, and is looked at more often."""

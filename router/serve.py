@@ -8,7 +8,7 @@ import os
 import platform
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import uvicorn
@@ -17,9 +17,10 @@ from starlette.types import ASGIApp
 
 from registry.files import try_lock
 from router.app import App
-from router.config import Address
+from router.config import Address, Config
 from router.coordinator import cluster
-from router.errors import RouterError
+from router.errors import RouterError, StorageError
+from router.events import Event
 from router.ingest.connection_limits import ConnectionLimiter
 from router.ingest.webhooks import Receiver
 from router.operations import serving
@@ -28,7 +29,8 @@ from router.storage import rescue
 log = logging.getLogger(__name__)
 
 GRACE = 10
-IDLE = 86400  # our hanging up could cross with a webhook, which no forge sends again; `Crowd` bounds the connections
+IDLE = 86400  # our hanging up could cross with a webhook, which no forge sends again; the connections are capped
+HEALTH_TIMEOUT = 0.5  # for another program to let go of the inbox's lock
 M_ARENA_MAX = -8
 WEBHOOK_SHARE, OTHER_SHARE = 1 / 2, 1 / 16  # of the open files; all four listeners leave about a third for the rest
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -61,6 +63,25 @@ class Service:
         self._fixed_settings = serving.fixed_settings(app.config)
         self._listeners: list[_Listener] = []
 
+    @property
+    def config(self) -> Config:
+        return self.app.config
+
+    def accept(self, events: Sequence[Event]) -> list[bool]:
+        app = self.app
+        return app.cluster.publisher.accept(events) if app.cluster else app.inbox.accept(events)
+
+    def diagnose(self) -> str | None:
+        """Return why events cannot be kept or delivered now, or None if they can."""
+        app = self.app
+        if app.inbox.db.damaged:
+            return "the inbox is damaged; `router doctor` says what to do"
+        try:
+            app.inbox.check(HEALTH_TIMEOUT)
+        except StorageError as error:
+            return f"events cannot be stored: {error.public_cause}"
+        return "the dispatcher is stuck" if app.dispatcher.is_stuck() else None
+
     async def run(self) -> None:
         _ = self.app.dispatcher  # whatever is wrong with the seat shows before we listen
         webhooks, *others = self._apps()
@@ -87,7 +108,7 @@ class Service:
         log.info("stopped")
 
     def _apps(self) -> list[tuple[str, Address, ASGIApp]]:
-        config, receiver = self.app.config, Receiver(lambda: self.app)
+        config, receiver = self.app.config, Receiver(self)
         apps: list[tuple[str, Address, ASGIApp]] = [("webhooks", config.server.listen, receiver.app)]
         if config.metrics.listen:
             from router import metrics

@@ -42,7 +42,7 @@ POISONS = {
 # The order `no room` lets the disk fill within this one. Otherwise a write to the inbox would always fail first.
 WRITES_A_RECORD = "registry.files:replace"
 
-_PACKAGES = ["cli", "dispatch", "harnesses", "polling"]
+_PACKAGES = ["cli", "dispatch", "agents", "transports", "harnesses", "ingest"]
 _MODULES = ["filelock", "httpcore", "importlib.metadata", "router.serve"] + [
     module.name
     for name in _PACKAGES

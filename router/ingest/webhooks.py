@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
+from typing import Protocol
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
@@ -12,22 +13,37 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from router.app import App
-from router.config import Forge
+from router.config import Config, Forge
 from router.errors import ConfigError, StorageError
 from router.events import Event
 from router.forges import Refusal, receiving
 
 log = logging.getLogger(__name__)
 
+MAX_BODY = 25 << 20
+LARGE_BODY = 256 << 10
+# These are counted from 0, or the first refusal would be no increase, and raise no alert.
+ALERTED_CAUSES = ("bad_signature", "no_signature", "no_secret", "not_json", "too_deep", "wrong_shape", "storage")
 
-# Lets the requests that arrive together share one commit.
 
-Accept = Callable[[Sequence[Event]], Awaitable[list[bool]]]
+class Destination(Protocol):
+    """The running service, as the listener needs it."""
+
+    @property
+    def config(self) -> Config:
+        """The config now in force, which a reload replaces."""
+
+    def accept(self, events: Sequence[Event]) -> list[bool]:
+        """Store the events durably, and return for each whether it is new. Raises StorageError."""
+
+    def diagnose(self) -> str | None:
+        """Return why events cannot be kept or delivered now, or None if they can."""
 
 
 class GroupCommit:
-    def __init__(self, accept: Accept) -> None:
+    """Lets the requests that arrive together share one commit, on a thread."""
+
+    def __init__(self, accept: Callable[[Sequence[Event]], list[bool]]) -> None:
         self._accept = accept
         self._waiting: list[tuple[Sequence[Event], asyncio.Future[list[bool]]]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -45,7 +61,7 @@ class GroupCommit:
             await asyncio.sleep(0)  # one turn of the loop lets in those just behind, which nearly doubles a group
             group, self._waiting = self._waiting, []
             try:
-                new = iter(await self._accept([event for events, _ in group for event in events]))
+                new = iter(await asyncio.to_thread(self._accept, [event for events, _ in group for event in events]))
             except Exception as error:  # noqa: BLE001 (raised again in each request)
                 for _, stored in group:
                     if not stored.cancelled():
@@ -57,13 +73,6 @@ class GroupCommit:
                     stored.set_result(theirs)
 
 
-MAX_BODY = 25 << 20
-LARGE_BODY = 256 << 10
-HEALTH_TIMEOUT = 0.5  # for another program to let go of the inbox's lock
-# These are counted from 0, or the first refusal would be no increase, and raise no alert.
-ALERTED_CAUSES = ("bad_signature", "no_signature", "no_secret", "not_json", "too_deep", "wrong_shape", "storage")
-
-
 class Rejection(Exception):
     def __init__(self, status: int, cause: str, message: str) -> None:
         super().__init__(message)
@@ -71,9 +80,9 @@ class Rejection(Exception):
 
 
 class Receiver:
-    def __init__(self, app: Callable[[], App]) -> None:
-        self._app = app  # a new one after each reload
-        self._commit = GroupCommit(lambda events: _accept(app(), events))
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._commit = GroupCommit(destination.accept)
         self._diagnosis: asyncio.Task[str | None] | None = None
         self._secrets: dict[str, list[str]] = {}
         self._one_large = asyncio.Lock()
@@ -101,7 +110,7 @@ class Receiver:
         return Response(msgspec.json.encode(answer), 202, media_type="application/json")
 
     async def _read(self, name: str, request: Request) -> list[Event]:
-        if not (forge := self._app().config.forges.get(name)):
+        if not (forge := self._destination.config.forges.get(name)):
             raise Rejection(404, "unknown_forge", "no forge has this name in the config")
         secrets, headers = self._secrets_of(name, forge), dict(request.headers.items())
         length = headers.get("content-length", "")
@@ -129,34 +138,14 @@ class Receiver:
         try:
             return await self._commit.accept(events)
         except StorageError as error:
-            raise Rejection(503, "storage", f"the event could not be stored: {_cause(error)}") from error
+            raise Rejection(503, "storage", f"the event could not be stored: {error.public_cause}") from error
 
     async def _health(self, _request: Request) -> Response:
         if not self._diagnosis or self._diagnosis.done():  # anyone may ask, so all who ask at once share one thread
-            self._diagnosis = asyncio.create_task(asyncio.to_thread(_diagnose, self._app()))
+            self._diagnosis = asyncio.create_task(asyncio.to_thread(self._destination.diagnose))
         if fault := await asyncio.shield(self._diagnosis):
             return JSONResponse({"error": fault}, 503)
         return JSONResponse({"status": "ok"})
-
-
-def _diagnose(app: App) -> str | None:
-    """Return why events cannot be kept or delivered now, or None if they can."""
-    if app.inbox.db.damaged:
-        return "the inbox is damaged; `router doctor` says what to do"
-    try:
-        app.inbox.check(HEALTH_TIMEOUT)
-    except StorageError as error:
-        return f"events cannot be stored: {_cause(error)}"
-    return "the dispatcher is stuck" if app.dispatcher.is_stuck() else None
-
-
-def _cause(error: StorageError) -> object:
-    """Return the error's cause without a path, which is not for strangers."""
-    return getattr(error.__cause__, "strerror", None) or error.__cause__
-
-
-async def _accept(app: App, events: Sequence[Event]) -> list[bool]:
-    return await asyncio.to_thread(app.cluster.publisher.accept if app.cluster else app.inbox.accept, events)
 
 
 async def _body(request: Request) -> list[bytes]:

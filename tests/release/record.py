@@ -37,11 +37,11 @@ time.time = lambda: now() - 365 * 86400
 time.gmtime = lambda seconds=None: gmtime(time.time() if seconds is None else seconds)
 """
 CENTURY = 36500  # days
-LASTING_TOKEN = f"from router.operations.console import passes; passes.LIFETIMES['token'] = {CENTURY} * 86400"
+LASTING_TOKEN = f"from router.console import tokens; tokens.LIFETIMES['token'] = {CENTURY} * 86400"
 FAILS_TO_PLAN = "from router.routing import rules; rules.plan = lambda case: 1 / 0"
 HANGS_HALF_WAY = (
-    "import time; from router.dispatch.delivery.courier import Courier; from router.dispatch.planning import outbox; "
-    "Courier._finish = outbox.apply = lambda *_: time.sleep(600)"
+    "import time; from router.dispatch import delivery, outbox; "
+    "delivery.DeliveryWorker._finish = outbox.apply = lambda *_: time.sleep(600)"
 )
 LEAD = ref(15)
 
