@@ -255,7 +255,7 @@ def test_comments_that_were_never_typed_are_not_marked_as_repeats(seat):
 def test_a_paste_that_tmux_refused_is_not_marked_as_a_repeat(seat):
     """Given a pane that enters copy mode between the router's look and its paste, when it is replaced,
     then the comment is not marked."""
-    seat.serve(after="from router.terminal import pasting; pasting.obstacle = lambda pane: ''")
+    seat.serve(after="from router.tmux import pasting; pasting.obstacle = lambda pane: ''")
     seat.tmux.run("copy-mode", "-t", pane := seat.adopt(ISSUE))
     seat.waits(seat.send(comment("hello")), "changed just before")
     seat.tmux.run("kill-pane", "-t", pane)

@@ -9,9 +9,9 @@ from tests.support.ports import free_port
 from tests.support.waiting import until
 
 ISSUE = ref(15)
-QUICK_CHORES = (
-    "from router.dispatch import engine, notices; Chore = engine.Chore; notices.TOO_LONG = 0;"
-    " engine.Chore = lambda every, run: Chore(every / 20, run)"
+QUICK_TASKS = (
+    "from router.dispatch import scheduler; from router.outbound import notices; notices.TOO_LONG = 0;"
+    " Task = scheduler.PeriodicTask; scheduler.PeriodicTask = lambda every, run: Task(every / 20, run)"
 )
 
 
@@ -27,7 +27,7 @@ def test_a_way_that_cannot_work_does_not_make_the_other_repeat(seat):
     seat.env["SSL_CERT_FILE"] = str(seat.folder / "missing.pem")
     with inside(seat) as parts:
         parts.notices.tell("a key", None, "look")
-    seat.serve(after=QUICK_CHORES)
+    seat.serve(after=QUICK_TASKS)
     until(lambda: seat.log.count("notify.url failed") == notices.ATTEMPTS or len(notified(seat)) > 1)
     assert notified(seat) == ["look"]
     assert "SSL_CERT_FILE" in seat.log and "Traceback" not in seat.log
@@ -51,7 +51,7 @@ def test_a_record_that_breaks_again_is_told_of_again(seat):
     then there is a second notice, and the first is still listed."""
     seat.configure(notify={"command": "cat >> notified"})
     seat.adopt(ISSUE)
-    seat.serve(after=QUICK_CHORES)
+    seat.serve(after=QUICK_TASKS)
     file = seat.record_file(ISSUE)
     whole = file.read_bytes()
     with closing(sqlite3.connect(seat.home / "inbox.sqlite3")) as inbox:

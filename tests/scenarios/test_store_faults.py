@@ -76,7 +76,7 @@ def test_a_state_folder_that_is_taken_away_gives_503_and_keeps_its_events(seat, 
     then the very next webhook gets 503, doctor says why, and the event is there after a kill and a restart."""
     seat.env["HOOK_SECRET"] = (seat.home / "secret").read_text().strip()
     seat.configure(forges={"github": {"kind": "github", "secret_env": "HOOK_SECRET"}})
-    seat.serve(after="from router.dispatch.engine import Dispatcher as D; D.run = lambda self: self._stopping.wait()")
+    seat.serve(after="from router.dispatch.scheduler import Dispatcher as D; D.run = lambda d: d._stopping.wait()")
     (key,) = seat.post(comment("kept"))["events"]
     take_away(seat.home)
     assert seat.json("events", "list") == []
@@ -150,7 +150,7 @@ def test_a_suspended_command_that_holds_the_dispatch_lock_is_named(seat):
     then doctor names the process and /healthz fails at once; and when it goes on, the comment arrives."""
     seat.adopt(ISSUE)
     suspend = (
-        "import os, signal; from router.dispatch.engine import Dispatcher; from router.inbox import Inbox;"
+        "import os, signal; from router.dispatch.scheduler import Dispatcher; from router.storage import Inbox;"
         " Inbox.has_work = lambda _: True;"
         " Dispatcher._work_until = lambda *_, **__: os.kill(os.getpid(), signal.SIGSTOP); import router.__main__"
     )
@@ -200,7 +200,7 @@ def test_the_listeners_go_on_while_another_program_holds_the_inboxs_lock(seat):
     """Given a locked inbox, when a webhook waits for it and the config is reloaded,
     then /healthz fails, metrics and other requests are answered, and it gets its 202 once the lock is free."""
     seat.configure(metrics={"listen": (metrics := f"127.0.0.1:{free_port()}")})
-    seat.serve(after="from router.inbox import database; database.BUSY_TIMEOUT = 1e6")
+    seat.serve(after="from router.storage import database; database.BUSY_TIMEOUT = 1e6")
     body = json.dumps(comment("patient")[1]).encode()
     with (
         closing(sqlite3.connect(seat.home / "inbox.sqlite3", timeout=60)) as other,
@@ -219,7 +219,7 @@ def test_the_listeners_go_on_while_another_program_holds_the_inboxs_lock(seat):
 
 def test_a_lock_that_lasts_gives_503_and_doctor_names_it(seat):
     """Given a locked inbox, when that outlasts the timeout, then a webhook gets 503, and doctor says why."""
-    impatient = "from router.inbox import database; database.BUSY_TIMEOUT = 0.2"
+    impatient = "from router.storage import database; database.BUSY_TIMEOUT = 0.2"
     seat.serve(after=impatient)
     with closing(sqlite3.connect(seat.home / "inbox.sqlite3", timeout=60)) as other:
         other.execute("BEGIN IMMEDIATE")
