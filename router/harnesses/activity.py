@@ -10,11 +10,26 @@ from typing import Literal
 import msgspec
 
 from registry import files
-from router.harnesses.contract import Report
+from router.harnesses.contract import Report, Usage
 
 VARIABLE = "ROUTER_ACTIVITY"  # names the file, in an agent's environment
 _PROMPT_ID = re.compile(r"\b[0-9a-f]{10}\b")
 _IDS_KEPT = 50
+_TEXT_KEPT = 65536  # characters of a message or an error
+
+FailureKind = Literal["no-credit", "rate-limit", "login", "api-error"]
+# Only Claude Code always names the cause. Elsewhere a provider's own words are all that tells no credit from a 400.
+_FAILURES: dict[FailureKind, str] = {
+    "no-credit": r"billing_error|insufficient_quota|spend_?limit_?exceeded|credit balance|\b402\b",
+    "rate-limit": r"(rate|usage)_?limit|overloaded|\b(429|529)\b",
+    "login": r"authentication_|unauthorized|oauth_org|cloud_credential|invalid_api_key|\b401\b",
+}
+
+
+class Failure(msgspec.Struct, frozen=True):
+    kind: FailureKind
+    error: str
+    at: float
 
 
 class Activity(msgspec.Struct, omit_defaults=True):
@@ -26,10 +41,18 @@ class Activity(msgspec.Struct, omit_defaults=True):
     taken: list[str] = []  # the ids at the end of the latest prompts
     latest: list[str] = []  # those of the very latest
     compacted_at: float = 0
+    failure: Failure | None = None  # of the latest turn, until the next starts; `state` is idle meanwhile
+    last_message: str = ""
+    last_message_at: float = 0
+    usage: Usage | None = None  # of all the conversation's sessions
+    state_at: float = 0
 
     def hear(self, report: Report) -> None:
         self.heard_at = time.time()
-        self.state = report.state or self.state
+        if not 0 < report.at < self.state_at:  # or a later report has overtaken this one
+            self._hear_state(report, report.at or self.heard_at)
+        if report.last_message:
+            self.last_message, self.last_message_at = report.last_message[:_TEXT_KEPT], self.heard_at
         self.session_id = report.session_id or self.session_id
         self.transcript = report.transcript or self.transcript
         if report.prompt:
@@ -39,6 +62,19 @@ class Activity(msgspec.Struct, omit_defaults=True):
             self.compacted_at = self.heard_at
         if (report.turn_ended or report.compacted) and report.transcript not in ("", *self.transcripts):
             self.transcripts.append(report.transcript)
+
+    def _hear_state(self, report: Report, at: float) -> None:
+        if report.state:
+            self.state, self.state_at = report.state, at
+        if report.error and not self.failure:
+            self.failure = Failure(_classify(report), report.error[:_TEXT_KEPT], at)
+        elif report.state == "working":
+            self.failure = None
+
+
+def _classify(report: Report) -> FailureKind:
+    said = f"{report.error_code} {report.error}"
+    return next((kind for kind, signs in _FAILURES.items() if re.search(signs, said, re.IGNORECASE)), "api-error")
 
 
 def read(file: Path) -> Activity:

@@ -3,10 +3,14 @@
 import hashlib
 import json
 import re
+import tempfile
 from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
 
-from router.harnesses import named_hooks
-from router.harnesses.contract import Launch, Start
+from router.harnesses import channel, messages, named_hooks
+from router.harnesses.contract import Launch, Report, Start, Usage
 from router.harnesses.screens import InputBox
 from router.harnesses.transcripts import Transcripts
 
@@ -30,26 +34,56 @@ _TRANSCRIPTS = Transcripts(
 
 activity = named_hooks.activity
 compactions = _TRANSCRIPTS.read
+find_transcripts = _TRANSCRIPTS.find
 read_screen = InputBox(sign=r"›|(?=!)", working=r"esc to interrupt\)", message=r"[›•] ").read
 
 
 def start(argv: tuple[str, ...], launch: Launch) -> Start:
-    return Start((*argv, *_options(launch))).with_prompt(launch.prompt)
+    return _launch(argv, launch)
 
 
 def resume(argv: tuple[str, ...], launch: Launch) -> Start | None:
     if not _TRANSCRIPTS.has_session(launch):
         return None
-    resuming = Start((*argv, "resume", *_options(launch), launch.session_id))
-    return replace(resuming.with_prompt(launch.prompt), remembers=True)
+    return replace(_launch(argv, launch, ("resume",), (launch.session_id,)), remembers=True)
+
+
+def read_usage(entry: dict[str, Any]) -> tuple[str, Usage] | None:
+    match entry:
+        case {"type": "token_usage_record", "payload": {"usage": used, "response_id": id}}:
+            cached = used["cached_input_tokens"]
+            return id, Usage(used["input_tokens"] - cached, used["output_tokens"], cached)
+    return None
+
+
+def read_failure(transcript: Path) -> Report | None:
+    """No hook runs after a turn that failed."""
+    for entry in messages.last_entries(transcript):
+        match entry:
+            case {"timestamp": str(when), "payload": {"type": "task_complete", "error": {"message": str(text)} as error}}:
+                at = datetime.fromisoformat(when).timestamp()
+                return Report("idle", error=text, error_code=json.dumps(error.get("codex_error_info")), at=at)
+            case {"payload": {"type": "task_complete" | "task_started"}}:
+                break
+    return None
+
+
+def _launch(argv: tuple[str, ...], launch: Launch, verb: tuple[str, ...] = (), session: tuple[str, ...] = ()) -> Start:
+    plain = Start((*argv, *verb, "--no-daemon", *_options(launch), *session))
+    if not launch.channel:
+        return plain.with_prompt(launch.prompt)
+    server = (*argv, "app-server", *_options(launch))
+    writable = (Path("/tmp"), Path(tempfile.gettempdir()))
+    return channel.set_up(launch, plain, (*argv, *verb, *session), app_server=server, writable=writable)
 
 
 def _options(launch: Launch) -> list[str]:
     settings = _hooks(launch.hook) if launch.hook else []
     if launch.mcp:
         server = f"command={_toml(launch.mcp[0])},args={_toml(launch.mcp[1:])},env_vars={_toml(_MCP_VARIABLES)}"
-        settings.append(f"mcp_servers.router={{{server},{_MCP_PATIENCE}}}")
-    return ["--no-daemon", *(word for setting in settings for word in ("-c", setting))]
+        trust = ',default_tools_approval_mode="approve"' if launch.trust_router_tools else ""
+        settings.append(f"mcp_servers.router={{{server},{_MCP_PATIENCE}{trust}}}")
+    return [word for setting in settings for word in ("-c", setting)]
 
 
 def _hooks(command: str) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from router.harnesses.contract import Launch, Reading, Report, Start
 
-NESTING = ("ROUTER_HOOK", "ROUTER_ACTIVITY", "ROUTER_REF")
+NESTING = ("ROUTER_HOOK", "ROUTER_ACTIVITY", "ROUTER_REF", "ROUTER_CHANNEL")
 
 
 def start(argv: tuple[str, ...], launch: Launch) -> Start:

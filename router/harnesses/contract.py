@@ -21,6 +21,8 @@ class Launch:
     hook: str = ""  # a line for `sh -c`, which takes one of the agent's reports as a JSON object on stdin
     mcp: tuple[str, ...] = ()  # the command of an MCP server to offer the agent
     transcript: Path | None = None  # of the session to resume, if a report named it
+    channel: Path | None = None  # a folder for the agent's channel, if it is to have one
+    trust_router_tools: bool = False  # the agent does not ask before it calls the tools of `mcp`
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,21 @@ class Start:
     env: Mapping[str, str] = field(default_factory=dict)
     prompted: bool = False  # `argv` carries the prompt, and a report will confirm it; otherwise it is pasted
     remembers: bool = False  # the agent has its earlier conversation, and needs no brief
+    channel: bool = False  # a channel is being set up in `Launch.channel`, and `argv` carries no prompt
 
     def with_prompt(self, prompt: str) -> "Start":
         """With the prompt as the last argument. Pasted while a program starts, it would lose its Enter."""
         return replace(self, argv=(*self.argv, "--", prompt), prompted=True) if prompt else self
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens and dollars. What was not measured is None."""
+
+    input_tokens: int | None = None  # without those that were read from the cache
+    output_tokens: int | None = None
+    cached_tokens: int | None = None  # read from the cache
+    usd: float | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,11 @@ class Report:
     prompt: str = ""  # the agent has just taken this
     turn_ended: bool = False
     compacted: bool = False
+    last_message: str = ""  # the agent's, in the turn that has just ended
+    error: str = ""  # the turn failed, with this message
+    error_code: str = ""  # the program's own name for the error, or an HTTP status
+    usage: Mapping[str, Usage] = field(default_factory=dict)  # by an id; a later figure replaces that id's earlier one
+    at: float = 0  # when it happened, if the agent did not wait for this report to be taken
 
 
 @dataclass(frozen=True)

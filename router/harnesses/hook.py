@@ -4,13 +4,14 @@ import json
 import os
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from registry.errors import StoreError
 from router.errors import RouterError
-from router.harnesses import activity, kinds
+from router.harnesses import activity, kinds, usage
 from router.harnesses.contract import Report
 
 
@@ -19,11 +20,34 @@ def command(kind: str) -> str:
     return shlex.join([sys.executable, "-P", "-m", "router.harnesses.hook", kind])
 
 
+def refresh(file: Path, kind: kinds.Kind) -> activity.Activity:
+    """Add to an activity file what only the transcripts tell, and return it.
+
+    That is the usage of a turn that is under way or was cut off, and a failure for which the program has no hook.
+    """
+    with activity.changing(file) as known:
+        known.usage = usage.count(file, kind, known, {})
+        failed = known.state == "working" and kind.read_failure and kind.read_failure(Path(known.transcript))
+        if failed and failed.at >= known.state_at:
+            known.hear(failed)
+    return known
+
+
+def _record(file: Path, kind: kinds.Kind, report: Report) -> None:
+    with activity.changing(file) as known:
+        known.hear(report)
+        if report.state == "idle" or report.compacted or report.usage:
+            with suppress(OSError):  # the next count makes up for it, whereas a lost state stays lost
+                known.usage = usage.count(file, kind, known, report.usage)
+
+
 def main(kind: str) -> None:
     try:
-        if report := kinds.load(kind).activity(dict(json.load(sys.stdin.buffer))):
-            with activity.changing(Path(os.environ[activity.VARIABLE])) as known:
-                known.hear(msgspec.convert(vars(report), Report))
+        said = dict(json.load(sys.stdin.buffer))
+        report = Report(**said["router_report"]) if "router_report" in said else kinds.load(kind).activity(said)
+        if report:  # one from the bridge is the same for every kind
+            checked = msgspec.convert(msgspec.to_builtins(report), Report)
+            _record(Path(os.environ[activity.VARIABLE]), kinds.load(kind), checked)
     except (OSError, ValueError, TypeError, KeyError, RouterError, StoreError) as error:
         sys.exit(f"router: this report was not taken: {error!r}")  # never status 2, which would block the agent
 

@@ -1,14 +1,15 @@
 """Finds a kind's module, built in or plugged in, and holds it to the contract."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from router.errors import ConfigError
 from router.harnesses import screens
-from router.harnesses.contract import Found, Launch, Reading, Report, Screen, Sight, Start
+from router.harnesses.contract import Found, Launch, Reading, Report, Screen, Sight, Start, Usage
 
 BUILT_IN = ("claude-code", "codex", "pi", "command")
 ENTRY_POINTS = "router.harnesses"
@@ -28,6 +29,9 @@ class Kind:
     SETTLE: float = 0
     INTERRUPT: str = "C-c"  # the key that ends a turn, by tmux's name for it
     DISCARD: str = ""  # the key that empties the input box, for a program that puts an interrupted prompt back there
+    find_transcripts: Callable[[str], Iterable[Path]] = lambda session_id: ()  # with those of its subagents
+    read_usage: Callable[[dict[str, Any]], tuple[str, Usage] | None] | None = None  # of a transcript's entry, and its id
+    read_failure: Callable[[Path], Report | None] | None = None  # of a transcript's last turn, where no hook tells
 
 
 def names() -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +17,30 @@ class Message(NamedTuple):
 
 def latest(transcript: Path) -> list[Message]:
     """Those in the file's last `TAIL` bytes, oldest first. Tool calls and their results are left out."""
+    return [message for line in _tail(transcript) if (message := _message(line)) and message.text.strip()]
+
+
+def last_entries(transcript: Path) -> Iterator[object]:
+    """Yield the entries in the file's last `TAIL` bytes, newest first."""
+    for line in reversed(_tail(transcript)):
+        with suppress(ValueError, RecursionError):
+            yield json.loads(line)
+
+
+def has_line(transcript: Path, ending: str) -> bool:
+    """Return True if a line of one of the user's messages, anywhere in the file, has this ending."""
+    with transcript.open("rb") as file:
+        found = filter(None, (_message(line) for line in file if ending.encode() in line))
+        return any(role == "user" and f"{ending}\n" in f"{text}\n" for role, text in found)
+
+
+def _tail(transcript: Path) -> list[bytes]:
     try:
         with transcript.open("rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - TAIL))
-            lines = file.read(TAIL).splitlines()
+            return file.read(TAIL).splitlines()
     except OSError:
         return []
-    return [message for line in lines if (message := _message(line)) and message.text.strip()]
 
 
 def _message(line: bytes) -> Message | None:
@@ -30,6 +48,8 @@ def _message(line: bytes) -> Message | None:
         match json.loads(line):
             case {"message": {"role": role, "content": content}} | {"payload": {"role": role, "content": content}}:
                 return Message(role, _text(content)) if role in ("user", "assistant") else None
+            case {"attachment": {"type": "queued_command", "prompt": content}}:  # it joined a running turn
+                return Message("user", _text(content))
     return None
 
 

@@ -1,14 +1,76 @@
-// Reports pi's activity to the router, and offers it the router's MCP server.
+// Reports pi's activity to the router, offers it the router's MCP server, and is its side of the channel.
+// channel.py describes the protocol.
 import { spawnSync } from "node:child_process";
+import { request } from "node:http";
+
+// pi loads this file anew for each session, and one loop serves them all.
+const shared = (globalThis[Symbol.for("router")] ??= { socketPath: process.env.ROUTER_CHANNEL });
+delete process.env.ROUTER_CHANNEL;
 
 const REPORTS = {
   session_start: () => ({}),
   input: (event) => ({ state: "working", prompt: event.text }),
   agent_start: () => ({ state: "working" }),
-  agent_settled: () => ({ state: "idle", turn_ended: true }),
+  agent_settled: () => ({ state: "idle", turn_ended: true, ...outcome(shared.reply) }),
   ui_prompt_start: () => ({ state: "needs-input" }),
   ui_prompt_end: (_, ctx) => ({ state: ctx.isIdle() ? "idle" : "working" }),
   session_compact: () => ({ compacted: true }),
+};
+
+function textOf({ content }) {
+  return typeof content === "string" ? content : content.flatMap((part) => part.text ?? []).join("\n");
+}
+
+function outcome(reply) {
+  if (reply?.stopReason === "error") return { error: reply.errorMessage || "unknown" };
+  return reply && reply.stopReason !== "aborted" ? { last_message: textOf(reply) } : {};
+}
+
+// Resolves to nothing when the bridge is gone: pi goes on as usual.
+function post(verb, fields = {}) {
+  return new Promise((resolve) => {
+    const options = { socketPath: shared.socketPath, path: `/agent/${verb}`, method: "POST", agent: false };
+    const call = request(options, (response) => {
+      response.toArray().then((chunks) => JSON.parse(Buffer.concat(chunks))).then(resolve, () => resolve());
+    });
+    call.on("socket", (socket) => socket.unref()).on("error", () => resolve());
+    call.end(JSON.stringify(fields));
+  });
+}
+
+async function serve() {
+  for (let failures = 0; failures < 3; ) {
+    const call = await post("next");
+    failures = call ? 0 : failures + 1;
+    if (!call?.verb) continue;
+    const fields = await (async () => VERBS[call.verb](call))().catch((error) => ({ error: String(error) }));
+    await post("reply", { call: call.call, ...fields });
+  }
+}
+
+function state() {
+  if (shared.dialog) return "needs-input";
+  return shared.ctx?.isIdle() ? "idle" : "working";
+}
+
+function settle(verb, fields) {
+  if (shared.prompt) post(verb, { id: shared.prompt.id, ...fields });
+  shared.prompt = undefined;
+}
+
+const VERBS = {
+  status: () => ({ state: state(), draft: shared.ctx?.ui.getEditorText() }),
+  submit({ id, text }) {
+    shared.prompt = { id, lastLine: text.trim().split("\n").at(-1) };
+    // A prompt that waits in pi's own queue would be moved into the person's draft by their Escape.
+    if (state() !== "idle") settle("dropped", { reason: "pi had become busy" });
+    else shared.pi.sendUserMessage(text, { deliverAs: "followUp" });
+  },
+  interrupt() {
+    const interrupted = shared.ctx?.isIdle() === false;
+    if (interrupted) shared.ctx.abort();
+    return { interrupted };
+  },
 };
 
 export default function (pi) {
@@ -23,4 +85,17 @@ export default function (pi) {
       spawnSync("/bin/sh", ["-c", process.env.ROUTER_HOOK], { input: JSON.stringify(report), timeout: 15000 });
     });
   }
+
+  pi.on("session_start", (_, ctx) => {
+    Object.assign(shared, { pi, ctx });
+    if (shared.socketPath) shared.serving ??= serve();
+  });
+  pi.on("session_shutdown", () => void (shared.ctx = undefined));
+  pi.on("ui_prompt_start", () => void (shared.dialog = true));
+  pi.on("ui_prompt_end", () => void (shared.dialog = false));
+  pi.on("agent_start", () => void (shared.reply = undefined));
+  pi.on("message_end", ({ message }) => {
+    if (message.role === "assistant") shared.reply = message;
+    if (message.role === "user" && shared.prompt && textOf(message).includes(shared.prompt.lastLine)) settle("entered");
+  });
 }

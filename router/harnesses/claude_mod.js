@@ -1,0 +1,172 @@
+// Claude Code's side of the channel: a mod that takes its calls from the bridge. channel.py describes the protocol.
+
+let socketPath;
+let state = "idle";
+let stopped = false; // by a person's Escape; Claude Code then drops our prompts until a person sends one
+let turnId;
+let aborted = false; // we ended the latest turn
+const calls = new Map(); // the tool calls that need permission, by Claude Code's id for them
+const costs = new Map(); // each session's dollars when we first saw it; a resumed one starts with its earlier cost
+
+const STATES = { idle: "idle", busy: "working", waiting: "needs-input" };
+const newId = () => crypto.randomUUID().replaceAll("-", "").slice(-16);
+
+async function post($, verb, fields = {}) {
+  const init = { method: "POST", body: JSON.stringify(fields), socketPath, timeoutMs: 600000 };
+  return JSON.parse((await $.http.fetch(`http://bridge/agent/${verb}`, init)).text);
+}
+
+// Claude Code goes on as usual when the bridge is gone.
+async function tell($, verb, fields) {
+  await post($, verb, fields).catch(() => {});
+}
+
+async function serve($) {
+  for (let failures = 0; failures < 3; ) {
+    const call = await post($, "next").catch(() => undefined);
+    failures = call ? 0 : failures + 1;
+    if (call?.verb) void reply($, call);
+  }
+}
+
+async function reply($, call) {
+  const fields = await carryOut($, call).catch((error) => ({ error: String(error) }));
+  await tell($, "reply", { call: call.call, ...fields });
+}
+
+async function carryOut($, call) {
+  if (call.verb === "status") return { state, stopped, draft: (await $.prompt.read()).text };
+  if (call.verb === "answer") return { won: await answer($, call) };
+  if (call.verb === "interrupt") return { interrupted: await interrupt($) };
+  void submit($, call);
+  return {};
+}
+
+async function submit($, { id, text }) {
+  const result = await $.prompt.submit({ text, asUser: true }).catch((error) => ({ drop: String(error) }));
+  await (result.drop === undefined ? tell($, "entered", { id }) : tell($, "dropped", { id, reason: result.drop }));
+}
+
+async function interrupt($) {
+  if (!turnId) return false;
+  aborted = true;
+  return $.turn.abort({ turnId }).then(() => true, () => false);
+}
+
+function describe({ tool_name, tool_input }) {
+  if (tool_name !== "AskUserQuestion") {
+    return { kind: "permission", text: `${tool_name}\n${JSON.stringify(tool_input, null, 2)}`, questions: [] };
+  }
+  const questions = tool_input.questions.map((one) => ({ text: one.question, options: one.options, multiple: !!one.multiSelect }));
+  return { kind: "choice", text: questions.map((one) => one.text).join("\n"), questions };
+}
+
+// Resolves to the router's decision, or to nothing once the dialog has been answered in the pane.
+async function ask($, request) {
+  const same = (call) => call.tool === request.tool_name && JSON.stringify(call.input) === JSON.stringify(request.tool_input);
+  const waiting = [...calls.values()].filter((call) => !call.id && call.agentId === request.agent_id);
+  const call = waiting.find(same) ?? waiting.find(({ tool }) => tool === request.tool_name);
+  if (!call) return undefined; // we could not tell when its dialog closes
+  const decision = new Promise((decide) => Object.assign(call, { id: newId(), input: request.tool_input, decide }));
+  await tell($, "asked", { id: call.id, ...describe(request) });
+  // A hook may run for seconds only, but its clock stands still during a call of Claude Code's.
+  for (let held = {}; !call.by && !held.error; ) held = await post($, "hold", { id: call.id }).catch((error) => ({ error }));
+  return call.by ? decision : undefined;
+}
+
+async function answer($, { id, outcome, answers, reason }) {
+  const call = [...calls.values()].find((call) => call.id === id);
+  if (!call || call.by) return false;
+  call.by = "router";
+  if (outcome === "deny") call.decide({ behavior: "deny", message: reason || "The user refused this." });
+  else if (outcome === "allow") call.decide({ behavior: "allow", updatedInput: call.input });
+  else {
+    const chosen = Object.fromEntries(call.input.questions.map(({ question }, index) => [question, answers[index]]));
+    call.decide({ behavior: "allow", updatedInput: { ...call.input, answers: chosen } });
+  }
+  await tell($, "settled", { id, by: "router", outcome, answers });
+  return true;
+}
+
+async function settleInPane($, call, outcome, answers = []) {
+  if (!call?.id || call.by === "router") return;
+  call.by = "pane";
+  call.decide(undefined);
+  await tell($, "settled", { id: call.id, by: "pane", outcome, answers });
+}
+
+async function spent($) {
+  const { cost, startedAt } = await $.session.usage();
+  if (!cost) return {};
+  if (!costs.has(startedAt)) costs.set(startedAt, { id: newId(), before: cost.usd });
+  const { id, before } = costs.get(startedAt);
+  return { [id]: { usd: cost.usd - before } };
+}
+
+export function register(on) {
+  on("session.start", async ($, e, next) => {
+    socketPath = await $.env.get("ROUTER_CHANNEL");
+    await spent($);
+    if (socketPath) void serve($);
+    return next(e);
+  });
+
+  on("session.state", async ($, e, next) => {
+    const before = state;
+    state = STATES[e.status];
+    if (before === "needs-input" || state === "idle") await tell($, "report", { state, usage: await spent($) });
+    return next(e);
+  });
+
+  on("session.stop", ($, e, next) => {
+    stopped = true;
+    return next(e);
+  });
+
+  on("prompt.submit", ($, e, next) => {
+    if (e.origin?.kind === "composer") stopped = false;
+    return next(e);
+  });
+
+  on("turn.start", async ($, e, next) => {
+    if (e.agentId === undefined) [turnId, stopped, aborted] = [e.turnId, false, false];
+    await spent($);
+    return next(e);
+  });
+
+  on("turn.complete", ($, e, next) => {
+    if (e.turnId === turnId) turnId = undefined;
+    return next(e);
+  });
+
+  // A permission request does not name its tool call. These three tell which it is, and what became of it.
+  on("tool.check", async ($, e, next) => {
+    const result = await next(e);
+    if (e.tool_use_id) calls.set(e.tool_use_id, { tool: e.tool, input: e.input, agentId: e.agentId });
+    return result;
+  });
+
+  on("tool.run", async ($, e, next) => {
+    const call = calls.get(e.tool_use_id);
+    calls.delete(e.tool_use_id);
+    if (e.tool !== "AskUserQuestion") await settleInPane($, call, "allow");
+    else await settleInPane($, call, "answered", e.questions.map(({ question }) => e.answers?.[question] ?? ""));
+    return next(e);
+  });
+
+  on("tool.call", async ($, e, next) => {
+    try {
+      return await next(e);
+    } finally {
+      const call = calls.get(e.tool_use_id);
+      calls.delete(e.tool_use_id);
+      await settleInPane($, call, aborted ? "withdrawn" : "deny");
+    }
+  });
+
+  on("classic.PermissionRequest", async ($, e, next) => {
+    const result = await next(e);
+    const decision = result.decision ?? (await ask($, e));
+    return decision ? { ...result, decision } : result;
+  });
+}
