@@ -14,16 +14,18 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 VERSION = 1
 VARIABLE = "ROUTER_CHANNEL"  # names the socket, in an agent's environment
 SOCKET, PLAN, STARTING, UNAVAILABLE = "socket", "launch.json", "starting", "unavailable"  # in a channel's folder
+UNANSWERED = "unanswered"  # there too, from an agent's start until it first calls in
 MAX_BYTES = 4 << 20  # of a call
 MAX_PATH = 100  # bytes of a socket's path
+SHORT_ROOT = Path("/var/tmp")  # for a socket whose path would be too long; unlike /tmp, no agent's sandbox may write it
 START_TIMEOUT = 45.0
 AGENT_TIMEOUT = 20.0
 POLL_TIMEOUT = 25.0
@@ -221,7 +223,9 @@ class _Handler(socketserver.StreamRequestHandler):
             reply = {"error": f"{type(error).__name__}: {error}"}
         body = json.dumps(reply).encode()
         with suppress(OSError):
-            self.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+            self.wfile.write(
+                b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+            )
 
     def _call(self) -> Json | None:
         path, size = self.rfile.readline(1024).split()[1].decode(), 0
@@ -232,19 +236,6 @@ class _Handler(socketserver.StreamRequestHandler):
             raise ValueError(f"a call has 1 to {MAX_BYTES} bytes")
         fields = json.loads(self.rfile.read(size))
         return self.server.routes[path](**fields)
-
-
-@contextmanager
-def address(file: Path) -> Iterator[str]:
-    """Yield a name for a socket that fits the system's limit. A long path is reached through its open folder."""
-    if len(bytes(file)) <= MAX_PATH:
-        yield str(file)
-        return
-    descriptor = os.open(file.parent, os.O_RDONLY)
-    try:
-        yield f"/proc/self/fd/{descriptor}/{file.name}"
-    finally:
-        os.close(descriptor)
 
 
 def main(folder: Path) -> NoReturn:
@@ -264,31 +255,42 @@ def _start_channel(folder: Path, plan: Json) -> list[str]:
     """Fork the bridge, and return the agent's command."""
     if plan["version_command"]:
         _require_version(plan["version_command"], plan["min_version"])
-    (folder / SOCKET).unlink(missing_ok=True)
-    with _Server(SOCKET, _Handler, bind_and_activate=False) as server:
-        with address(folder / SOCKET) as name:
-            server.socket.bind(name)
-        (folder / SOCKET).chmod(0o600)
-        server.server_activate()
-        server.agent_pid = os.getpid()
-        codex = None
+    with ExitStack() as cleanup:
+        socket = _place_socket(folder / SOCKET, cleanup)
+        server = cleanup.enter_context(_Server(str(socket), _Handler))
+        socket.chmod(0o600)
+        server.agent_pid, codex = os.getpid(), None
         if plan["app_server"]:
             from router.harnesses.codex_bridge import AppServer
 
             codex = AppServer(plan["app_server"], folder)
-        if (pid := os.fork()) == 0:
+            cleanup.callback(codex.stop)
+        (folder / UNANSWERED).touch()
+        if os.fork() == 0:
             try:
-                _detach(folder)
-                _serve(server, Bridge(plan["hook"], plan["start_timeout"]), codex and codex.follow)
+                with cleanup:
+                    _detach(folder)
+                    _serve(server, Bridge(plan["hook"], plan["start_timeout"]), codex.follow if codex else None)
             finally:
-                if codex:
-                    codex.stop()
                 os._exit(0)
+        cleanup.pop_all()  # it is the bridge's now
     if codex:
         return [*plan["argv"], "--remote", f"unix://{codex.socket}"]
-    fits = len(bytes(folder / SOCKET)) <= MAX_PATH
-    os.environ[VARIABLE] = str(folder / SOCKET) if fits else f"/proc/{pid}/cwd/{SOCKET}"
+    os.environ[VARIABLE] = str(socket)
     return list(plan["argv"])
+
+
+def _place_socket(file: Path, cleanup: ExitStack) -> Path:
+    """Return where to listen: at `file`, or if that path is too long, at a short one to which `file` links."""
+    file.unlink(missing_ok=True)
+    if len(bytes(file)) <= MAX_PATH:
+        return file
+    short = SHORT_ROOT / f"router-{os.urandom(8).hex()}" / SOCKET
+    short.parent.mkdir(mode=0o700)
+    cleanup.callback(short.parent.rmdir)
+    cleanup.callback(short.unlink, missing_ok=True)
+    file.symlink_to(short)
+    return short
 
 
 def _require_version(command: list[str], minimum: list[int]) -> None:
@@ -323,9 +325,12 @@ def _serve(server: _Server, bridge: Bridge, follow: Callable[[Bridge], None] | N
     reporter = threading.Thread(target=bridge.write_reports, daemon=True)
     reporter.start()
     server.timeout = 0.5
+    answered = False
     while os.getppid() == server.agent_pid:
         server.handle_request()
-    server.server_close()
+        if bridge.agent and not answered:
+            answered = True
+            Path(UNANSWERED).unlink(missing_ok=True)
     bridge.end_reports()
     reporter.join(2)
 

@@ -3,6 +3,7 @@
 A launch that names a folder (`Launch.channel`) puts a bridge beside the agent. The bridge listens on a Unix socket in
 that folder, outlives every router process, and ends within seconds of its agent. Behind it is Claude Code's mod, pi's
 extension or Codex's app-server. If the channel cannot come up, the agent starts without it and takes pasted prompts.
+So does the one start that follows a start at which the agent never called in, as our options may have made it exit.
 
 The protocol, version 1
 -----------------------
@@ -33,6 +34,7 @@ Guarantees
 """
 
 import json
+import os
 import socket
 import sys
 import time
@@ -111,13 +113,14 @@ class Channel:
     timeout: float = TIMEOUT
 
     def status(self) -> Status:
-        starting = self._is_starting()  # read first: the mark goes only after the socket has come
+        if self._is_starting():
+            return Status("starting")
         try:
             return self._call("status", Status)
         except ChannelClosed:
             with suppress(OSError):
                 return Status("unavailable", (self.folder / bridge.UNAVAILABLE).read_text("utf-8"))
-            return Status("starting") if starting else Status("unavailable", "its bridge is not running")
+            return Status("unavailable", "its bridge is not running")
 
     def submit(self, prompt_id: str, text: str) -> Receipt:
         """Hand over a prompt, without waiting for it to enter."""
@@ -165,7 +168,9 @@ class Channel:
         if len(body) > bridge.MAX_BYTES:
             raise UsageError(f"a call to an agent's channel may have {bridge.MAX_BYTES >> 20} MiB at most")
         try:
-            raw = self._exchange(b"POST /%b HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (verb.encode(), len(body), body))
+            raw = self._exchange(
+                b"POST /%b HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (verb.encode(), len(body), body)
+            )
             reply = json.loads(raw.partition(b"\r\n\r\n")[2])
             if "error" in reply:
                 raise ChannelError(f"the agent's channel failed at {verb}: {reply['error']}")
@@ -175,11 +180,18 @@ class Channel:
         except (OSError, ValueError) as error:
             raise ChannelError(f"the agent's channel did not answer {verb}: {error}") from error
 
+    def _socket(self) -> Path:
+        """Follow the link that stands for a long path. Once the bridge has gone, another user could take its name."""
+        file = (self.folder / bridge.SOCKET).resolve()
+        if file.stat().st_uid != os.getuid():
+            raise FileNotFoundError(file)
+        return file
+
     def _exchange(self, request: bytes) -> bytes:
         deadline, chunks = time.monotonic() + self.timeout, [b""]
-        with socket.socket(socket.AF_UNIX) as connection, bridge.address(self.folder / bridge.SOCKET) as name:
+        with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(self.timeout)
-            connection.connect(name)
+            connection.connect(str(self._socket()))
             connection.sendall(request)
             while True:
                 connection.settimeout(max(deadline - time.monotonic(), 0.001))
@@ -223,9 +235,11 @@ def set_up(
     be no channel, if the kind knows that already.
     """
     assert launch.channel
-    folder = launch.channel.absolute()
+    folder = launch.channel.resolve()
+    if os.path.exists(folder / bridge.UNANSWERED):  # noqa: PTH110 (it never raises)
+        obstacle = "the agent did not call in at its previous start, which the channel may have spoilt"
     for root in (launch.cwd, *writable):
-        if folder.resolve().is_relative_to(root.resolve()):
+        if folder.is_relative_to(root.resolve()):
             obstacle = f"its folder would lie in {root}, which the agent may write"
     plan: dict[str, object] = {"argv": argv, "plain": plain.argv, "app_server": app_server, "hook": launch.hook}
     plan |= {"version_command": needs[0], "min_version": needs[1], "start_timeout": bridge.START_TIMEOUT}
@@ -242,7 +256,8 @@ def set_up(
 def _write(folder: Path, contents: Mapping[str, str]) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.chmod(0o700)
-    (folder / bridge.UNAVAILABLE).unlink(missing_ok=True)
+    for name in (bridge.STARTING, bridge.UNAVAILABLE, bridge.UNANSWERED):
+        (folder / name).unlink(missing_ok=True)
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content, "utf-8")

@@ -5,6 +5,8 @@ let state = "idle";
 let stopped = false; // by a person's Escape; Claude Code then drops our prompts until a person sends one
 let turnId;
 let aborted = false; // we ended the latest turn
+let wake = () => {};
+const outbox = [];
 const calls = new Map(); // the tool calls that need permission, by Claude Code's id for them
 const costs = new Map(); // each session's dollars when we first saw it; a resumed one starts with its earlier cost
 
@@ -12,13 +14,25 @@ const STATES = { idle: "idle", busy: "working", waiting: "needs-input" };
 const newId = () => crypto.randomUUID().replaceAll("-", "").slice(-16);
 
 async function post($, verb, fields = {}) {
-  const init = { method: "POST", body: JSON.stringify(fields), socketPath, timeoutMs: 600000 };
+  const init = { method: "POST", body: JSON.stringify(fields), socketPath, timeoutMs: 60000 };
   return JSON.parse((await $.http.fetch(`http://bridge/agent/${verb}`, init)).text);
 }
 
-// Claude Code goes on as usual when the bridge is gone.
-async function tell($, verb, fields) {
-  await post($, verb, fields).catch(() => {});
+// A hook's own calls are cancelled with its turn, so one loop outside every hook posts what the hooks have to tell.
+function tell(verb, fields) {
+  return new Promise((done) => {
+    outbox.push({ verb, fields, done });
+    wake();
+  });
+}
+
+async function drain($) {
+  for (;;) {
+    while (!outbox.length) await new Promise((resolve) => (wake = resolve));
+    const { verb, fields, done } = outbox.shift();
+    if (socketPath) await post($, verb, fields).catch(() => {}); // Claude Code goes on as usual without the bridge
+    done();
+  }
 }
 
 async function serve($) {
@@ -31,12 +45,12 @@ async function serve($) {
 
 async function reply($, call) {
   const fields = await carryOut($, call).catch((error) => ({ error: String(error) }));
-  await tell($, "reply", { call: call.call, ...fields });
+  tell("reply", { call: call.call, ...fields });
 }
 
 async function carryOut($, call) {
   if (call.verb === "status") return { state, stopped, draft: (await $.prompt.read()).text };
-  if (call.verb === "answer") return { won: await answer($, call) };
+  if (call.verb === "answer") return { won: answer(call) };
   if (call.verb === "interrupt") return { interrupted: await interrupt($) };
   void submit($, call);
   return {};
@@ -44,7 +58,8 @@ async function carryOut($, call) {
 
 async function submit($, { id, text }) {
   const result = await $.prompt.submit({ text, asUser: true }).catch((error) => ({ drop: String(error) }));
-  await (result.drop === undefined ? tell($, "entered", { id }) : tell($, "dropped", { id, reason: result.drop }));
+  if (result.drop === undefined) tell("entered", { id });
+  else tell("dropped", { id, reason: result.drop });
 }
 
 async function interrupt($) {
@@ -62,19 +77,20 @@ function describe({ tool_name, tool_input }) {
 }
 
 // Resolves to the router's decision, or to nothing once the dialog has been answered in the pane.
-async function ask($, request) {
+async function ask($, request, signal) {
   const same = (call) => call.tool === request.tool_name && JSON.stringify(call.input) === JSON.stringify(request.tool_input);
   const waiting = [...calls.values()].filter((call) => !call.id && call.agentId === request.agent_id);
   const call = waiting.find(same) ?? waiting.find(({ tool }) => tool === request.tool_name);
   if (!call) return undefined; // we could not tell when its dialog closes
   const decision = new Promise((decide) => Object.assign(call, { id: newId(), input: request.tool_input, decide }));
-  await tell($, "asked", { id: call.id, ...describe(request) });
+  signal.addEventListener("abort", () => call.by || settleInPane(call, "withdrawn"));
+  await tell("asked", { id: call.id, ...describe(request) });
   // A hook may run for seconds only, but its clock stands still during a call of Claude Code's.
   for (let held = {}; !call.by && !held.error; ) held = await post($, "hold", { id: call.id }).catch((error) => ({ error }));
   return call.by ? decision : undefined;
 }
 
-async function answer($, { id, outcome, answers, reason }) {
+function answer({ id, outcome, answers, reason }) {
   const call = [...calls.values()].find((call) => call.id === id);
   if (!call || call.by) return false;
   call.by = "router";
@@ -84,15 +100,15 @@ async function answer($, { id, outcome, answers, reason }) {
     const chosen = Object.fromEntries(call.input.questions.map(({ question }, index) => [question, answers[index]]));
     call.decide({ behavior: "allow", updatedInput: { ...call.input, answers: chosen } });
   }
-  await tell($, "settled", { id, by: "router", outcome, answers });
+  tell("settled", { id, by: "router", outcome, answers });
   return true;
 }
 
-async function settleInPane($, call, outcome, answers = []) {
+function settleInPane(call, outcome, answers = []) {
   if (!call?.id || call.by === "router") return;
   call.by = "pane";
   call.decide(undefined);
-  await tell($, "settled", { id: call.id, by: "pane", outcome, answers });
+  tell("settled", { id: call.id, by: "pane", outcome, answers });
 }
 
 async function spent($) {
@@ -103,10 +119,16 @@ async function spent($) {
   return { [id]: { usd: cost.usd - before } };
 }
 
+function tokens(used) {
+  const input_tokens = used.input_tokens + used.cache_creation_input_tokens;
+  return { input_tokens, output_tokens: used.output_tokens, cached_tokens: used.cache_read_input_tokens };
+}
+
 export function register(on) {
   on("session.start", async ($, e, next) => {
     socketPath = await $.env.get("ROUTER_CHANNEL");
     await spent($);
+    void drain($);
     if (socketPath) void serve($);
     return next(e);
   });
@@ -114,7 +136,7 @@ export function register(on) {
   on("session.state", async ($, e, next) => {
     const before = state;
     state = STATES[e.status];
-    if (before === "needs-input" || state === "idle") await tell($, "report", { state, usage: await spent($) });
+    if (before === "needs-input" || state === "idle") tell("report", { state, usage: await spent($) });
     return next(e);
   });
 
@@ -139,6 +161,13 @@ export function register(on) {
     return next(e);
   });
 
+  // The transcript has no entry with what a compaction has cost.
+  on("session.compact", async ($, e, next) => {
+    const result = await next(e);
+    if (result.usage) tell("report", { usage: { ...(await spent($)), [newId()]: tokens(result.usage) } });
+    return result;
+  });
+
   // A permission request does not name its tool call. These three tell which it is, and what became of it.
   on("tool.check", async ($, e, next) => {
     const result = await next(e);
@@ -149,8 +178,8 @@ export function register(on) {
   on("tool.run", async ($, e, next) => {
     const call = calls.get(e.tool_use_id);
     calls.delete(e.tool_use_id);
-    if (e.tool !== "AskUserQuestion") await settleInPane($, call, "allow");
-    else await settleInPane($, call, "answered", e.questions.map(({ question }) => e.answers?.[question] ?? ""));
+    if (e.tool !== "AskUserQuestion") settleInPane(call, "allow");
+    else settleInPane(call, "answered", e.questions.map(({ question }) => e.answers?.[question] ?? ""));
     return next(e);
   });
 
@@ -160,13 +189,13 @@ export function register(on) {
     } finally {
       const call = calls.get(e.tool_use_id);
       calls.delete(e.tool_use_id);
-      await settleInPane($, call, aborted ? "withdrawn" : "deny");
+      settleInPane(call, aborted ? "withdrawn" : "deny");
     }
   });
 
   on("classic.PermissionRequest", async ($, e, next) => {
     const result = await next(e);
-    const decision = result.decision ?? (await ask($, e));
+    const decision = result.decision ?? (await ask($, e, next.signal));
     return decision ? { ...result, decision } : result;
   });
 }

@@ -25,6 +25,11 @@ _EVENTS = (*named_hooks.EVENTS, "Interrupt")
 # Codex gives an MCP server few of its own variables. These tell the server whose it is.
 _MCP_VARIABLES = ("TMUX", "TMUX_PANE", "TMUX_TMPDIR", "ROUTER_REF")
 _MCP_PATIENCE = "startup_timeout_sec=120,tool_timeout_sec=86400"  # the machine may be busy; a call may await approval
+_REMOTE_OPTION = re.compile(r"-[mc]|--(model|config|enable|disable|search|no-alt-screen|strict-config)(=|$)")
+_PERMISSION = re.compile(  # an option or a setting; beside an app-server, only a new session takes these
+    r"-[sa]|--(sandbox|ask-for-approval|yolo|dangerously-bypass-approvals-and-sandbox)(=|$)"
+    r"|(-c=?|--config=)?\s*(sandbox_|approval|permissions|default_permissions)"
+)
 _TRANSCRIPTS = Transcripts(
     "CODEX_HOME",
     "~/.codex",
@@ -60,7 +65,10 @@ def read_failure(transcript: Path) -> Report | None:
     """No hook runs after a turn that failed."""
     for entry in messages.last_entries(transcript):
         match entry:
-            case {"timestamp": str(when), "payload": {"type": "task_complete", "error": {"message": str(text)} as error}}:
+            case {
+                "timestamp": str(when),
+                "payload": {"type": "task_complete", "error": {"message": str(text)} as error},
+            }:
                 at = datetime.fromisoformat(when).timestamp()
                 return Report("idle", error=text, error_code=json.dumps(error.get("codex_error_info")), at=at)
             case {"payload": {"type": "task_complete" | "task_started"}}:
@@ -73,8 +81,22 @@ def _launch(argv: tuple[str, ...], launch: Launch, verb: tuple[str, ...] = (), s
     if not launch.channel:
         return plain.with_prompt(launch.prompt)
     server = (*argv, "app-server", *_options(launch))
+    option = _local_only(argv, resuming=bool(session))
+    obstacle = option and f"Codex does not take {option} beside its app-server; set that in Codex's config.toml"
     writable = (Path("/tmp"), Path(tempfile.gettempdir()))
-    return channel.set_up(launch, plain, (*argv, *verb, *session), app_server=server, writable=writable)
+    return channel.set_up(
+        launch, plain, (*argv, *verb, *session), app_server=server, writable=writable, obstacle=obstacle
+    )
+
+
+def _local_only(argv: tuple[str, ...], resuming: bool) -> str:
+    """Return the first of the user's options that Codex may refuse or ignore beside an app-server."""
+    program = next((index for index, word in enumerate(argv) if Path(word).name.startswith("codex")), 0)
+    for word in argv[program + 1 :]:
+        unknown = word.startswith("-") and not (_REMOTE_OPTION.match(word) or _PERMISSION.match(word))
+        if unknown or "writable_roots" in word or (resuming and _PERMISSION.match(word)):
+            return word.removeprefix("--config=").partition("=")[0]
+    return ""
 
 
 def _options(launch: Launch) -> list[str]:

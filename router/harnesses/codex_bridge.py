@@ -92,6 +92,8 @@ class Codex:
         self._inbox: queue.SimpleQueue[Json] = queue.SimpleQueue()
         self._waiting: dict[str, queue.SimpleQueue[Json]] = {}
         self._thread, self._joined = "", False
+        self._in_pane = ""  # the thread to follow as soon as no prompt is in flight
+        self._statuses: dict[str, str] = {}
         self._prompt, self._prompt_turn = "", ""  # the id in flight, and the turn that was given it
         self._changes: dict[str, object] = {}  # of each file change under way, by item
         self._open: dict[str, Json] = {}  # the server's requests, by our id for them
@@ -103,11 +105,12 @@ class Codex:
         self._rpc("initialize", clientInfo={"name": "router", "version": "1"}, capabilities=capabilities)
         self._send({"method": "initialized"})
         for thread in self._rpc("thread/loaded/list")["data"]:
-            self._consider(thread)
+            self._consider(thread, "idle")
         while True:
             self._catch_up()
+            joining = not self._joined and (self._prompt or self._statuses.get(self._thread) == "active")
             with suppress(queue.Empty):
-                self._handle(self._inbox.get(timeout=0.1 if self._prompt and not self._joined else None))
+                self._handle(self._inbox.get(timeout=0.1 if joining else None))
 
     def call(self, verb: str, **fields: Any) -> Json:
         replies: queue.SimpleQueue[Json] = queue.SimpleQueue()
@@ -149,10 +152,10 @@ class Codex:
 
     def _notice(self, method: str, params: Json) -> None:
         match method, params:
-            case "thread/started", {"thread": {"id": thread}}:
-                self._consider(thread)
-            case "thread/status/changed", {"threadId": thread, "status": {"type": "idle" | "active"}}:
-                self._consider(thread)
+            case "thread/started", {"thread": {"id": thread, "status": {"type": status}}}:
+                self._consider(thread, status)
+            case "thread/status/changed", {"threadId": thread, "status": {"type": status}}:
+                self._consider(thread, status)
             case "item/started", {"item": {"type": "fileChange", "id": item, "changes": changes}}:
                 self._changes[item] = changes
             case "item/completed", {"item": item}:
@@ -164,19 +167,21 @@ class Codex:
 
     # The pane's thread.
 
-    def _consider(self, thread_id: str) -> None:
-        """Follow the thread that the pane opened or used last, as after `/new`. A subagent's is not the pane's."""
-        if thread_id == self._thread:
-            return
-        thread = self._rpc("thread/read", threadId=thread_id)["thread"]
-        if thread.get("parentThreadId") or thread.get("ephemeral"):
-            return
-        if self._joined:
-            self._rpc("thread/unsubscribe", threadId=self._thread)
-        self._thread, self._joined, self._bridge.agent = thread_id, False, self
+    def _consider(self, thread_id: str, status: str) -> None:
+        """Note the thread that the pane opened or started a turn in last, as after `/new`. A subagent's is not it."""
+        before, self._statuses[thread_id] = self._statuses.get(thread_id, "notLoaded"), status
+        opened = before == "notLoaded" != status
+        if opened or (before != "active" == status and not (self._prompt and thread_id == self._thread)):
+            thread = self._rpc("thread/read", threadId=thread_id)["thread"]
+            if not thread.get("parentThreadId") and not thread.get("ephemeral"):
+                self._in_pane = thread_id
 
     def _catch_up(self) -> None:
         """Subscribe to the thread, which is refused until its first turn is stored, and read what was missed."""
+        if self._in_pane != self._thread and not self._prompt:
+            if self._joined:
+                self._rpc("thread/unsubscribe", threadId=self._thread)
+            self._thread, self._joined, self._bridge.agent = self._in_pane, False, self
         if self._joined or not self._thread:
             return
         with suppress(Rejected, TimeoutError):

@@ -30,7 +30,9 @@ class Kind:
     INTERRUPT: str = "C-c"  # the key that ends a turn, by tmux's name for it
     DISCARD: str = ""  # the key that empties the input box, for a program that puts an interrupted prompt back there
     find_transcripts: Callable[[str], Iterable[Path]] = lambda session_id: ()  # with those of its subagents
-    read_usage: Callable[[dict[str, Any]], tuple[str, Usage] | None] | None = None  # of a transcript's entry, and its id
+    read_usage: Callable[[dict[str, Any]], tuple[str, Usage] | None] | None = (
+        None  # of a transcript's entry, and its id
+    )
     read_failure: Callable[[Path], Report | None] | None = None  # of a transcript's last turn, where no hook tells
 
 

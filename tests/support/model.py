@@ -92,6 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(status, "application/json", json.dumps({"type": "error", "error": error}), headers)
         call = _SHELLS[wire](detail) if verb == "run" else detail if verb == "call" else None
         text = detail if verb == "say" and detail else "Done."
+        if "<summary>" in json.dumps(request.get("messages", [])[-1:]):  # or Claude Code asks a second time
+            text = "<summary>Done.</summary>"
         metered = verb != "hang" and not _wants_title(request)
         self.server.model.replies += metered
         return self._answer(200, "text/event-stream", "".join(wire(call, text, metered)))
