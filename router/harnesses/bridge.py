@@ -30,6 +30,7 @@ START_TIMEOUT = 45.0
 AGENT_TIMEOUT = 20.0
 POLL_TIMEOUT = 25.0
 RECEIPT_TIMEOUT = 60.0
+SILENCE_TIMEOUT = 60.0  # without a poll, as when a mod was unloaded
 SETTLED_KEPT = 100
 
 Json = dict[str, Any]
@@ -46,6 +47,7 @@ class Bridge:
     def __init__(self, hook: str, start_timeout: float) -> None:
         self.agent: Agent | None = None
         self.problem = ""  # why the channel is not to be used
+        self.polled_at: float | None = None
         self._give_up_at = time.monotonic() + start_timeout
         self._hook = hook
         self._receipts: dict[str, Json] = {}
@@ -58,14 +60,18 @@ class Bridge:
     # What a router calls.
 
     def status(self) -> Json:
-        if self.agent and not self.problem:
+        silent = time.monotonic() - (self.polled_at or time.monotonic()) > SILENCE_TIMEOUT
+        if problem := self.problem or ("the agent has stopped calling in" if silent else ""):
+            self._awaits_receipt("idle")
+            return {"link": "unavailable", "reason": problem, "version": VERSION}
+        if self.agent:
             seen = self.agent.call("status")
             if self._awaits_receipt(seen["state"]) and seen["state"] == "idle":
                 seen["state"] = "working"
             return {**seen, "link": "ready", "version": VERSION}
-        if not self.problem and time.monotonic() < self._give_up_at:
+        if time.monotonic() < self._give_up_at:
             return {"link": "starting", "version": VERSION}
-        return {"link": "unavailable", "reason": self.problem or "the agent has not called in", "version": VERSION}
+        return {"link": "unavailable", "reason": "the agent has not called in", "version": VERSION}
 
     def submit(self, id: str, text: str) -> Json:
         with self._acting:
@@ -174,7 +180,7 @@ class PollingAgent:
 
     def call(self, verb: str, **fields: Any) -> Json:
         number = os.urandom(8).hex()
-        self._waiting[number] = replies = queue.SimpleQueue()
+        self._waiting[number] = replies = queue.SimpleQueue[Json]()
         self._calls.put({"call": number, "verb": verb, **fields})
         try:
             reply = replies.get(timeout=AGENT_TIMEOUT)
@@ -188,12 +194,12 @@ class PollingAgent:
 
     def next(self) -> Json:
         """Return the next call that somebody still waits for, or nothing after a while."""
-        self._bridge.agent = self
+        self._bridge.agent, self._bridge.polled_at = self, time.monotonic()
         with suppress(queue.Empty):
             while (call := self._calls.get(timeout=POLL_TIMEOUT))["call"] not in self._waiting:
                 if call["verb"] == "submit":
                     self._bridge.dropped(call["id"], "the agent did not fetch it in time")
-            return call
+            return dict(call)
         return {}
 
     def reply(self, call: str, **fields: Any) -> None:

@@ -115,11 +115,11 @@ class Channel:
     def status(self) -> Status:
         if self._is_starting():
             return Status("starting")
+        with suppress(OSError):
+            return Status("unavailable", (self.folder / bridge.UNAVAILABLE).read_text("utf-8"))
         try:
             return self._call("status", Status)
         except ChannelClosed:
-            with suppress(OSError):
-                return Status("unavailable", (self.folder / bridge.UNAVAILABLE).read_text("utf-8"))
             return Status("unavailable", "its bridge is not running")
 
     def submit(self, prompt_id: str, text: str) -> Receipt:
@@ -205,7 +205,7 @@ def prompt_entered(kind: "Kind", known: "Activity", prompt_id: str, session_id: 
 
     `session_id` is the one that the agent was launched with, in case it died before its first report.
     """
-    found = [file for session in {known.session_id, session_id} for file in kind.find_transcripts(session)]
+    found = [str(file) for session in {known.session_id, session_id} for file in kind.find_transcripts(session)]
     entered: bool | None = False
     for file in dict.fromkeys(map(Path, filter(None, [known.transcript, *known.transcripts, *found]))):
         try:

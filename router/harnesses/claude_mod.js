@@ -5,11 +5,13 @@ let state = "idle";
 let stopped = false; // by a person's Escape; Claude Code then drops our prompts until a person sends one
 let turnId;
 let aborted = false; // we ended the latest turn
+let measuredAt = 0;
 let wake = () => {};
 const outbox = [];
 const calls = new Map(); // the tool calls that need permission, by Claude Code's id for them
 const costs = new Map(); // each session's dollars when we first saw it; a resumed one starts with its earlier cost
 
+const MEASURE_EVERY = 30000; // ms, within a long turn
 const STATES = { idle: "idle", busy: "working", waiting: "needs-input" };
 const newId = () => crypto.randomUUID().replaceAll("-", "").slice(-16);
 
@@ -112,6 +114,7 @@ function settleInPane(call, outcome, answers = []) {
 }
 
 async function spent($) {
+  measuredAt = Date.now();
   const { cost, startedAt } = await $.session.usage();
   if (!cost) return {};
   if (!costs.has(startedAt)) costs.set(startedAt, { id: newId(), before: cost.usd });
@@ -190,6 +193,7 @@ export function register(on) {
       const call = calls.get(e.tool_use_id);
       calls.delete(e.tool_use_id);
       settleInPane(call, aborted ? "withdrawn" : "deny");
+      if (Date.now() - measuredAt > MEASURE_EVERY) tell("report", { usage: await spent($).catch(() => ({})) });
     }
   });
 

@@ -84,9 +84,8 @@ def _launch(argv: tuple[str, ...], launch: Launch, verb: tuple[str, ...] = (), s
     option = _local_only(argv, resuming=bool(session))
     obstacle = option and f"Codex does not take {option} beside its app-server; set that in Codex's config.toml"
     writable = (Path("/tmp"), Path(tempfile.gettempdir()))
-    return channel.set_up(
-        launch, plain, (*argv, *verb, *session), app_server=server, writable=writable, obstacle=obstacle
-    )
+    client = (*argv, *verb, "--cd", str(launch.cwd), *session)  # without --cd, it skips the question of trust
+    return channel.set_up(launch, plain, client, app_server=server, writable=writable, obstacle=obstacle)
 
 
 def _local_only(argv: tuple[str, ...], resuming: bool) -> str:

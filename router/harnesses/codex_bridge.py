@@ -123,7 +123,7 @@ class Codex:
         with suppress(WebSocketException):
             for frame in self._connection:
                 message = json.loads(frame)
-                (self._inbox if "method" in message else self._waiting.pop(message["id"])).put(message)
+                (self._inbox if "method" in message else self._waiting.pop(message["id"], self._inbox)).put(message)
         self._inbox.put({"method": "closed"})
 
     def _send(self, message: Json) -> None:
@@ -131,7 +131,7 @@ class Codex:
 
     def _rpc(self, method: str, **params: Any) -> Json:
         number = os.urandom(8).hex()
-        self._waiting[number] = replies = queue.SimpleQueue()
+        self._waiting[number] = replies = queue.SimpleQueue[Json]()
         self._send({"id": number, "method": method, "params": params})
         return _result(replies)
 
@@ -144,7 +144,7 @@ class Codex:
                     replies.put({"error": {"message": str(error)}})
             case {"method": "closed"}:
                 raise ConnectionError("it was closed")
-            case {"id": _}:
+            case {"id": _, "method": _}:
                 self._ask(message)
             case {"method": method, "params": params}:
                 with suppress(Rejected, TimeoutError):
@@ -180,7 +180,8 @@ class Codex:
         """Subscribe to the thread, which is refused until its first turn is stored, and read what was missed."""
         if self._in_pane != self._thread and not self._prompt:
             if self._joined:
-                self._rpc("thread/unsubscribe", threadId=self._thread)
+                with suppress(Rejected, TimeoutError):
+                    self._rpc("thread/unsubscribe", threadId=self._thread)
             self._thread, self._joined, self._bridge.agent = self._in_pane, False, self
         if self._joined or not self._thread:
             return
@@ -251,6 +252,8 @@ class Codex:
         method, params, id = request["method"], request["params"], os.urandom(8).hex()
         if any(request["id"] == known["id"] for known in self._open.values()):
             return
+        if method == _FILES and params["itemId"] not in self._changes:
+            return  # nobody is to allow what we cannot show
         if method == _CHOICE and not any(question.get("isSecret") for question in params["questions"]):
             questions = [{"text": one["question"], "options": one.get("options") or []} for one in params["questions"]]
             self._bridge.asked(id, "choice", "\n".join(question["text"] for question in questions), questions)

@@ -39,7 +39,7 @@ def count(activity_file: Path, kind: Kind, known: Activity, reported: Mapping[st
     except msgspec.DecodeError:
         counted = _Counted()
     counted.figures.update(reported)
-    named = [*counted.offsets, *known.transcripts, known.transcript, *kind.find_transcripts(known.session_id)]
+    named = [*counted.offsets, *known.transcripts, known.transcript, *map(str, kind.find_transcripts(known.session_id))]
     for path in dict.fromkeys(os.path.realpath(name) for name in named if name):
         with suppress(OSError):
             _read_on(path, kind, counted)

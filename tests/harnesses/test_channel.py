@@ -4,6 +4,7 @@ import os
 import signal
 import stat
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -86,13 +87,12 @@ def test_the_socket_is_private_and_calls_have_a_time_limit(agent, log, short):
     socket = (agent.channel.folder / "socket").resolve()
     assert [stat.S_IMODE(path.stat().st_mode) for path in (socket, socket.parent)] == [0o600, 0o700]
     assert socket.is_relative_to(agent.state) == short
-    for pid in (agent.pid, agent.bridge()):
-        os.kill(pid, signal.SIGSTOP)
-        try:
-            with pytest.raises(ChannelError, match="timed out"):
-                Channel(agent.channel.folder, 0.2).status()
-        finally:
-            os.kill(pid, signal.SIGCONT)
+    os.kill(pid := agent.bridge(), signal.SIGSTOP)
+    try:
+        with pytest.raises(ChannelError, match="timed out"):
+            Channel(agent.channel.folder, 0.2).status()
+    finally:
+        os.kill(pid, signal.SIGCONT)
     agent.deliver("Still there?")
     agent.tmux.kill()
     agent.ends()
@@ -136,6 +136,8 @@ def test_a_prompt_with_no_receipt_stops_holding_up_the_next(monkeypatch):
     assert (rules.receipt("a")["state"], rules.status()["state"]) == ("unknown", "idle")
     rules.entered("a")
     assert rules.receipt("a")["state"] == "entered"
+    rules.polled_at = time.monotonic() - bridge.SILENCE_TIMEOUT - 1
+    assert rules.status()["reason"] == "the agent has stopped calling in"
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,16 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
+from dataclasses import astuple
+from pathlib import Path
 
 import pytest
 
 from router.errors import UsageError
-from router.harnesses import bridge, hook
+from router.harnesses import Usage, bridge, hook
 from router.harnesses.channel import Channel
 from tests.support import model as mock
 from tests.support.channels import NativeAgent, prompt
@@ -23,6 +26,9 @@ ARGV = {
 }
 NO_CREDIT = {"type": "invalid_request_error", "message": "Your credit balance is too low to access the API."}
 DRAFT = "half a line"
+HOLDING_HOOK = """said=$(cat)
+case $said in *'In flight'*) touch {gate}; while [ -e {gate} ]; do sleep 0.1; done;; esac
+printf %s "$said" | {hook}"""
 
 
 @pytest.fixture
@@ -57,13 +63,13 @@ def hangs(agent, model, text):
     return prompt_id
 
 
-def has_counted(agent, model):
+def has_counted(agent, model, price=None):
     def counted():
-        used = agent.activity.usage
-        return used and (used.input_tokens, used.output_tokens, used.cached_tokens)
+        tokens = (model.replies * each for each in (mock.INPUT, mock.OUTPUT, mock.CACHED))
+        used = agent.activity.usage or Usage()
+        return astuple(used) == (*tokens, price and pytest.approx(price * model.replies))
 
-    expected = lambda: tuple(model.replies * each for each in (mock.INPUT, mock.OUTPUT, mock.CACHED))  # noqa: E731
-    agent.until(lambda: counted() == expected(), f"the usage of {model.replies} replies")
+    agent.until(counted, f"the usage of {model.replies} replies")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -71,12 +77,16 @@ def test_a_conversation(kind, agent, model):
     """Given an agent with a person's draft, when prompts, interruptions, a failure and a crash come its way, then each
     prompt enters once, the draft stays, and the state, the last message and the usage are true."""
     channel = agent.channel
-    start = agent.launch(ARGV[kind])
+    gate = agent.state / "gate"
+    start = agent.launch(ARGV[kind], hook=HOLDING_HOOK.format(gate=gate, hook=hook.command(kind)))
     assert start.channel and not start.prompted
     first = says(agent, model, "First")
     assert not any("Never in argv" in command for _, command in agent.helpers().values())
     agent.shows(f"End of delivery {first}")
-    has_counted(agent, model)
+    price = None  # the mock's model has none for the others
+    if kind == "claude-code":
+        price = agent.until(lambda: (agent.activity.usage or Usage()).usd, "the dollars")
+    has_counted(agent, model, price)
 
     agent.type(DRAFT)
     second = hangs(agent, model, "Take your time")
@@ -84,6 +94,7 @@ def test_a_conversation(kind, agent, model):
     assert channel.submit(*prompt("Too early")).state == "refused"
     assert channel.interrupt()
     agent.until(lambda: agent.activity.state == "idle", "the report of the interruption")
+    assert agent.activity.failure is None
     model.release()
     says(agent, model, "Third")
     agent.becomes("idle")
@@ -115,13 +126,27 @@ def test_a_conversation(kind, agent, model):
     agent.until(lambda: model.heard(DRAFT), "the draft to be sent")
     says(agent, model, "Fourth")
     assert model.heard("Be escaped")
-    has_counted(agent, model)
+    has_counted(agent, model, price)
+
+    agent.becomes("idle")
+    escaped, text = prompt("In flight")
+    assert channel.submit(escaped, text).state == "in-flight"
+    agent.until(gate.exists, "the hook to hold the prompt")
+    agent.press("Escape")
+    if kind != "pi":  # which reads no key while its hook runs
+        assert agent.outcome(escaped) == "dropped"
+    gate.unlink()
+    entered = agent.outcome(escaped) == "entered"
+    agent.becomes("idle")
+    agent.enter("Go on")
+    agent.until(lambda: model.heard("Go on"), "the person's prompt")
+    assert len(model.heard("In flight")) == entered == agent.entered(escaped)
 
     agent.becomes("idle")
     agent.enter("/compact")
     agent.until(lambda: agent.activity.compacted_at, "the compaction")
     says(agent, model, "Compacted")
-    has_counted(agent, model)
+    has_counted(agent, model, price)
     agent.becomes("idle")
     agent.enter("/clear" if kind == "claude-code" else "/new")
     agent.until(lambda: "Compacted" not in agent.screen(), "a new session")
@@ -129,10 +154,8 @@ def test_a_conversation(kind, agent, model):
         agent.shows("mock default")
     last = says(agent, model, "Cleared")
     assert not model.heard("Compacted")
-    has_counted(agent, model)
+    has_counted(agent, model, price)
 
-    dollars = agent.activity.usage.usd
-    assert bool(dollars) == (kind == "claude-code")
     os.kill(agent.pid, signal.SIGKILL)
     agent.ends()
     assert (channel.status().link, channel.receipt(last).state) == ("unavailable", "unknown")
@@ -141,10 +164,7 @@ def test_a_conversation(kind, agent, model):
     assert agent.launch(ARGV[kind], resume=True).remembers
     says(agent, model, "Resumed")
     assert model.heard("Cleared") and channel.receipt(last).state == "unknown"
-    has_counted(agent, model)
-    if dollars:
-        each = dollars / (model.replies - 1)
-        agent.until(lambda: agent.activity.usage.usd == pytest.approx(each * model.replies), "the dollars")
+    has_counted(agent, model, price)
 
 
 def asks_to_run(agent, model, name):
@@ -174,16 +194,17 @@ def last_result(model):
 
 MCP_SERVER = """
 import json, sys
-for line in sys.stdin:
-    call = json.loads(line)
-    results = {
-        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "r", "version": "1"}},
-        "tools/list": {"tools": [{"name": "ping", "description": "Ping.", "inputSchema": {"type": "object"}}]},
-        "tools/call": {"content": [{"type": "text", "text": "pong"}]},
-    }
+about = {"name": "router", "version": "1"}
+results = {
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about},
+    "tools/list": {"tools": [{"name": "ping", "description": "Ping.", "inputSchema": {"type": "object"}}]},
+    "tools/call": {"content": [{"type": "text", "text": "pong"}]},
+}
+for call in map(json.loads, sys.stdin):
+    result = results.get(call["method"])
+    reply = {"result": result} if result else {"error": {"code": -32601, "message": "No such method"}}
     if "id" in call:
-        known = {"result": results[call["method"]]} if call["method"] in results else {"error": {"code": -32601, "message": ""}}
-        print(json.dumps({"jsonrpc": "2.0", "id": call["id"], **known}), flush=True)
+        print(json.dumps({"jsonrpc": "2.0", "id": call["id"], **reply}), flush=True)
 """
 
 
@@ -269,13 +290,18 @@ def test_questions(kind, agent, model):
 
 @pytest.mark.parametrize("kind", ["codex"])
 def test_codex_keeps_the_users_options_and_asks_about_files_and_permissions(kind, agent, model):
-    """Given options of the user's, when Codex runs beside its app-server, then they hold; and when the bridge is
-    killed, then Codex goes on, and its server still ends with it."""
+    """Given options of the user's, when Codex runs beside its app-server, then they and its question of trust
+    hold; and when the bridge is killed, then Codex goes on, and its server still ends with it."""
     other = mock.Model()
     settings = [f'model_providers.mock.base_url="{other.url}/v1"', "features.request_permissions_tool=true"]
     options = ["--model", "other", "--sandbox", "read-only", *(f"--config={one}" for one in settings)]
     try:
+        agent_environment(Path(agent.env["HOME"]), model, trusted=None)
+        subprocess.run(["git", "init", "-q", agent.cwd], check=True)
         agent.launch(["codex", *options])
+        agent.shows("Trust this folder?")
+        assert agent.channel.status().link != "ready"
+        agent.until(lambda: "Trust this folder?" not in agent.screen() or agent.press("Enter"), "the trust to be given")
         patch = "apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: new.txt\n+A new line\n*** End Patch\nEOF"
         other.will_call("exec_command", {"cmd": patch})
         agent.deliver("Add a file")

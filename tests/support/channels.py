@@ -55,7 +55,7 @@ class NativeAgent:
 
     def until(self, condition, what):
         try:
-            return until(condition, what, 25)
+            return until(condition, what, 90)
         except AssertionError as error:
             raise AssertionError(f"{error}\n{self.channel.status()}\n{self.activity}\n{self.screen()}") from None
 

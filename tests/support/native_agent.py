@@ -13,6 +13,7 @@ line of its log has a `transport` too. A prompt's words steer the turn that it s
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from tests.support.agent import Agent
+from tests.support import agent
 
 RULE = ("─" * 40).encode()
 USAGE = {"input": 10, "output": 2, "cacheRead": 5, "cacheWrite": 0, "totalTokens": 17, "cost": {"total": 0.25}}
@@ -44,7 +45,7 @@ def post(verb, **fields):
         return json.loads(reply.read().partition(b"\r\n\r\n")[2])
 
 
-class NativeStandIn(Agent):
+class NativeStandIn(agent.Agent):
     def __init__(self, log, options):
         super().__init__(log, options)
         self.session_id = options["--session-id"]
@@ -65,12 +66,13 @@ class NativeStandIn(Agent):
 
     def take(self, piece):
         if piece == b"\x1b":
-            self.stopped = True
-            self.end_turn("pane")
+            self.stopped |= self.end_turn()
         elif piece == b"y" and self.request:
             self.settle(self.request, "pane", "allow")
+        elif self.state == "stalled":
+            self.released.set()
         else:
-            self.released.set() if self.state == "stalled" else super().take(piece)
+            super().take(piece)
 
     def submit(self):
         text, self.draft, self.stopped = self.draft.decode(errors="replace"), b"", False
@@ -88,7 +90,7 @@ class NativeStandIn(Agent):
             state = "idle" if self.state == "stalled" else self.state
             return {"state": state, "stopped": self.stopped, "draft": self.draft.decode(errors="replace")}
         if call["verb"] == "interrupt":
-            return {"interrupted": self.end_turn("pane")}
+            return {"interrupted": self.end_turn()}
         if call["verb"] == "answer":
             return {"won": self.settle(call["id"], "router", call["outcome"])}
         if "DROP" in call["text"]:
@@ -97,9 +99,9 @@ class NativeStandIn(Agent):
             threading.Thread(target=self.run_turn, args=(call["text"], call["id"]), daemon=True).start()
         return {}
 
-    def end_turn(self, by):
+    def end_turn(self):
         running = self.turn.locked()
-        self.settle(self.request, by, "withdrawn")
+        self.settle(self.request, "pane", "withdrawn")
         self.released.set()
         return running
 
@@ -159,6 +161,7 @@ def append(file, entry):
 
 
 def main(log, *words):
+    agent.CUT_MARK = re.compile(rb"\x1b\[(2(0[01]?)?)?\Z")  # an Escape alone is a key here
     options = dict(zip(words[::2], words[1::2], strict=True))
     NativeStandIn(log, options).run(options.get("--", ""))
 
