@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -34,11 +33,12 @@ def refresh(file: Path, kind: kinds.Kind) -> activity.Activity:
 
 
 def _record(file: Path, kind: kinds.Kind, report: Report) -> None:
+    """Store the state first: counting may take longer than the agent gives its hook, and the next count catches up."""
     with activity.changing(file) as known:
         known.hear(report)
-        if report.state == "idle" or report.compacted or report.usage:
-            with suppress(OSError):  # the next count makes up for it, whereas a lost state stays lost
-                known.usage = usage.count(file, kind, known, report.usage)
+    if report.usage or (kind.read_usage and (report.state == "idle" or report.compacted)):
+        with activity.changing(file) as known:
+            known.usage = usage.count(file, kind, known, report.usage)
 
 
 def main(kind: str) -> None:
