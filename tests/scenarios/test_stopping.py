@@ -62,9 +62,7 @@ def test_a_stop_interrupts_the_agent(busy, how):
         key = busy.serve().send(comment("That is enough.\n\n/router stop"))
         assert busy.event(key)["deliveries"] == []
     elif how == "command that is killed":
-        dies = (
-            "from router.dispatch import outbox; import os; outbox.apply = lambda *_: os.kill(os.getpid(), 9)"
-        )
+        dies = "from router.dispatch import outbox; import os; outbox.apply = lambda *_: os.kill(os.getpid(), 9)"
         argv = [sys.executable, "-c", f"{dies}; import router.__main__", "sessions", "close", ISSUE]
         assert subprocess.run(argv, env=busy.env, check=False).returncode == -signal.SIGKILL
         busy.run("poll", status=None)
