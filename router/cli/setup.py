@@ -13,7 +13,7 @@ from router.cli.base import command, current_app, current_home, format_option, g
 from router.cli.output import print_json, say
 from router.config import Config
 from router.config.settings import FORGE_KINDS
-from router.operations import remotes
+from router.operations import init as setup
 from router.text import one_line
 
 _KINDS = click.Choice(FORGE_KINDS, case_sensitive=False)
@@ -53,26 +53,24 @@ def init(allow: tuple[str, ...], kind: str | None) -> None:
 
     In a git checkout, the config is for its remote. At a terminal, and without --allow, it asks first.
     """
-    from router.operations import init
-
     home = current_home()
-    init.require_fresh(home)
-    remote = remotes.find(Path.cwd(), kind)
+    setup.require_fresh(home)
+    remote = setup.find_remote(Path.cwd(), kind)
     if sys.stdin.isatty() and sys.stdout.isatty() and not allow:
         remote = _offer(remote, kind) if remote else None
         allow = (click.prompt("Your login on the forge", default="", show_default=False),)
-    config = init.init(home, remote.kind if remote else kind or FORGE_KINDS[0], remote, allow)
+    config = setup.init(home, remote.kind if remote else kind or FORGE_KINDS[0], remote, allow)
     say(f"Wrote {home.config_file}" + (f" for {remote.name} on {remote.url} ({remote.kind})." if remote else "."))
     for number, step in enumerate(_next_steps(config), 1):
         say(f"\n{number}. " + step.replace("\n", "\n   "))
 
 
-def _offer(remote: remotes.Remote, kind: str | None) -> remotes.Remote | None:
+def _offer(remote: setup.Remote, kind: str | None) -> setup.Remote | None:
     if not click.confirm(f"Set up for {remote.name} on {remote.url}?", default=True):
         return None
     if remote.is_public or kind:
         return remote
-    return remotes.find(remote.checkout, click.prompt("Its kind", type=_KINDS, default=remote.kind))
+    return setup.find_remote(remote.checkout, click.prompt("Its kind", type=_KINDS, default=remote.kind))
 
 
 def _next_steps(config: Config) -> Iterator[str]:

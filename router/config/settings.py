@@ -57,7 +57,7 @@ class Routing:
 
 
 @dataclass(frozen=True)
-class Forge:
+class ForgeConfig:
     kind: ForgeKind
     url: Url | None = None
     api_url: Url | None = None
@@ -177,7 +177,7 @@ class Config:
     server: Server = Server()
     tmux: Tmux = Tmux()
     routing: Routing = Routing()
-    forges: dict[str, Forge] = field(default_factory=dict)
+    forges: dict[str, ForgeConfig] = field(default_factory=dict)
     repos: tuple[Repository, ...] = ()
     harnesses: dict[str, Harness] = field(default_factory=dict)
     polling: Polling = Polling()

@@ -9,9 +9,10 @@ from msgspec import to_builtins
 
 from registry import Ref
 from router.app import App
+from router.cluster import remote_explain
 from router.coordinator import remote
 from router.errors import UsageError
-from router.operations import events, remote_explain, seats
+from router.operations import events, seats
 
 
 def joined(app: App) -> AbstractContextManager[None]:

@@ -14,7 +14,7 @@ from registry.refs import Ref, Repo
 from router.errors import RouterError
 
 if TYPE_CHECKING:
-    from router.config.settings import Forge as ForgeConfig
+    from router.config.settings import ForgeConfig
     from router.events import Check, Event
     from router.forges.building import Origin, Topic
     from router.forges.http import Client

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from registry.refs import RefError, Repo
-from router.config.settings import Forge as ForgeConfig
+from router.config.settings import ForgeConfig
 from router.forges.base import Refusal
 from router.text import one_line
 

@@ -16,7 +16,7 @@ import msgspec
 import truststore
 from msgspec import Raw, Struct
 
-from router.config.settings import Forge as ForgeConfig
+from router.config.settings import ForgeConfig
 from router.errors import ConfigError
 from router.forges import FORGES
 from router.forges.base import GONE, LIMITED, NOT_OFFERED, ForgeError, tolerating

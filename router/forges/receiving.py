@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from router.config.settings import Forge as ForgeConfig
+from router.config.settings import ForgeConfig
 from router.events import Event
 from router.forges import FORGES, keys
 from router.forges.base import Refusal

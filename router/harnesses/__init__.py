@@ -4,9 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from router.harnesses.catalog import Harnesses
+    from router.harnesses.catalog import Harness, Harnesses
     from router.harnesses.contract import Cursor, Found, Launch, Reading, Report, Screen, Sight, Start, State, Usage
-    from router.harnesses.harness import Harness
 
 __all__ = [
     "Cursor",
@@ -29,5 +28,5 @@ if not TYPE_CHECKING:
         """Import on first use. The bridge beside each agent needs none of these, and has to stay small."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = {"Harness": "harness", "Harnesses": "catalog"}.get(name, "contract")
+        module = {"Harness": "catalog", "Harnesses": "catalog"}.get(name, "contract")
         return getattr(import_module(f"{__name__}.{module}"), name)

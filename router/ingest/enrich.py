@@ -16,8 +16,7 @@ from router.config import Config
 from router.errors import StorageError
 from router.events import WORDS, Event
 from router.forges import forge_of
-from router.ingest.lookups import Lookups, Needs, has_start_command, may_link_itself
-from router.ingest.reviews import ReviewDeduplicator
+from router.ingest.lookups import Lookups, Needs, ReviewDeduplicator, has_start_command, may_link_itself
 from router.ingest.subscriptions import Subscriptions
 from router.routing.observe import observe
 from router.routing.plans import RoutingContext

@@ -9,25 +9,75 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from router.config import Config
 from router.errors import ConfigError
-from router.events import Event, Item
+from router.events import Event, Item, text_digest
 from router.forges import ForgeError, repo_api
 from router.forges.base import RepoApi
 from router.forges.building import Origin, Topic
-from router.ingest.reviews import SLACK, review_digest
 from router.routing.commands import commands_in
 from router.routing.policy import Policy
-from router.storage import Database
+from router.storage import Database, KVTable
 
 if TYPE_CHECKING:
     import httpx
-
 T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+# Drops the second copy of a review that came both from the API and as a webhook with no id. Their keys differ.
+
+SLACK = 10  # seconds by which a review's own time may lie before its webhook's
+_KEPT = 20
+
+
+class _Entry(Struct, frozen=True):
+    key: str
+    hint: bool
+    earliest: float
+    latest: float
+    twin: str = ""
+
+    @classmethod
+    def of(cls, review: Event) -> Self:
+        """Note when a review can have been given. A hint has only its item's time, which may be out of date."""
+        if review.hint:
+            return cls(review.key, True, review.at - SLACK, max(review.at, time.time()) + SLACK)
+        return cls(review.key, False, review.at, review.at)
+
+    def is_twin(self, other: Self) -> bool:
+        together = self.earliest <= other.latest and other.earliest <= self.latest
+        return together and self.hint != other.hint and self.twin in ("", other.key)
+
+
+def review_digest(review: Event) -> str:
+    return text_digest(review.actor.lower(), review.verdict or "", review.text)
+
+
+class ReviewDeduplicator:
+    def __init__(self, db: Database) -> None:
+        self._told = KVTable(db, "reviews told", tuple[_Entry, ...])
+
+    def deduplicate(self, review: Event) -> Event:
+        """Return the review, or an `ignored` event if its other copy came first. A repeat gives the same answer."""
+        assert review.ref
+        name = f"{review.ref.key} {review_digest(review)}"
+        this, told = _Entry.of(review), list(self._told.get(name) or ())
+        if any(one.key == review.key for one in told):
+            return review
+        for place, one in enumerate(told):
+            if one.is_twin(this):
+                told[place] = replace(one, twin=review.key)
+                self._told.put(name, tuple(told))
+                return replace(review, kind="ignored", reason=f"this review came before, as {one.key}")
+        self._told.put(name, (*told[-_KEPT:], this))
+        return review
+
 
 TIMEOUT = 4.0  # seconds for one event's look-ups, and as many again for the comments of a brief
 BACKOFF = 30.0  # seconds for which a forge that has failed is not asked
@@ -38,8 +88,6 @@ _NOISE = re.compile(
     r"|^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z (?:\d\d[OE][ +])?"  # a runner's time stamp
     r"|section_(?:start|end):\d+:\S*"
 )
-
-log = logging.getLogger(__name__)
 
 
 class Needs(NamedTuple):

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from router.config import Config, Forge
+from router.config import Config, ForgeConfig
 from router.errors import ConfigError, StorageError
 from router.events import Event
 from router.forges import Refusal, receiving
@@ -127,7 +127,7 @@ class Receiver:
         async with self._one_large:  # it takes up to a second, and a few times its size in memory
             return await asyncio.to_thread(parse)
 
-    def _secrets_of(self, name: str, forge: Forge) -> list[str]:
+    def _secrets_of(self, name: str, forge: ForgeConfig) -> list[str]:
         """Read once for the requests of one turn of the loop, all of which had arrived by then."""
         if name not in self._secrets:
             self._secrets[name] = _secrets(forge)
@@ -160,7 +160,7 @@ async def _body(request: Request) -> list[bytes]:
     return chunks
 
 
-def _secrets(forge: Forge) -> list[str]:
+def _secrets(forge: ForgeConfig) -> list[str]:
     try:
         return forge.secrets()
     except ConfigError as error:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from registry import Ref
 from registry.records import timestamp
 from router.app import App
+from router.cluster import remote_explain
 from router.errors import RouterError, UsageError
 from router.events import Event, abridged
-from router.operations import remote_explain
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
 from router.storage import Delivery, Entry, stats

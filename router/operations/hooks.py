@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 
 from registry import RefError, Repo
 from router.app import App
-from router.config import Config
-from router.config import Forge as ForgeConfig
+from router.config import Config, ForgeConfig
 from router.errors import ConfigError, UsageError
 from router.forges import forge_of, repo_api
 from router.forges.base import ForgeError

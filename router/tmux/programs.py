@@ -1,14 +1,18 @@
-"""Telling the agent in an adopted pane from the shells and wrappers around it."""
+"""Who would get what is typed into a pane: the agent, or a shell, wrapper or editor around it."""
 
 import os
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
 from zlib import crc32
 
+from router.tmux import processes
 from router.tmux.panes import Pane
 from router.tmux.processes import Process, foreground
+
+# Telling the agent in an adopted pane from the shells and wrappers around it.
 
 _SHELL = re.compile(r"(a|ba|c|da|k|mk|ok|rba|tc|ya|z)?sh(-?[\d.]+)?|fish|nu|elvish|xonsh|pwsh|busybox")
 _INTERPRETER = re.compile(r"(python|pypy|ruby|perl|php|lua)[\d.]*|node|nodejs|bun|deno", re.IGNORECASE)
@@ -141,3 +145,50 @@ def _agent_at(process: Process, group: list[Process]) -> str | None:
     # A shell script is the agent when it waits for input itself. Otherwise it is a wrapper.
     reads = process.state in "SI" and all(program_name(child.argv) in _READERS for child in children)
     return name if reads else _agent_among(children, group)
+
+
+# Who would get what is typed into a pane now, from its processes and its terminal's modes.
+
+
+@dataclass(frozen=True)
+class Keyboard:
+    """The foreground of a pane's terminal, or of the terminal that `script` or `sudo` has made within it."""
+
+    tty: str
+    group: list[Process]
+    line_mode: bool
+    alone: bool  # the program is the pane's own process, so no shell comes after it
+
+    @classmethod
+    def of(cls, pane: Pane) -> "Keyboard":
+        found = processes.foreground(pane)
+        tty = found[-1].tty if found else pane.tty
+        group = [process for process in found if process.tty == tty]
+        alone = any(process.pid == pane.pid and is_self_contained(process) for process in group)
+        return cls(tty, group, processes.in_line_mode(tty), alone)
+
+    @property
+    def intruder(self) -> str:
+        """The name of a shell, an editor or a pager that has the terminal, if one has."""
+        found = (p for p in self.group if takes_commands(p) and processes.uses(p, self.tty))
+        return next((program_name(process.argv) for process in found), "")
+
+    @property
+    def relay(self) -> str:
+        """The name of a program, such as `ssh`, that passes the keys on to one that we cannot see."""
+        named = ((program_name(process.argv), process) for process in self.group)
+        return next((name for name, p in named if is_relay(name) and processes.uses(p, self.tty)), "")
+
+    @property
+    def has_inner_terminal(self) -> bool:
+        """Whether the program runs another on a terminal of its own, to which it may pass the keys."""
+        return any(map(processes.holds_a_terminal, self.group))
+
+    @property
+    def awaited(self) -> bool:
+        """Whether a process is waiting for input from the terminal."""
+        return any(processes.awaits_input(process, self.tty) for process in self.group)
+
+    def read_counts(self) -> dict[int, int]:
+        """How many bytes each process has read so far, from any file. Empty if the system does not say."""
+        return processes.read_counts([process.pid for process in self.group])

@@ -15,9 +15,9 @@ from router.errors import Wait
 from router.text import clean
 from router.tmux import client, pasting, spawning
 from router.tmux.client import KeptClient, NoServer, TmuxError
-from router.tmux.keyboard import Keyboard
 from router.tmux.panes import FORMAT, RECEIPT, STAMP, Pane, in_time, mark, parse, same_pane, same_process
 from router.tmux.processes import has_unread_input, is_starting, read_counts
+from router.tmux.programs import Keyboard
 from router.tmux.script import all_of, chain, command, equals, when
 
 READ_WITHIN = 1.0  # seconds that a `send` waits for the program to read

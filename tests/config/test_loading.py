@@ -131,7 +131,7 @@ documents = st.one_of(
     st.fixed_dictionaries({"harnesses": st.fixed_dictionaries({"mine": any_table(tables.Harness, argv=["a"])})}),
     st.fixed_dictionaries(
         {
-            "forges": st.fixed_dictionaries({"hub": any_table(tables.Forge, kind="gitea")}),
+            "forges": st.fixed_dictionaries({"hub": any_table(tables.ForgeConfig, kind="gitea")}),
             "repos": st.tuples(any_table(tables.Repository, forge="hub", name="a/b")),
         }
     ),

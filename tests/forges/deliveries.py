@@ -3,14 +3,14 @@
 import hmac
 import json
 
-from router.config.settings import Forge
+from router.config.settings import ForgeConfig
 from router.forges.receiving import receive
 
 SECRET = "s3cret"
 FORGES = {
-    "github": Forge("github"),
-    "gitea": Forge("gitea", url="http://git.test:3000"),
-    "gitlab": Forge("gitlab", url="https://lab.test"),
+    "github": ForgeConfig("github"),
+    "gitea": ForgeConfig("gitea", url="http://git.test:3000"),
+    "gitlab": ForgeConfig("gitlab", url="https://lab.test"),
 }
 T0, T1, T2 = (f"2026-01-05T09:00:0{second}Z" for second in range(3))
 AT0, AT1, AT2 = range(1767603600, 1767603603)

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from router.config.settings import Forge
+from router.config.settings import ForgeConfig
 from router.forges import ForgeError
 from router.forges.http import Connection, RateLimits
 from tests.support.standin import StandIn
@@ -35,7 +35,9 @@ def environment(monkeypatch):
 
 
 def status_from(url):
-    with closing(Connection("ours", Forge("gitea", url, token_env="FORGE_TOKEN"), RateLimits(None))) as connection:
+    with closing(
+        Connection("ours", ForgeConfig("gitea", url, token_env="FORGE_TOKEN"), RateLimits(None))
+    ) as connection:
         return connection.request("GET", f"{url}/user").reply.status_code
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from router.operations import remotes
+from router.operations import init
 
 GITHUB = ("github", "https://github.com", "octo/repo")
 
@@ -26,7 +26,7 @@ GITHUB = ("github", "https://github.com", "octo/repo")
     ],
 )
 def test_an_address_gives_the_forge_and_the_repository(address, expected):
-    assert remotes.parse(address, Path())[:3] == expected
+    assert init.parse(address, Path())[:3] == expected
 
 
 @pytest.mark.parametrize(
@@ -44,22 +44,22 @@ def test_an_address_gives_the_forge_and_the_repository(address, expected):
     ],
 )
 def test_what_is_no_forges_address_gives_nothing(address):
-    assert remotes.parse(address, Path()) is None
+    assert init.parse(address, Path()) is None
 
 
 def test_a_given_kind_replaces_a_guess_but_not_a_fact():
-    assert remotes.parse("git@code.example.com:a/b/c", Path(), "gitlab")[:3] == (
+    assert init.parse("git@code.example.com:a/b/c", Path(), "gitlab")[:3] == (
         "gitlab",
         "https://code.example.com",
         "a/b/c",
     )
-    assert remotes.parse("git@github.com:octo/repo", Path(), "gitlab")[:3] == GITHUB
+    assert init.parse("git@github.com:octo/repo", Path(), "gitlab")[:3] == GITHUB
 
 
 def test_origin_is_preferred_and_found_from_a_subfolder(tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     (tmp_path / "src").mkdir()
-    assert remotes.find(tmp_path) is None
+    assert init.find_remote(tmp_path) is None
     for name in ("fork", "origin"):
         subprocess.run(["git", "remote", "add", name, f"https://example.com/{name}/repo"], cwd=tmp_path, check=True)
-        assert remotes.find(tmp_path / "src")[2:] == (f"{name}/repo", tmp_path.resolve())
+        assert init.find_remote(tmp_path / "src")[2:] == (f"{name}/repo", tmp_path.resolve())

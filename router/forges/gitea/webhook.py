@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from router.config.settings import Forge as ForgeConfig
+from router.config.settings import ForgeConfig
 from router.events import Event, Verdict
 from router.forges import signatures
 from router.forges.building import Topic

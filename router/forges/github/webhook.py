@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from registry.refs import Ref
-from router.config.settings import Forge as ForgeConfig
+from router.config.settings import ForgeConfig
 from router.events import Check, Event
 from router.forges import keys, signatures
 from router.forges.building import Origin, Topic, unused

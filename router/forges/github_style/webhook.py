@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from registry.refs import Ref
-from router.config.settings import Forge as ForgeConfig
+from router.config.settings import ForgeConfig
 from router.events import Check, Event, Item, State, Verdict
 from router.forges import keys
 from router.forges.building import Origin, Topic, Words, ignored, unused

@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from registry.refs import Ref
-from router.config.settings import Forge as ForgeConfig
+from router.config.settings import ForgeConfig
 from router.events import Check, Event, Item, State
 from router.forges import keys, signatures
 from router.forges.base import Refusal

@@ -6,7 +6,7 @@ from registry import StoreError
 from router import config
 from router.errors import ConfigError, RouterError, StorageError
 from router.home import Home
-from router.operations.doctor import forge_checks, programs, settings, state
+from router.operations.doctor import programs, settings, state
 from router.operations.doctor.findings import CheckContext, Finding, fault, ok
 from router.storage import Inbox
 from router.storage.database import rescue_files
@@ -17,14 +17,14 @@ Check = Callable[[CheckContext], Iterable[Finding]]
 SETUP_CHECKS: dict[str, Check] = {
     "forges": settings.forges,
     "secrets": settings.secrets,
-    "tokens": forge_checks.tokens,
+    "tokens": settings.tokens,
     "checkouts": settings.checkouts,
     "loops": settings.loops,
     "tmux": programs.tmux,
     "harnesses": programs.harnesses,
     "reload": programs.reloaded,
     "cluster": programs.cluster,
-    "last heard": forge_checks.last_heard,
+    "last heard": settings.last_heard,
 }
 STATE_CHECKS: dict[str, Check] = {
     "disk": state.disk,
