@@ -33,6 +33,7 @@ Kind = Literal[
     "ignored",
 ]
 State = Literal["open", "closed", "merged"]
+Side = Literal["old", "new"]
 Verdict = Literal["approved", "changes_requested", "commented"]
 
 ABRIDGED_TEXT = 1 << 16
@@ -88,8 +89,14 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     deleted: bool = False  # on an `ignored` event: its subject was deleted on the forge
     verdict: Verdict | None = None
     commit: str = ""  # that a review is of, if the forge says
+    comment_id: str = ""  # the forge's id of this comment, inline comment or review, as `kind` says; a hint has none
+    thread: str = ""  # where an answer goes: the first comment's id (GitHub), the review's (Gitea), the discussion's
+    internal: bool = False  # only the project's members see it, so the answer must be internal too
     path: str = ""
-    line: int | None = None
+    line: int | None = None  # the last of the range
+    start_line: int | None = None  # the first, if the comment is on several lines
+    side: Side | None = None  # which version of the file `line` counts in
+    hunk: str = ""  # the end of the diff that leads up to `line`
     labels: tuple[str, ...] = ()  # those just added; empty when the forge does not say which
     check: Check | None = None
     moved_from: Repo | None = None

@@ -68,7 +68,9 @@ def _told(event: Event, ref: Ref | None) -> str:
     verdict = _VERDICTS[event.verdict or "commented"]
     headline = _HEADLINES[event.kind].format(actor=_name(event.actor), ref=ref, verdict=verdict)
     edited = " (edited)" if event.edit and event.kind != "edited" else ""
-    lines = [f"[router] {headline}{edited}", _url(event.url), *map(quote, _details(event)), _text(_body(event), event)]
+    internal = " (internal: keep what it says out of anything public)" if event.internal else ""
+    lines = [f"[router] {headline}{edited}{internal}", _url(event.url), *map(quote, _details(event))]
+    lines += [_hunk(event), _text(_body(event), event)]
     return "\n".join(filter(None, [*lines, _REPLY if event.wants_reply else ""]))
 
 
@@ -96,13 +98,22 @@ def _history(comments: Sequence[Event]) -> list[str]:
 
 
 def _details(event: Event) -> list[str]:
-    details = []
-    if event.path:
-        details.append(f"{event.path}:{event.line}" if event.line else event.path)
+    details = [_place(event)] if event.path else []
     if check := event.check:
         details.append(f"{check.name}: {check.conclusion} on {(check.sha or check.ran_on)[:12]}")
         details += [f"Failed step: {check.step}"] if check.step else []
     return [one_line(detail) for detail in details]
+
+
+def _place(event: Event) -> str:
+    """Return an inline comment's file and lines, such as `app.py:41-47`."""
+    lines = "-".join(str(line) for line in (event.start_line, event.line) if line)
+    side = " (in the old version, before this change)" if event.side == "old" else ""
+    return f"{event.path}:{lines}{side}" if lines else event.path
+
+
+def _hunk(event: Event) -> str:
+    return f"[router] The diff there:\n{quote(clean(event.hunk))}\n[router] The comment:" if event.hunk.strip() else ""
 
 
 def _body(event: Event) -> str:

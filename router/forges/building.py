@@ -4,11 +4,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from registry.refs import Ref, Repo
-from router.events import Check, Event, Item, Kind, Verdict
+from router.events import Check, Event, Item, Kind, Side, Verdict
 from router.forges import keys
 from router.text import one_line
 
 _FAILURES = ("failure", "error", "timed_out", "startup_failure")
+HUNK_LINES = 40
+HUNK_CHARACTERS = 4000
 
 
 def ignored(forge: str, reason: str, actor: str = "", repo: Repo | None = None) -> Event:
@@ -63,6 +65,18 @@ class Words(Struct, frozen=True, kw_only=True):
     url: str | None = None
     edit: bool = False
     author: str = ""  # if the forge names an editor, who is then the actor
+    thread: str = ""
+    internal: bool = False
+
+
+class Place(Struct, frozen=True, kw_only=True):
+    """Where in a diff an inline comment is."""
+
+    path: str
+    line: int | None = None
+    start_line: int | None = None
+    side: Side | None = None
+    hunk: str = ""
 
 
 class Topic(Struct, frozen=True):
@@ -75,9 +89,16 @@ class Topic(Struct, frozen=True):
     def comment(self, words: Words) -> Event:
         return self._written("comment", "comment", words)
 
-    def inline_comment(self, words: Words, path: str, line: int | None, space: keys.Space = "comment") -> Event:
+    def inline_comment(self, words: Words, place: Place, space: keys.Space = "comment") -> Event:
         """Build a comment on a line. `space` is "inline" on a forge that numbers these apart from other comments."""
-        return replace(self._written("review_comment", space, words), path=path, line=line)
+        return replace(
+            self._written("review_comment", space, words),
+            path=place.path,
+            line=place.line,
+            start_line=place.start_line if place.start_line != place.line else None,
+            side=place.side if place.line else None,
+            hunk="\n".join(place.hunk[-HUNK_CHARACTERS:].splitlines()[-HUNK_LINES:]),  # a new file's is the whole file
+        )
 
     def comment_deleted(self, subject: str, actor: str) -> Event:
         """Return an event that is told to nobody, and withdraws the waiting versions of that comment."""
@@ -89,7 +110,7 @@ class Topic(Struct, frozen=True):
     def review_hint(self, verdict: Verdict, text: str, actor: str, at: float, mark: str = "") -> Event:
         """Build a review whose webhook has no id. `mark` is anything else that tells it from an identical one."""
         name = keys.unnamed_review(at, actor.lower(), verdict, text, self.item.head or "", mark)
-        return replace(self.review(Words(id=name, text=text, actor=actor, at=at), verdict), hint=True)
+        return replace(self.review(Words(id=name, text=text, actor=actor, at=at), verdict), hint=True, comment_id="")
 
     def changed(self, kind: Kind, actor: str, at: float = 0, added: tuple[str, ...] = ()) -> Event:
         """Build the event for a change to the item itself. `at` defaults to the item's last update."""
@@ -112,5 +133,14 @@ class Topic(Struct, frozen=True):
         event = self.origin.event(key, kind, words.actor, words.at, words.url or self.item.url)
         author = words.author if words.author != words.actor else ""
         return replace(
-            event, ref=self.ref, item=self.item, subject=subject, text=words.text, edit=words.edit, author=author
+            event,
+            ref=self.ref,
+            item=self.item,
+            subject=subject,
+            text=words.text,
+            edit=words.edit,
+            author=author,
+            comment_id=str(words.id),
+            thread=words.thread,
+            internal=words.internal,
         )

@@ -34,7 +34,6 @@ def hook_settings(url: str, secret: str, events: tuple[str, ...]) -> dict[str, o
 class ListedComment(Comment):
     issue_url: str | None = None
     pull_request_url: str | None = None
-    pull_request_review_id: Id | None = None
 
     @property
     def number(self) -> int:

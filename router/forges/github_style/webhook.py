@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from registry.refs import Ref
 from router.config.settings import ForgeConfig
-from router.events import Check, Event, Item, State, Verdict
+from router.events import Check, Event, Item, Side, State, Verdict
 from router.forges import keys
-from router.forges.building import Origin, Topic, Words, ignored, unused
+from router.forges.building import Origin, Place, Topic, Words, ignored, unused
 from router.forges.decoding import Id, Name, Number, Time, decode, need, repo_at, seconds
 
 _VERDICTS: dict[str, Verdict] = {
@@ -20,6 +20,7 @@ _VERDICTS: dict[str, Verdict] = {
     "commented": "commented",
     "comment": "commented",
 }
+_SIDES: dict[str | None, Side] = {"LEFT": "old", "RIGHT": "new"}
 
 
 class User(Struct):
@@ -122,6 +123,12 @@ class Comment(Struct):
     original_line: Id | None = None
     position: Id | None = None
     original_position: Id | None = None
+    start_line: Id | None = None
+    original_start_line: Id | None = None
+    side: str | None = None
+    diff_hunk: str | None = None
+    in_reply_to_id: Id | None = None
+    pull_request_review_id: Id | None = None
 
     def event(self, topic: Topic, edit: bool | None = None, editor: str = "") -> Event:
         """Build the comment's event. If `edit` is None, its times tell whether it was edited."""
@@ -137,9 +144,14 @@ class Comment(Struct):
         )
         if not self.path:
             return topic.comment(words)
+        place = Place(path=self.path, hunk=self.diff_hunk or "")
         if topic.ref.repo.provider == "github":  # there, `position` counts the lines of the diff
-            return topic.inline_comment(words, self.path, self.line or self.original_line, space="inline")
-        return topic.inline_comment(words, self.path, self.position or self.original_position or None)
+            start, end = (self.start_line, self.line) if self.line else (self.original_start_line, self.original_line)
+            place = replace(place, start_line=start, line=end, side=_SIDES.get(self.side))
+            return topic.inline_comment(replace(words, thread=str(self.in_reply_to_id or self.id)), place, "inline")
+        side: Side = "new" if self.position else "old"
+        place = replace(place, line=self.position or self.original_position or None, side=side)
+        return topic.inline_comment(replace(words, thread=str(self.pull_request_review_id or "")), place)
 
 
 class Review(Struct):

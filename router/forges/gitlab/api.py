@@ -65,6 +65,11 @@ class _Change(Struct):
     state: str = ""
 
 
+class _Discussion(Struct):
+    id: Name
+    notes: list[Note] = []
+
+
 class _Commit(Struct):
     parent_ids: list[Name] = []
 
@@ -190,7 +195,15 @@ class GitLabApi(RepoApi):
         return sorted(marks, key=lambda mark: mark.at)
 
     def _words(self, topic: Topic, since: float) -> list[Event]:
-        return [_event(note, topic) for note in sorted(self._notes(topic.ref, since), key=lambda note: note.id)]
+        notes = sorted(self._notes(topic.ref, since), key=lambda note: note.id)
+        if any(note.type and not note.system for note in notes):  # only the list of discussions names a note's thread
+            threads = self.client.pages_if_there(
+                f"{self.url}/{_path(topic.ref)}/discussions", _Discussion, per_page=100
+            )
+            thread_of = {note.id: thread.id for thread in threads for note in thread.notes}
+            for note in notes:
+                note.discussion_id = thread_of.get(note.id)
+        return [_event(note, topic) for note in notes]
 
     def _notes(self, ref: Ref, since: float) -> Iterator[Note]:
         notes = self._list(f"{_path(ref)}/notes", Note, order_by="updated_at", sort="desc")

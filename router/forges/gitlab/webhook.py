@@ -13,7 +13,7 @@ from router.config.settings import ForgeConfig
 from router.events import Check, Event, Item, State
 from router.forges import keys, signatures
 from router.forges.base import Refusal
-from router.forges.building import Origin, Topic, Words, ignored, unused
+from router.forges.building import Origin, Place, Topic, Words, ignored, unused
 from router.forges.decoding import Id, Name, Number, Time, decode, need, repo_at, seconds
 
 _ELSEWHERE = "the note is on neither an issue nor a merge request"
@@ -140,11 +140,28 @@ class Issue(Struct):
         return Topic(origin, Ref(origin.repo, self.iid, merge_request=pull), item)
 
 
-class Position(Struct):
-    new_path: str | None = None
-    old_path: str | None = None
+class _Line(Struct):
     new_line: Id | None = None
     old_line: Id | None = None
+
+
+class _LineRange(Struct):
+    start: _Line | None = None
+
+
+class Position(_Line):
+    new_path: str | None = None
+    old_path: str | None = None
+    line_range: _LineRange | None = None
+
+    def place(self) -> Place | None:
+        """Return where an inline note is. GitLab sends no hunk with it."""
+        if not (path := self.new_path or self.old_path):
+            return None
+        start = (self.line_range and self.line_range.start) or _Line()
+        if self.new_line:
+            return Place(path=path, line=self.new_line, start_line=start.new_line, side="new")
+        return Place(path=path, line=self.old_line, start_line=start.old_line, side="old")
 
 
 class Note(Struct):
@@ -157,6 +174,10 @@ class Note(Struct):
     created_at: Time = None
     updated_at: Time = None
     position: Position | None = None
+    type: str | None = None  # none for a note that is in no thread
+    discussion_id: Name | None = None  # the API's list of notes leaves it out
+    internal: bool | None = None
+    confidential: bool | None = None  # the older name of `internal`
 
     def event(self, topic: Topic, edit: bool | None = None) -> Event:
         """Build the note's event. If `edit` is None, its times tell whether it was edited. No editor is named."""
@@ -170,11 +191,11 @@ class Note(Struct):
             at=updated or created,
             url=self.url or (topic.item.url and f"{topic.item.url}#note_{self.id}"),
             edit=0 < created < updated if edit is None else edit,
+            thread=self.discussion_id or "",
+            internal=bool(self.internal or self.confidential),
         )
-        place = self.position or Position()
-        if path := place.new_path or place.old_path:
-            return topic.inline_comment(words, path, place.new_line or place.old_line)
-        return topic.comment(words)
+        place = self.position and self.position.place()
+        return topic.inline_comment(words, place) if place else topic.comment(words)
 
 
 class Pipeline(Struct):
