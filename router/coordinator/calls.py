@@ -2,8 +2,8 @@
 
 import os
 import secrets
-import time
 
+from router import clock
 from router.app import App
 from router.coordinator.messages import send_notices
 from router.coordinator.requests import CUT_SHORT, CallOutcome, Request, Requests
@@ -49,7 +49,7 @@ def requests_of(app: App) -> Requests:
 
 
 def _new_request(call: Call, verb: Verb, plan: CallPlan) -> Request:
-    now = time.time()
+    now = clock.now()
     return Request(
         id=secrets.token_hex(4),
         verb=verb.tool,
@@ -82,15 +82,16 @@ def _wait_for_approval(call: Call, new: Request) -> CallOutcome:
     key = requests.add(new).id
     try:
         send_notices(call.app)
-        while (request := requests.get(key)) and not call.cancelled():
+        for _ in clock.ticks(POLL_INTERVAL):
+            if not (request := requests.get(key)) or call.cancelled():
+                break
             if request.outcome:
                 requests.forget(key)
                 return request.outcome
-            if time.time() >= next_report or (request.pending and time.time() >= request.expires_at):
+            if clock.now() >= next_report or (request.pending and clock.now() >= request.expires_at):
                 requests.sweep()
                 call.progress(f"waiting for a person to run `router approvals approve {key}`")
-                next_report = time.time() + REPORT_EVERY
-            time.sleep(POLL_INTERVAL)
+                next_report = clock.now() + REPORT_EVERY
     finally:
         requests.leave(key, withdraw=not call.hung_up())
     if request and request.runner:

@@ -1,7 +1,6 @@
 """What is done on the seat where a child lives: making its record, starting it, and reading its status."""
 
 import secrets
-import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +9,7 @@ from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from registry import Record, Ref, Repo, Session, Store, Unreadable
+from router import clock
 from router.app import App
 from router.config import Config
 from router.coordinator.verbs import Answer
@@ -75,7 +75,7 @@ def create(app: App, child: Child, actor: str) -> Answer:
         if record is not new:
             raise RouterError(f"{ref} has just been taken")
     key, repo = f"{ref.key}/start/{secrets.token_hex(6)}", None if ref.is_local else ref.repo
-    start = Event(key=key, kind="start", repo=repo, ref=ref, actor=actor, at=time.time(), for_child=True)
+    start = Event(key=key, kind="start", repo=repo, ref=ref, actor=actor, at=clock.now(), for_child=True)
     app.inbox.accept([replace(start, text=child.message, item=child.item)])
     if failure := _failure_to_start(app, ref, key):
         return {"error": f"{ref} could not be started, and is closed: {failure}"}
@@ -121,8 +121,7 @@ def _item(app: App, ref: Ref) -> Item:
 def _failure_to_start(app: App, ref: Ref, key: str) -> str | None:
     """Wait briefly for the child's pane. If it cannot be started, close the child and return the reason."""
     dispatch(app)
-    deadline = time.monotonic() + START_TIMEOUT
-    while time.monotonic() < deadline:
+    for _ in clock.ticks(0.05, START_TIMEOUT):
         entry = app.inbox.event_log.get(key)
         deliveries = app.inbox.deliveries.of_event(entry.seq) if entry else []
         if dead := next((delivery for delivery in deliveries if delivery.state == "dead"), None):
@@ -131,7 +130,6 @@ def _failure_to_start(app: App, ref: Ref, key: str) -> str | None:
         binding = app.store.require(ref).binding
         if binding and binding.id:
             break
-        time.sleep(0.05)
     return None
 
 

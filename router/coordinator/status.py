@@ -1,12 +1,12 @@
 """`inspect`, `list`, `wait` and `list_seats`."""
 
-import time
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 from msgspec.structs import asdict
 
 from registry import Ref
+from router import clock
 from router.coordinator import remote
 from router.coordinator.verbs import Answer, Arguments, Call, RefText, Verb
 from router.operations import seats
@@ -67,20 +67,20 @@ class WaitFor(Verb, frozen=True):
 
     def answer(self, call: Call) -> Answer:
         refs = self._checked_refs(call)
-        deadline, reported, reported_at = time.monotonic() + self.timeout, "", 0.0
-        while True:
+        reported, reported_at = "", 0.0
+        for _ in clock.ticks(POLL_INTERVAL, self.timeout):
             if call.app.inbox.has_work():
                 dispatch(call.app, timeout=0)
             seen = remote.summaries(call.app, refs)
             done, waiting = [s for s in seen if _is_done(s)], [s for s in seen if not _is_done(s)]
             met = not waiting if self.mode == "all" else bool(done)
-            if met or time.monotonic() >= deadline or call.cancelled():
-                return {"done": done, "waiting": waiting, "timed_out": not met}
+            if met or not self.timeout or call.cancelled():
+                break
             progress = f"{len(done)} of {len(refs)} done; " + ", ".join(f"{s['ref']} is {s['state']}" for s in waiting)
-            if progress != reported or time.monotonic() > reported_at + REPORT_EVERY:
+            if progress != reported or clock.monotonic() > reported_at + REPORT_EVERY:
                 call.progress(progress)
-                reported, reported_at = progress, time.monotonic()
-            time.sleep(POLL_INTERVAL)
+                reported, reported_at = progress, clock.monotonic()
+        return {"done": done, "waiting": waiting, "timed_out": not met}
 
     def _checked_refs(self, call: Call) -> list[Ref]:
         refs, tree = list(dict.fromkeys(ref_of(call.app, text) for text in self.refs)), call.tree()

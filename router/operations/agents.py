@@ -2,11 +2,11 @@
 
 import getpass
 import os
-import time
 import uuid
 from typing import NamedTuple
 
 from registry import NoRecord, Record, Ref, Session
+from router import clock
 from router.agents.state import Agent
 from router.app import App
 from router.errors import RouterError, UsageError, Wait
@@ -32,7 +32,7 @@ def start(app: App, ref: Ref) -> str:
     repo = None if ref.is_local else ref.repo
     if repo and not app.config.forge_name(repo):
         raise RouterError(f"no forge in the config has {repo}")
-    event = Event(key=f"start/{uuid.uuid4().hex}", kind="start", repo=repo, ref=ref, actor=_user(), at=time.time())
+    event = Event(key=f"start/{uuid.uuid4().hex}", kind="start", repo=repo, ref=ref, actor=_user(), at=clock.now())
     app.inbox.accept([event])
     dispatch(app, START_TIMEOUT)
     return event.key
@@ -40,9 +40,9 @@ def start(app: App, ref: Ref) -> str:
 
 def outcome(app: App, key: str, timeout: float = 5) -> str | None:
     """Why a start's delivery is not made yet, if it is not. Raises if no agent will start."""
-    deadline = time.monotonic() + timeout
-    while (entry := app.inbox.event_log.get(key)) and entry.state == "new" and time.monotonic() < deadline:
-        time.sleep(0.05)
+    for _ in clock.ticks(0.05, timeout):
+        if not (entry := app.inbox.event_log.get(key)) or entry.state != "new":
+            break
     if not entry or entry.state in ("new", "held"):
         return (entry and entry.reason) or "it is in line"
     if not (delivery := next(iter(app.inbox.deliveries.of_event(entry.seq)), None)):

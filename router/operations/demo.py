@@ -13,7 +13,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -24,6 +23,7 @@ import tomli_w
 
 from registry import Ref, Store
 from registry.records import timestamp
+from router import clock
 from router.errors import RouterError
 from router.home import Home
 from router.text import QUOTED
@@ -44,7 +44,7 @@ class GitHub:
     def __init__(self, http: httpx.Client, secret: str) -> None:
         self._http = http
         self._secret = secret
-        self._ticks = itertools.count(int(time.time()))  # a second apart, as a forge's times are whole seconds
+        self._ticks = itertools.count(int(clock.now()))  # a second apart, as a forge's times are whole seconds
         self._issue = self._item(ISSUE, "issues", "Login fails on Mondays")
         self._pull = self._item(PULL, "pull", "Fix the weekday check")
 
@@ -122,12 +122,10 @@ class Stage:
         return self._tmux.capture(pane, history=200) if pane else ""
 
     def until(self, what: str, look: Callable[[], T | None]) -> T:
-        deadline = time.monotonic() + PATIENCE
-        while not (seen := look()):
-            if time.monotonic() > deadline:
-                raise self._failure(f"waited {PATIENCE} s in vain for {what}")
-            time.sleep(0.03)
-        return seen
+        for _ in clock.ticks(0.03, PATIENCE):
+            if seen := look():
+                return seen
+        raise self._failure(f"waited {PATIENCE} s in vain for {what}")
 
     def _configure(self) -> None:
         config = {
