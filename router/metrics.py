@@ -1,28 +1,39 @@
 """Prometheus metrics, on a listener of their own."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping
-from itertools import accumulate
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from router import clock
 from router.app import App
 from router.ingest.state import PollState
 from router.storage import Inbox
-from router.storage.stats import LATENCY_BOUNDS
+
+LATENCY_BUCKETS = (0.01, 0.05, 0.25, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0)
 
 
 def asgi_app(app: Callable[[], App], refusals: Mapping[str, int]) -> Starlette:
     registry = CollectorRegistry()
     registry.register(_Metrics(app, refusals))
     ProcessCollector(registry=registry)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    latency = Histogram(
+        "router_delivery_latency_seconds", "Accepted to submitted.", registry=registry, buckets=LATENCY_BUCKETS
+    )
+    app().inbox.counters.observe_latency = latency.observe  # the inbox outlives a reload
 
     def scrape(_request: Request) -> Response:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
@@ -48,10 +59,6 @@ def _flow(inbox: Inbox) -> Iterator[Metric]:
     counters = inbox.counters
     yield _labelled(CounterMetricFamily, "events", "Events, at each step.", "outcome", counters.events)
     yield _labelled(CounterMetricFamily, "deliveries", "Deliveries that ended.", "outcome", counters.deliveries)
-    buckets = list(zip(map(floatToGoString, LATENCY_BOUNDS), accumulate(counters.latencies), strict=True))
-    yield HistogramMetricFamily(
-        "router_delivery_latency_seconds", "Accepted to submitted.", buckets, counters.latency_sum
-    )
 
 
 def _queues(inbox: Inbox) -> Iterator[Metric]:
@@ -63,7 +70,7 @@ def _queues(inbox: Inbox) -> Iterator[Metric]:
         "dead": sum(backlog.dead for backlog in backlogs) + len(inbox.event_log.dead()),
     }
     yield _labelled(GaugeMetricFamily, "queue_depth", "What has not reached a pane.", "state", depths)
-    now = time.time()
+    now = clock.now()
     oldest = min([since or now, *(backlog.since for backlog in backlogs if backlog.pending)])
     yield GaugeMetricFamily("router_queue_oldest_age_seconds", "The longest wait so far.", max(0.0, now - oldest))
 
@@ -71,7 +78,7 @@ def _queues(inbox: Inbox) -> Iterator[Metric]:
 def _polls(app: App) -> Iterator[Metric]:
     configured = {app.config.repo_of(entry).key for entry in app.config.repos}
     outcomes = {repo: outcome for repo, outcome in PollState(app.inbox.db).outcomes.items() if repo in configured}
-    ages = {repo: time.time() - outcome.succeeded_at for repo, outcome in outcomes.items()}
+    ages = {repo: clock.now() - outcome.succeeded_at for repo, outcome in outcomes.items()}
     yield _labelled(GaugeMetricFamily, "poll_age_seconds", "Since the last good poll.", "repo", ages)
     left = {repo: outcome.requests_left for repo, outcome in outcomes.items() if outcome.requests_left is not None}
     yield _labelled(GaugeMetricFamily, "rate_limit_remaining", "Requests left at the last poll.", "repo", left)

@@ -1,11 +1,9 @@
 """`router serve`: the listeners and the dispatcher, from start to SIGTERM."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import os
-import platform
 import signal
 import socket
 from collections.abc import Iterator, Sequence
@@ -31,7 +29,6 @@ log = logging.getLogger(__name__)
 GRACE = 10
 IDLE = 86400  # our hanging up could cross with a webhook, which no forge sends again; the connections are capped
 HEALTH_TIMEOUT = 0.5  # for another program to let go of the inbox's lock
-M_ARENA_MAX = -8
 WEBHOOK_SHARE, OTHER_SHARE = 1 / 2, 1 / 16  # of the open files; all four listeners leave about a third for the rest
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -45,14 +42,7 @@ def serve(app: App) -> None:
             raise RouterError(f"another `router serve` is running on {app.home.state}")
         app.home.serve_info.unlink(missing_ok=True)
         rescue.restore(app.inbox.db)
-        _share_one_heap()
         uvloop.run(Service(app).run())
-
-
-def _share_one_heap() -> None:
-    """glibc gives threads heaps of their own, and each comes to keep the largest table that Python ever made in it."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 class Service:

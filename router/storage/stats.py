@@ -3,21 +3,19 @@
 import threading
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from router.storage.database import Database
 
-# What has passed through the inbox since this process began, for the metrics.
-
-LATENCY_BOUNDS = (0.01, 0.05, 0.25, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0, float("inf"))
-
 
 class Counters:
+    """What has passed through the inbox since this process began."""
+
     def __init__(self) -> None:
         self.events = Counter(dict.fromkeys(["accepted", "duplicate", "routed", "ignored", "held", "dead"], 0))
         self.deliveries = Counter(dict.fromkeys(["delivered", "dead"], 0))
-        self.latencies = [0] * len(LATENCY_BOUNDS)
-        self.latency_sum = 0.0
+        self.observe_latency: Callable[[float], None] = lambda _seconds: None  # the metrics put their histogram here
         self._lock = threading.Lock()
 
     def event(self, outcome: str, count: int = 1) -> None:
@@ -31,11 +29,7 @@ class Counters:
     def delivered(self, seconds: float) -> None:
         with self._lock:
             self.deliveries["delivered"] += 1
-            self.latencies[bisect_left(LATENCY_BOUNDS, seconds)] += 1
-            self.latency_sum += max(0.0, seconds)
-
-
-# Questions about many events at once: how many came, how long they waited, and which are stuck.
+        self.observe_latency(max(0.0, seconds))
 
 
 class Span(NamedTuple):
@@ -68,7 +62,7 @@ def stuck(db: Database, limit: int) -> list[str]:
 
 
 def _first_since(db: Database, since: float) -> int:
-    """Events are numbered as they arrive, so a search by halves spares every write an index on the time."""
+    """Return the number of the first event since this time. A binary search needs no index on the time."""
 
     def received(seq: int) -> float:
         rows = db.execute("SELECT received_at FROM events WHERE seq >= ? ORDER BY seq LIMIT 1", seq)
