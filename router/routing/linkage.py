@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 
 from registry.refs import Ref, RefError
 from router.forges import FORGES, forge_of
-from router.routing.markdown import prose
+from router.routing.markdown import MAX_CHARACTERS, prose
 
 MAX_LINKS = 50
 
@@ -18,6 +19,7 @@ _URL = re.compile(
     rf"{_NUMBER}/?(?:[#?][\w=&%-]*+)?[>)]?",
     re.IGNORECASE,
 )
+_ANY_NUMBER = re.compile(r"(?:#|GH-|/issues/|/work_items/)[0-9]", re.IGNORECASE)
 _BRANCH = re.compile(rf"(?<![^\W_])issue[-_/]?{_NUMBER}", re.IGNORECASE)
 
 
@@ -34,7 +36,9 @@ def linked_items(pr: Ref, title: str, body: str, branch: str) -> tuple[Ref, ...]
 
 def _mentions(pr: Ref, title: str, body: str, branch: str) -> Iterator[re.Match[str]]:
     keyword, separator = _closing_patterns(pr.repo.provider)
-    for line in prose(title.strip()) + prose(body):
+    # Parsing costs far more than a search, and most texts mention no item.
+    texts = (text for text in (title.strip(), body) if _ANY_NUMBER.search(text, 0, MAX_CHARACTERS))
+    for line in chain.from_iterable(map(prose, texts)):
         position = 0
         while lead := keyword.search(line, position):
             position = lead.end()

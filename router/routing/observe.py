@@ -1,5 +1,7 @@
 """Folds what an event says of its item into what we knew. A forge does not deliver in order, so the newest wins."""
 
+from collections.abc import Callable
+
 from msgspec.structs import asdict, replace
 
 from registry.refs import Ref
@@ -11,7 +13,8 @@ SAME_MOMENT = 5
 STATE_AFTER: dict[str, State] = {"closed": "closed", "merged": "merged", "reopened": "open"}
 
 
-def observe(before: Seen, event: Event) -> Seen:
+def observe(before: Seen, event: Event, may_link: Callable[[str | None], bool] = lambda _author: True) -> Seen:
+    """Return the item as it is after the event. The text of an author who may not link is never parsed."""
     if event.ref != before.ref or not event.item:
         return before
     head, head_at = _newest_head(before, event.item)
@@ -20,7 +23,9 @@ def observe(before: Seen, event: Event) -> Seen:
         item, state_at = replace(item, state=STATE_AFTER[event.kind]), _changed_at(before, event)
     elif event.kind in STATE_AFTER or (state_at and event.item.updated_at <= state_at):
         item = replace(item, state=before.item.state)
-    linkage = before.linkage if _wording(item) == _wording(before.item) else linkage_of(before.ref, item)
+    linkage = before.linkage if _wording(item) == _wording(before.item) else ()
+    if not linkage and may_link(item.author):  # also for the same text, whose author may have been allowed since
+        linkage = linkage_of(before.ref, item)
     labels = event.item.labels if event.kind in ("opened", "labeled") else None
     return replace(
         before,

@@ -59,12 +59,12 @@ def why_unowned(context: RoutingContext) -> str:
         return f"the record of {closed[0]} is closed; for {ref} to be heard, run `router sessions resume {closed[0]}`"
     if not context.seen.item.pull:
         return f"{ref} has no record; `router sessions register {ref}` makes one"
-    if not (linkage := context.seen.linkage):
-        return f"no record lists {ref}, and it names no work item; `router sessions link REF {ref}` links it"
-    by_hand = f"`router sessions link {linkage[0]} {ref}` links it"
+    linkage = context.seen.linkage
+    by_hand = f"`router sessions link {linkage[0] if linkage else 'REF'} {ref}` links it"
     if not context.policy.may_link(author):
-        stranger = f"its author ({author or 'unknown'}) is not in `allow` or `agents`"
-        return f"{ref} names {linkage[0]}, but {stranger}; {by_hand}"
+        return f"no record lists {ref}, and its author ({author or 'unknown'}) is not in `allow` or `agents`; {by_hand}"
+    if not linkage:
+        return f"no record lists {ref}, and it names no work item; {by_hand}"
     if context.seen.unlinked:
         return f"{ref} was unlinked from {context.seen.unlinked[0]} by hand; {by_hand}"
     if context.named:
