@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from registry import Store
+from router import clock
 from router.config.extras import how_to_add
 from router.errors import ConfigError
 from router.home import Home
@@ -210,8 +210,9 @@ class App:
         self.notices.send()
 
     def _prune(self) -> None:
-        before = time.time() - self.config.retention.days * 86400
-        self.inbox.event_log.prune(before)
+        before = clock.now() - self.config.retention.days * 86400
+        self.store.refresh()
+        self.inbox.prune(before, self.store.stamps())
         self.notices.prune(before)
 
 

@@ -1,9 +1,11 @@
 """`router events`, `router explain` and `router inbox`."""
 
+from itertools import islice
+
 import click
 
 from router.cli.base import command, current_app, format_option, group, ref_argument
-from router.cli.output import print_json, print_table, say
+from router.cli.output import print_json, print_json_list, print_table, say
 from router.operations import events as operations
 from router.text import one_line
 
@@ -22,10 +24,10 @@ def events() -> None:
 @format_option
 def list_(limit: int | None, as_json: bool) -> None:
     """Show events, newest first."""
-    stories = operations.latest(current_app(), limit or (None if as_json else TABLE_ROWS))
+    newest = islice(operations.newest_first(current_app()), limit or (None if as_json else TABLE_ROWS))
     if as_json:
-        print_json([story.as_json() for story in stories])
-    elif stories:
+        print_json_list(story.as_json() for story in newest)
+    elif stories := list(newest):
         print_table(["RECEIVED", "KIND", "ACTOR", "OUTCOME", "KEY", "DETAIL"], map(_row, stories))
     else:
         say("No event has arrived yet.")

@@ -17,10 +17,18 @@ _STYLES = {
 
 def print_json(value: object) -> None:
     """Print a value as JSON, with one line for each item of a list."""
-    if isinstance(value, list) and value:
-        print("[\n" + ",\n".join(map(json.dumps, value)) + "\n]", flush=True)
+    if isinstance(value, list):
+        print_json_list(value)
     else:
         print(json.dumps(value, indent=2), flush=True)
+
+
+def print_json_list(items: Iterable[object]) -> None:
+    """Print a JSON list, each item on a line as it comes."""
+    count = 0
+    for count, item in enumerate(items, 1):
+        sys.stdout.write(("[\n" if count == 1 else ",\n") + json.dumps(item))
+    print("\n]" if count else "[]", flush=True)
 
 
 def say(text: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from registry import NoRecord, Record, Ref, Store, StoreError
 from registry.files import locked
+from router import clock
 from router.errors import Wait
 from router.routing.plans import Change, Link, Move, OpenRecord, SetStatus, Stop
 from router.storage import Inbox, Interrupt, KVTable
@@ -55,7 +56,7 @@ class Outbox:
             self._stuck = {None: str(error)}
 
     def check(self, ref: Ref) -> None:
-        """Wait while this record is behind on its changes."""
+        """Raise Behind if this record has changes that could not be written yet."""
         if reason := self._stuck.get(ref) or self._stuck.get(None):
             raise Behind(ref, reason)
 
@@ -94,7 +95,7 @@ class Outbox:
             self._inbox.deliveries.withdraw_waiting(record.ref, record.ref, reason, in_flight=False)
             for session in (record, *record.endpoints):
                 if session.target:
-                    self._inbox.interrupts.put(session.ref.key, Interrupt(record.ref, session.ref, reason, time.time()))
+                    self._inbox.interrupts.put(session.ref.key, Interrupt(record.ref, session.ref, reason, clock.now()))
 
 
 def stop_reason(record: Record) -> str:

@@ -1,13 +1,14 @@
 """Takes accepted events in order, has each one planned, and commits the plan."""
 
+import heapq
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from registry import Ref, StoreError, Unreadable
+from router import clock
 from router.dispatch import routing_context
 from router.dispatch.outbox import Behind, Outbox
 from router.dispatch.routing_context import ContextLoader
@@ -15,12 +16,12 @@ from router.errors import StorageError, Wait
 from router.events import WORDS, Event, Version
 from router.routing import rules, versions
 from router.routing.plans import Change, OpenRecord, Plan, RoutingContext
-from router.storage import Entry, Inbox, codec
+from router.storage import Entry, Inbox
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 200
-SHARE_OF_A_RUSH = 0.05
+BATCH_SIZE = 200
+TIME_SLICE = 0.05  # seconds of planning, after which a burst of webhooks goes first
 RETRY_HELD_EVERY = 2.0
 PUSH_MAY_LAG = 600  # seconds by which a CI result may overtake the push that it tested
 
@@ -52,7 +53,7 @@ class Follower(Protocol):
         """Act on what was noted. Called often, and raises only if the inbox fails."""
 
     def sweep(self) -> bool:
-        """Look for a moment at what was done to the records by hand. Says whether there is more to look at."""
+        """Check some records for changes made by hand. Return True if there is more to check."""
 
 
 class Claims(Protocol):
@@ -72,52 +73,77 @@ class Planner:
     ) -> None:
         self._inbox, self._outbox, self._contexts, self.enricher = inbox, outbox, contexts, enricher
         self._follower, self._claims, self._next_retry = follower, claims, 0.0
-        self._awaited: dict[Ref | None, str] = {}  # the records that events are held for, each with the reason
+        self._blocked: dict[Ref, str] = {}  # items and records whose events queue behind a held one, with its reason
 
     def run(self, records_changed: bool) -> bool:
-        """Plan some events. Says whether there may be more."""
-        if records_changed or time.monotonic() >= self._next_retry:
+        """Plan a batch of events, held ones first. Return True if there may be more."""
+        if records_changed or clock.monotonic() >= self._next_retry:
             self._outbox.flush()
-            self._awaited.clear()
-            for entry in self._inbox.event_log.held():
-                if not self._is_still_behind(entry):
-                    self._take(entry)
-            self._next_retry = time.monotonic() + RETRY_HELD_EVERY
+            self._next_retry = clock.monotonic() + RETRY_HELD_EVERY
+            if self._retry_held():
+                self._next_retry = 0
+                self._follow()
+                return True
         self._follow()
         sweeping = bool(self._follower and self._follower.sweep())
         took_any = False
-        share_ends = time.monotonic() + SHARE_OF_A_RUSH
-        for entry in self.enricher.ready(AT_ONCE):
+        slice_ends = clock.monotonic() + TIME_SLICE
+        for entry in self.enricher.ready(BATCH_SIZE):
             took_any = True
             self._take(entry)
             self._follow()
-            if time.monotonic() > share_ends and self._inbox.rush_left() > 0:
+            if clock.monotonic() > slice_ends and self._inbox.rush_left() > 0:
                 break
         return took_any or sweeping
 
-    def _is_still_behind(self, entry: Entry) -> bool:
-        """Return True if an earlier event holds this one back as before. Its body then need not be read."""
-        earlier = entry.ref and self._inbox.event_log.held_before(entry.seq, codec.stored_ref(entry.ref))
-        return bool(earlier) and earlier == entry.reason
+    def _retry_held(self) -> bool:
+        """Plan the oldest event of each held queue, and the next once that passes. Return True after a full batch."""
+        self._blocked.clear()
+        event_log, released = self._inbox.event_log, 0
+        heads = event_log.first_held()  # sorted by `seq`, and so a heap
+        while heads and released < BATCH_SIZE:
+            entry = heapq.heappop(heads)
+            following = event_log.next_held(entry.seq)
+            if (reason := self._take(entry)) is None:
+                released += 1
+                if following:
+                    heapq.heappush(heads, following)
+            elif following and following.reason != reason:
+                event_log.update_held_reason(following.seq, reason)
+        return bool(heads)
 
     def _follow(self) -> None:
         if self._follower:
             self._follower.follow()
 
-    def _take(self, entry: Entry) -> None:
+    def _take(self, entry: Entry) -> str | None:
+        """Plan the event. Return the reason if it is held."""
+        event = entry.event
         try:
-            self._route(entry, entry.event)
+            self._route(entry, event)
         except (Wait, StoreError) as cause:
-            if isinstance(cause, Unreadable | Behind):
-                self._awaited[cause.ref] = str(cause)
-            if (entry.state, entry.reason) != ("held", str(cause)):
-                self._inbox.event_log.settle(entry.seq, "held", str(cause))
-                log.warning("event %s waits: %s", entry.key, str(cause), extra={"key": entry.key})
+            self._hold(entry, event, cause)
+            return str(cause)
         except StorageError:
             raise
         except Exception as error:  # a bug of ours must cost one event, not the queue
             self._inbox.event_log.settle(entry.seq, "dead", f"the router failed on it: {error!r}")
             log.exception("event %s is dead", entry.key, extra={"key": entry.key})
+        return None
+
+    def _hold(self, entry: Entry, event: Event, cause: Exception) -> None:
+        """Hold the event, and with it all later ones about its item or for the record that it waits for."""
+        item = routing_context.under_current_name(self._inbox, event).ref
+        for ref in filter(None, (item, cause.ref if isinstance(cause, Unreadable | Behind) else None)):
+            self._blocked.setdefault(ref, str(cause))
+        if (entry.state, entry.reason) != ("held", str(cause)):
+            self._inbox.event_log.settle(entry.seq, "held", str(cause))
+            log.warning("event %s waits: %s", entry.key, str(cause), extra={"key": entry.key})
+
+    def _require_unblocked(self, ref: Ref | None) -> None:
+        """Raise Wait behind a held event, even if its cause has just passed: it goes first."""
+        if ref and ref in self._blocked:
+            raise Wait(self._blocked[ref])
 
     def _route(self, entry: Entry, event: Event) -> None:
         if event.damaged:
@@ -131,17 +157,15 @@ class Planner:
                 event = found[0]
                 with self._inbox.db.transaction(durable=False):  # a held event is not looked up again
                     self._inbox.event_log.amend(entry.seq, event)
-        event = self._follow_renames(entry, event)
-        if event.ref and (earlier := self._inbox.event_log.held_before(entry.seq, event.ref)):
-            raise Wait(earlier)
+        stored, event = event, self._follow_renames(entry, event)
+        self._require_unblocked(event.ref)
         contexts = [] if event.kind in ("ignored", "moved") else self._contexts.of(event)
-        return self._commit(entry, event, contexts, [self._plan(context) for context in contexts])
+        return self._commit(entry, stored, event, contexts, [self._plan(context) for context in contexts])
 
     def _plan(self, context: RoutingContext) -> Plan:
         plan = rules.plan(context)
         for tell in plan.tells:
-            if reason := self._awaited.get(tell.owner):  # mended just now: what was held for it goes first
-                raise Wait(reason)
+            self._require_unblocked(tell.owner)
         if self._claims:
             self._claims.vet(context.event, plan)
         return plan
@@ -162,11 +186,16 @@ class Planner:
                 if move := routing_context.follow_rename(self._inbox, event):
                     self._outbox.add(entry.seq, [move])
             if move:
+                self._blocked |= {
+                    ref.within(move.new): why for ref, why in self._blocked.items() if ref.repo == move.old
+                }
                 self._outbox.flush()
                 log.info("%s", move, extra={"key": entry.key})
         return event
 
-    def _commit(self, entry: Entry, event: Event, contexts: Sequence[RoutingContext], plans: Sequence[Plan]) -> None:
+    def _commit(
+        self, entry: Entry, stored: Event, event: Event, contexts: Sequence[RoutingContext], plans: Sequence[Plan]
+    ) -> None:
         changes: list[Change] = [change for plan in plans for change in plan.changes]
         for context, plan in zip(contexts, plans, strict=True):
             if any(isinstance(change, OpenRecord) for change in plan.changes):
@@ -188,7 +217,8 @@ class Planner:
                 self._inbox.deliveries.withdraw_comment(event.ref, event.subject, event.reason)
                 self._inbox.item_cache.versions.put(event.subject, Version(deleted=True))  # a version may yet come late
             self._outbox.add(entry.seq, changes)
-            self._inbox.event_log.amend(entry.seq, event)
+            if event != stored:
+                self._inbox.event_log.amend(entry.seq, event)
             self._inbox.event_log.settle(entry.seq, "done", reason, "\n".join(map(str, changes)), awaits)
         if changes:
             self._outbox.flush()
@@ -201,14 +231,14 @@ class Planner:
         if plan.seen != context.before:
             self._inbox.item_cache.remember(plan.seen)
         if plan.seen.item.head != context.before.item.head:
-            self._inbox.event_log.recall(f"{context.ref.repo.key}@{plan.seen.item.head}", time.time() - PUSH_MAY_LAG)
+            self._inbox.event_log.recall(f"{context.ref.repo.key}@{plan.seen.item.head}", clock.now() - PUSH_MAY_LAG)
         if plan.version and (subject := versions.subject_of(context.event)):
             self._inbox.item_cache.versions.put(subject, plan.version)
         if plan.next_event:
             self._inbox.event_log.add(plan.next_event)
 
     def _with_brief(self, event: Event, context: RoutingContext) -> Event:
-        """Fix the item's text as it was vouched for, and the allowed comments so far."""
+        """Return the event with the item's text as it is now, and the allowed comments so far."""
         said = self.enricher.comments(event)
         latest = {e.subject: e for e in said or self._inbox.event_log.about(context.ref) if e.kind in WORDS}
         history = tuple(e for e in latest.values() if not (context.policy.objection(e) or self._is_deleted(e)))

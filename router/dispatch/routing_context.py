@@ -15,8 +15,6 @@ from router.routing.plans import Link, Move, RoutingContext
 from router.routing.policy import Policy
 from router.storage import Inbox
 
-# Gathers what routing needs to know of an event: the items it concerns, their records, and the policy.
-
 
 class ContextLoader:
     def __init__(self, config: Config, inbox: Inbox, store: Store, outbox: Outbox, harnesses: Harnesses) -> None:
@@ -24,7 +22,7 @@ class ContextLoader:
         self._outbox, self._harnesses = outbox, harnesses
 
     def of(self, event: Event) -> list[RoutingContext]:
-        """One for each item: CI may concern several. Raises Wait or Unreadable if an owner cannot be read now."""
+        """Return a context for each item that the event concerns. Raises Wait or Unreadable if a record is unusable."""
         if event.check and event.repo:
             refs = list(event.check.pulls) or self._item_cache.pulls_at(
                 event.repo, event.check.sha or event.check.ran_on
@@ -37,14 +35,15 @@ class ContextLoader:
         return Policy.of(self._config, repo, lambda harness: bool(harness and self._harnesses.get(harness)), forge)
 
     def links_seen(self, ref: Ref) -> list[Link]:
-        """The open pull requests that named `ref` before it had a record."""
+        """Return links to the open pull requests that named `ref` before it had a record."""
         pulls = [pull for pull in self._item_cache.pulls_naming(ref) if pull.item.state in ("open", None)]
         willing = [pull for pull in pulls if owners.links_itself(pull, ref, self.policy(pull.ref.repo))]
         return [owners.link_for(ref, pull) for pull in willing if not any(r.live for r in self._records([pull.ref]))]
 
     def _of_item(self, event: Event, ref: Ref) -> RoutingContext:
         before = self._item_cache.seen(ref)
-        seen, policy = observe(before, event), self.policy(ref.repo, event.forge)
+        policy = self.policy(ref.repo, event.forge)
+        seen = observe(before, event, policy.may_link)
         subject = versions.subject_of(event)
         version = self._item_cache.versions.get(subject) if subject else None
         own = next(iter(self._records([ref])), None)
@@ -54,9 +53,8 @@ class ContextLoader:
         known = self._records(dict.fromkeys((*(r.ref for r in self._store.records_listing(ref)), *seen.owners)))
         listing = [record for record in known if record.endpoint(ref)]
         self._store.check_entries(ref)
-        return RoutingContext(
-            event, policy, before, seen, version, own, listing, self._records(owners.names(seen, event))
-        )
+        named = self._records(owners.names(seen, event)) if policy.may_link(seen.item.author) else []
+        return RoutingContext(event, policy, before, seen, version, own, listing, named)
 
     def _records(self, refs: Iterable[Ref]) -> list[Record]:
         records = []
@@ -67,11 +65,8 @@ class ContextLoader:
         return records
 
 
-# Notices that a repository has a new name, and reads a late event under the old name as one under the new.
-
-
 def under_current_name(inbox: Inbox, event: Event) -> Event:
-    """Someone may take a name that was given up, so only what happened before the move is renamed."""
+    """Return the event under its repository's new name. One from after the rename stays: the old name may be reused."""
     move = inbox.item_cache.moves.get(event.repo.key) if event.repo and event.kind != "moved" else None
     if not (move and event.repo) or event.at > move.at:
         return event
@@ -81,20 +76,14 @@ def under_current_name(inbox: Inbox, event: Event) -> Event:
 
 
 def follow_rename(inbox: Inbox, event: Event) -> Move | None:
-    """Follow a move in the inbox, if the event shows one. The caller holds a transaction, and moves the records."""
-    if not event.repo or not (old := event.moved_from or _former_name(inbox, event, event.repo)):
+    """Apply a rename to the inbox, if the event shows one. The caller holds a transaction, and moves the records."""
+    if not event.repo:
+        return None
+    old = event.moved_from or inbox.item_cache.former_name(event.repo, event.repo_id)
+    inbox.item_cache.remember_name(event.repo, event.repo_id)
+    if not old:
         return None
     inbox.event_log.follow_move(old, event.repo)
     inbox.deliveries.follow_move(old, event.repo)
     inbox.item_cache.follow_move(old, event.repo, event.at)
     return Move(old, event.repo)
-
-
-def _former_name(inbox: Inbox, event: Event, repo: Repo) -> Repo | None:
-    if not event.repo_id:
-        return None
-    identity = f"{repo.host}/{event.repo_id}"
-    if (known := inbox.item_cache.repos.get(identity)) == repo:
-        return None
-    inbox.item_cache.repos.put(identity, repo)
-    return known

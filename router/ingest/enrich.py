@@ -129,16 +129,12 @@ class Enricher:
         if commit := (check.sha or check.ran_on) if check else item and item.head:
             names.add(f"{repo.key}@{commit}")
         waits_for, blocks = {*names, f"rename to {repo.key}"}, {*names, repo.key}
-        if former := event.moved_from or self._former_name(event, repo):
+        if former := event.moved_from or self._inbox.item_cache.former_name(repo, event.repo_id):
             waits_for.add(former.key)
             blocks.add(f"rename to {repo.key}")
         if event.kind == "closed" and event.ref and subscriptions.has_live_record(event.ref):
             waits_for.add(repo.key)  # any look-up may yet show a link to it, and a closed record takes no new link
         return _Waiting(waits_for, blocks, lookup)
-
-    def _former_name(self, event: Event, repo: Repo) -> Repo | None:
-        known = self._inbox.item_cache.repos.get(f"{repo.host}/{event.repo_id}") if event.repo_id else None
-        return None if known == repo else known
 
     def _start_lookup(self, event: Event) -> Lookup | None:
         """Give the event to its forge's workers, if it lacks something that a record could use."""
@@ -181,7 +177,7 @@ class Enricher:
         policy = subscriptions.policy
         if event.kind in ("opened", "labeled") and policy.spawn != "never" and not policy.objection(event):
             before = self._inbox.item_cache.seen(ref)
-            asks = asks_for_agent(RoutingContext(event, policy, before, observe(before, event)))
+            asks = asks_for_agent(RoutingContext(event, policy, before, observe(before, event, policy.may_link)))
         else:
             asks = event.kind in WORDS and has_start_command(event, policy)
         return event.kind == "start" or (asks and not subscriptions.has_live_record(ref))

@@ -1,10 +1,11 @@
 """What became of each event, and the notices for the human."""
 
-import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from registry import Ref
 from registry.records import timestamp
+from router import clock
 from router.app import App
 from router.cluster import remote_explain
 from router.errors import RouterError, UsageError
@@ -14,9 +15,8 @@ from router.operations.naming import ref_of
 from router.storage import Delivery, Entry, stats
 from router.storage.stats import Span
 
-# What became of each event.
-
 EXPLAINED = 10
+HOUR, HOURS = 3600, 24
 
 
 class Story(NamedTuple):
@@ -84,6 +84,11 @@ def latest(app: App, limit: int | None, ref: Ref | None = None) -> list[Story]:
     return [_story(app, entry) for entry in app.inbox.event_log.latest(-1 if limit is None else limit, ref)]
 
 
+def newest_first(app: App) -> Iterator[Story]:
+    """Yield every event's story, without holding them all in memory."""
+    return (_story(app, entry) for entry in app.inbox.event_log.newest_first())
+
+
 def explain(app: App, key_or_ref: str) -> list[Story]:
     """One event by its key, or an item's latest, oldest first."""
     stories = _stories(app, key_or_ref.strip())
@@ -109,7 +114,7 @@ def _stories(app: App, key: str) -> list[Story]:
 
 
 def retry(app: App) -> int:
-    """Put all that is dead back in line, and say how much that was."""
+    """Queue every dead event and delivery again, and return their number."""
     with app.inbox.db.transaction():
         revived = app.inbox.deliveries.retry_dead() + app.inbox.event_log.retry_dead()
     dispatch(app)
@@ -134,25 +139,17 @@ def _delivery_in_words(delivery: Delivery) -> str:
     return f"It waits for {to}: {delivery.reason or 'it is next in line'}."
 
 
-# What the router, or an agent, has had to tell the human.
-
-
 def notices(app: App, audience: str = "human") -> list[dict[str, Any]]:
-    """Newest first."""
+    """Return the notices from the router and its agents, newest first."""
     return [
         {"at": timestamp(notice.at), "ref": str(notice.ref) if notice.ref else None, "text": notice.text}
         for notice in app.notices.newest_first(audience)
     ]
 
 
-# The events of the last day, hour by hour, and those that have not arrived.
-
-HOUR, HOURS = 3600, 24
-
-
 def last_day(app: App) -> list[Span]:
-    """The last one is the hour that is running."""
-    return stats.spans(app.inbox.db, (time.time() // HOUR + 1 - HOURS) * HOUR, HOUR, HOURS)
+    """Return the figures of each of the last 24 hours. The last is the current hour."""
+    return stats.spans(app.inbox.db, (clock.now() // HOUR + 1 - HOURS) * HOUR, HOUR, HOURS)
 
 
 def stuck(app: App, limit: int) -> list[Story]:

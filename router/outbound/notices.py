@@ -146,7 +146,7 @@ class Notices:
         for entry in self._inbox.event_log.dead():
             thread = principals.tester_thread_of(entry.key)
             yield f"dead/{entry.key}", thread, f"The event {entry.key} is dead: {entry.reason}"
-        for entry in self._inbox.event_log.held():
+        for entry in self._inbox.event_log.first_held():
             if time.time() - entry.received_at > TOO_LONG:
                 thread = principals.tester_thread_of(entry.key)
                 yield f"held/{thread or ''}{entry.reason}", thread, f"Events have waited for long: {entry.reason}"

@@ -2,14 +2,15 @@
 
 import os
 import threading
-import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
 from registry.refs import Ref
+from router import clock
 from router.events import Event
+from router.storage import codec
 from router.storage.database import Database
 from router.storage.deliveries import Deliveries, Delivery
 from router.storage.event_log import Entry, EventLog
@@ -25,7 +26,7 @@ PROBE_EVERY = 1.0
 
 
 class Interrupt(Struct, frozen=True):
-    """A stop that the conversation's agent has yet to feel."""
+    """A stop for which the conversation's agent has not been interrupted yet."""
 
     owner: Ref
     conversation: Ref
@@ -45,29 +46,40 @@ class Inbox:
         self._rush_ends = self._probed_at = 0.0
 
     def accept(self, events: Iterable[Event]) -> list[bool]:
-        """Put the events on disk, in one commit. Says of each whether it is new."""
+        """Store the events in one commit. Return, for each, whether it is new."""
         new = [place is not None for place in self.event_log.add_all(list(events))]
         if len(new) >= RUSH_SIZE:
-            self._rush_ends = time.monotonic() + RUSH_GAP
+            self._rush_ends = clock.monotonic() + RUSH_GAP
         if any(new):
             self.wakeup.set()
         return new
 
     def rush_left(self) -> float:
-        """Above 0 while events arrive faster than they can be committed one by one."""
-        return self._rush_ends - time.monotonic()
+        """Return the seconds until a burst of webhooks counts as over, which is 0 or less outside one."""
+        return self._rush_ends - clock.monotonic()
 
     def has_work(self) -> bool:
-        return bool(self.event_log.new(1) or self.event_log.held() or self.due())
+        return bool(self.event_log.new(1) or self.event_log.first_held() or self.due())
 
     def due(self) -> dict[Ref, int]:
         """Return the conversations that have work, each with its newest delivery's id, or 0 for an interrupt."""
         return self.deliveries.waiting() | {order.conversation: 0 for order in self.interrupts.values()}
 
+    def waiting_on(self, record_keys: Collection[str]) -> set[Ref]:
+        """Return the conversations that have a pending delivery for one of these records."""
+        query = "SELECT DISTINCT owner, conversation FROM deliveries WHERE state = 'pending'"
+        pairs = self.db.execute(query) if record_keys else []
+        return {codec.stored_ref(to) for owner, to in pairs if codec.stored_ref(owner).key in record_keys}
+
+    def prune(self, before: float, record_keys: Collection[str]) -> None:
+        """Delete finished events, and the cached bodies of items that have neither an event left nor a record."""
+        self.event_log.prune(before)
+        self.item_cache.prune_bodies(lambda ref: ref.key in record_keys or self.event_log.has_any_about(ref))
+
     def check(self, timeout: float | None = None) -> None:
         """Raise StorageError unless an event could be stored now. While all is well, it writes once a second."""
         self.db.check_files()
-        now = time.monotonic()
+        now = clock.monotonic()
         due = now > self._probed_at + PROBE_EVERY or self.db.failed_at > self._probed_at
         with self.db.transaction(durable=False, timeout=timeout):
             if due:  # SQLite does not write pages that are unchanged

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from registry.files import locked, sync_folder
+from router import clock
 from router.errors import StorageError
 from router.storage.schema import MIGRATIONS
 
@@ -94,7 +95,7 @@ class Database:
 
     def _retrying(self, work: Callable[[], T], timeout: float | None = None) -> T:
         """Do the work under our lock. While another program has SQLite's, let go of ours and try again."""
-        deadline, backoff = time.monotonic() + (timeout or BUSY_TIMEOUT), FIRST_BACKOFF
+        deadline, backoff = clock.monotonic() + (timeout or BUSY_TIMEOUT), FIRST_BACKOFF
         while True:
             try:
                 with self._lock:
@@ -104,11 +105,11 @@ class Database:
             except _OUR_OWN_MISTAKES:
                 raise
             except (OSError, sqlite3.Error) as error:
-                if not is_busy(error) or time.monotonic() > deadline:
+                if not is_busy(error) or clock.monotonic() > deadline:
                     self.damaged |= is_damage(error)
-                    self.failed_at = time.monotonic()
+                    self.failed_at = clock.monotonic()
                     raise self._fault(error) from error
-            time.sleep(backoff)
+            clock.sleep(backoff)
             backoff = min(backoff * 2, LONGEST_BACKOFF)
 
     def _begin(self, durable: bool) -> bool:

@@ -1,12 +1,12 @@
 """Every event that was accepted, in order, and what became of it."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from registry.refs import Ref, Repo
+from router import clock
 from router.events import Event, abridged, digest
 from router.storage import codec
 from router.storage.database import Database
@@ -19,6 +19,12 @@ _ADD = (
     "INSERT OR IGNORE INTO events (key, ref, received_at, body)"
     " SELECT ?1, ?2, ?3, ?4 WHERE NOT EXISTS (SELECT 1 FROM pruned WHERE key = ?1)"
 )
+_HELD = "INDEXED BY events_held WHERE state = 'held'"
+_SAME_QUEUE = (
+    "ref IS (SELECT ref FROM events WHERE seq = ?1)"
+    " AND (ref IS NOT NULL OR reason IS (SELECT reason FROM events WHERE seq = ?1))"
+)
+_PAGE_SIZE = 200
 _PRUNE_AT_ONCE = 1000
 _SMALL_BODY = 16 << 10  # a larger one is read only when it is asked for
 SAME_BURST = 60.0  # seconds within which a forge sends the webhooks of one second's changes
@@ -53,7 +59,7 @@ class EventLog:
         self._db, self._counters = db, counters
 
     def add(self, event: Event) -> int | None:
-        """The event's place in line, or None if we have had it before."""
+        """Store the event, and return its sequence number, or None if it is a duplicate."""
         return self.add_all([event])[0]
 
     def add_all(self, events: Sequence[Event]) -> list[int | None]:
@@ -68,7 +74,7 @@ class EventLog:
         It differs from a replay in its webhook's id, and in coming soon after the first was undone.
         """
         first = self.get(change.key) if change.delivery and change.ref else None
-        if not first or first.event.delivery in ("", change.delivery) or time.time() - first.received_at > SAME_BURST:
+        if not first or first.event.delivery in ("", change.delivery) or clock.now() - first.received_at > SAME_BURST:
             return change
         later = self._select("WHERE ref = ? AND seq > ? ORDER BY seq DESC", first.ref, first.seq)
         last = next((event for entry in later if (event := entry.event).kind in _OPPOSITE), None)
@@ -76,7 +82,7 @@ class EventLog:
         return replace(change, key=f"{change.key}/{digest(change.delivery)}") if undone else change
 
     def _insert(self, events: Sequence[Event]) -> list[int | None]:
-        rows = [(event.key, event.ref and str(event.ref), time.time(), codec.encode(event)) for event in events]
+        rows = [(event.key, event.ref and str(event.ref), clock.now(), codec.encode(event)) for event in events]
         added = self._db.execute_for_each(_ADD, rows)
         places = dict(self._db.execute("SELECT key, seq FROM events ORDER BY seq DESC LIMIT ?", added))
         self._counters.event("accepted", added)
@@ -100,7 +106,7 @@ class EventLog:
         return [key for (key,) in self._db.execute(query, limit)]
 
     def held(self) -> list[Entry]:
-        return self._select("INDEXED BY events_held WHERE state = 'held' ORDER BY seq", load=0)
+        return self._select(f"{_HELD} ORDER BY seq", load=0)
 
     def dead(self) -> list[Entry]:
         return self._select("WHERE state = 'dead' ORDER BY seq", load=0)
@@ -116,11 +122,29 @@ class EventLog:
         query = "SELECT count(*) FROM events WHERE ref = ? AND state IN ('new', 'held')"
         return int(self._db.execute(query, str(ref))[0][0])
 
-    def held_before(self, seq: int, ref: Ref) -> str | None:
-        """Why an earlier event about the same item is held, if one is."""
-        query = "SELECT reason FROM events INDEXED BY events_held WHERE state = 'held' AND ref = ? AND seq < ? LIMIT 1"
-        rows = self._db.execute(query, str(ref), seq)
-        return rows[0][0] if rows else None
+    def first_held(self) -> list[Entry]:
+        """Return the oldest event of each held queue, oldest first, without reading those behind them.
+
+        A queue has the held events of one item or, of those that name no item, the ones with one reason.
+        """
+        itemless = f"SELECT min(seq) FROM events {_HELD} AND ref IS NULL GROUP BY reason"
+        heads, last = self._select(f"WHERE seq IN ({itemless})", load=0), 0
+        next_item = f"{_HELD} AND ref > coalesce((SELECT ref FROM events WHERE seq = ?), '') ORDER BY ref, seq LIMIT 1"
+        while found := self._select(next_item, last, load=0):
+            heads += found
+            last = found[0].seq
+        return sorted(heads)
+
+    def next_held(self, seq: int) -> Entry | None:
+        """Return the event behind this one in its held queue."""
+        return next(
+            iter(self._select(f"{_HELD} AND {_SAME_QUEUE} AND seq > ?1 ORDER BY seq LIMIT 1", seq, load=0)), None
+        )
+
+    def update_held_reason(self, seq: int, reason: str) -> None:
+        """Give this reason to a held event, and to those behind it in its queue."""
+        queue = f"SELECT seq FROM events {_HELD} AND {_SAME_QUEUE} AND seq >= ?1"
+        self._db.execute(f"UPDATE events SET reason = ?2 WHERE seq IN ({queue})", seq, reason)
 
     def latest(self, limit: int, ref: Ref | None = None) -> list[Entry]:
         """Newest first. With `ref`: those about it, and those told to its record."""
@@ -128,6 +152,16 @@ class EventLog:
             return self._select("ORDER BY seq DESC LIMIT ?", limit)
         told = "SELECT event FROM deliveries WHERE owner = ?1 OR conversation = ?1"
         return self._select(f"WHERE ref = ?1 OR seq IN ({told}) ORDER BY seq DESC LIMIT ?2", str(ref), limit)
+
+    def newest_first(self) -> Iterator[Entry]:
+        """Yield every event, reading a page at a time, so that a slow reader holds neither memory nor a lock."""
+        before = self.last_seq() + 1
+        while page := self._select("WHERE seq < ? ORDER BY seq DESC LIMIT ?", before, _PAGE_SIZE):
+            yield from page
+            before = page[-1].seq
+
+    def has_any_about(self, ref: Ref) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM events WHERE ref = ? LIMIT 1", str(ref)))
 
     def about(self, ref: Ref) -> list[Event]:
         return [abridged(entry.event) for entry in self._select("WHERE ref = ? ORDER BY seq", str(ref), load=0)]
@@ -148,7 +182,7 @@ class EventLog:
         self._counters.event(state if state != "done" else "ignored" if reason else "routed")
 
     def amend(self, seq: int, event: Event) -> None:
-        """Keep what we have since learned of an event."""
+        """Replace a stored event with a fuller version of it."""
         update = "UPDATE events SET ref = ?, body = ? WHERE seq = ?"
         self._db.execute(update, event.ref and str(event.ref), codec.encode(event), seq)
 
@@ -157,7 +191,7 @@ class EventLog:
         self._db.execute(update, effect, key)
 
     def recall(self, awaited: str, since: float) -> None:
-        """Put back in line the events that came too early for what they awaited."""
+        """Queue again the CI results that arrived before the push of the commit that they tested."""
         update = "UPDATE events SET state = 'new', awaits = NULL WHERE awaits = ? AND received_at >= ?"
         self._db.execute(update, awaited, since)
 
@@ -173,7 +207,7 @@ class EventLog:
         return self.outbound(limit) if damaged else entries
 
     def take_back(self, key: str) -> None:
-        """Make way for an event that we sent out, so that it is added in the cluster's order."""
+        """Delete an event that we published, so that it can be added again in the cluster's order."""
         self._db.execute("DELETE FROM events WHERE key = ? AND state IN ('outbound', 'relayed')", key)
 
     def retry_dead(self) -> int:
@@ -184,7 +218,7 @@ class EventLog:
         self._db.execute(update, str(old), str(new))
 
     def prune(self, before: float) -> None:
-        """Forget finished events, all but their keys, which keep them from being told again."""
+        """Delete finished events. Their keys stay, so that they are never delivered again."""
         unfinished = "SELECT 1 FROM deliveries WHERE event = seq AND state != 'delivered'"
         settled = "received_at < ? AND state IN ('done', 'relayed')"
         finished = f"SELECT seq FROM events WHERE {settled} AND NOT EXISTS ({unfinished})"

@@ -1,5 +1,7 @@
 """What we have seen of items, comments, CI runs and repositories."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -20,7 +22,7 @@ class ItemCache:
         self._items = KVTable(db, "items", Seen)
         self._pointers = KVTable(db, "pointers", Ref)  # from a head commit or a named work item to its pull requests
         self.versions = KVTable(db, "versions", Version)  # by subject
-        self.repos = KVTable(db, "repos", Repo)  # by host and id
+        self._repos = KVTable(db, "repos", Repo)
         self.moves = KVTable(db, "moves", RepoMove)  # by the former name
 
     def seen(self, ref: Ref) -> Seen:
@@ -35,6 +37,15 @@ class ItemCache:
             for key in new - old:
                 self._pointers.put(key, seen.ref)
             self._items.put(seen.ref.key, seen)
+
+    def former_name(self, repo: Repo, repo_id: str) -> Repo | None:
+        """Return the name under which we know the repository with this id, if that is another."""
+        known = self._repos.get(_repo_key(repo, repo_id)) if repo_id else None
+        return None if known == repo else known
+
+    def remember_name(self, repo: Repo, repo_id: str) -> None:
+        if repo_id and self._repos.get(key := _repo_key(repo, repo_id)) != repo:
+            self._repos.put(key, repo)
 
     def pulls_at(self, repo: Repo, sha: str) -> list[Ref]:
         return self._pointers.values(f"{repo.key}@{sha} ")
@@ -56,9 +67,22 @@ class ItemCache:
         self.moves.put(old.key, RepoMove(new, at))
         self.moves.delete(new.key)
 
+    def prune_bodies(self, in_use: Callable[[Ref], bool]) -> None:
+        """Drop the bodies of items that are not in use. One that links stays, as a new title has it read again."""
+        for key in self._items.keys():  # noqa: SIM118 (not a dict)
+            seen = self._items.get(key)
+            if seen and seen.item.body and not (seen.linkage or seen.owners or in_use(seen.ref)):
+                with self._db.transaction(durable=False):
+                    if self._items.get(key) == seen:  # or else the planner has just used it
+                        self._items.put(key, replace(seen, item=replace(seen.item, body=None)))
+
     def _forget(self, ref: Ref) -> None:
         self.remember(Seen(ref=ref))
         self._items.delete(ref.key)
+
+
+def _repo_key(repo: Repo, repo_id: str) -> str:
+    return f"{repo.host}/{repo_id}"
 
 
 def _pointers(seen: Seen) -> set[str]:

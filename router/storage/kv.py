@@ -42,6 +42,9 @@ class KVTable(Generic[T]):
         rows = self._db.execute(query, self._name, prefix)
         return [(key, value) for key, raw in rows if (value := self._decode(key, raw)) is not None]
 
+    def keys(self) -> list[str]:
+        return [key for (key,) in self._db.execute("SELECT key FROM shelves WHERE shelf = ?", self._name)]
+
     def values(self, prefix: str = "") -> list[T]:
         return [value for _, value in self.items(prefix)]
 
