@@ -13,13 +13,17 @@ from router.home import Home
 
 if TYPE_CHECKING:
     from router.agents.launcher import Capacity
+    from router.agents.readiness import Readiness
     from router.agents.runs import Runs
     from router.agents.state import Agents
+    from router.agents.supervisor import Supervisor
+    from router.agents.workspaces import Workspaces
     from router.cluster.cluster import ClusterClient
     from router.config import Config
-    from router.dispatch.crew import Crew
+    from router.dispatch.delivery import DeliveryWorker
     from router.dispatch.outbox import Outbox
     from router.dispatch.planner import Planner
+    from router.dispatch.recipients import Recipients
     from router.dispatch.routing_context import ContextLoader
     from router.dispatch.scheduler import Dispatcher, PeriodicTask
     from router.harnesses import Harnesses
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
     from router.outbound.notices import Notices
     from router.storage import Inbox
     from router.tmux import TmuxServer
+    from router.transports.base import Transport
 
 
 class App:
@@ -175,20 +180,59 @@ class App:
         return Capacity(self.config.routing.max_agents, self.inbox.deliveries, self.tmux, self.runs)
 
     @cached_property
-    def crew(self) -> Crew:
-        from router.dispatch.crew import assemble
+    def readiness(self) -> Readiness:
+        from router.agents.readiness import Readiness
 
-        return assemble(self.config, self.inbox, self.store, self.tmux, self.agents, self.capacity, self.notices)
+        return Readiness(self.tmux, self.runs, self.notices)
+
+    @cached_property
+    def workspaces(self) -> Workspaces:
+        from router.agents.workspaces import Workspaces
+
+        return Workspaces(self.config, self.inbox, self.tmux, self.runs)
+
+    @cached_property
+    def supervisor(self) -> Supervisor:
+        from router.agents.supervisor import Supervisor
+        from router.agents.workspaces import WorktreeCleanup
+
+        cleanup = WorktreeCleanup(self.inbox, self.store, self.workspaces, self.notices)
+        parts = (self.tmux, self.runs, self.agents, self.readiness, cleanup, self.notices)
+        return Supervisor(self.inbox, self.store, *parts)
+
+    @cached_property
+    def recipients(self) -> Recipients:
+        from router.agents.instructions import Instructions
+        from router.agents.launcher import Launcher
+        from router.agents.panes import Panes
+        from router.dispatch.recipients import Recipients
+
+        launcher = Launcher(self.inbox.deliveries, self.store, self.tmux, self.runs, self.workspaces, self.capacity)
+        panes, instructions = Panes(self.store, self.tmux), Instructions(self.inbox, self.runs)
+        return Recipients(self.runs, self.agents, panes, launcher, self.readiness, instructions)
+
+    @cached_property
+    def transports(self) -> list[Transport]:
+        """The ways for a prompt to enter a conversation, the best first."""
+        from router.transports.paste import PasteTransport
+
+        queue, instructions = self.inbox.deliveries, self.recipients.instructions
+        return [PasteTransport(queue, self.tmux, self.runs, self.readiness, instructions, self.notices)]
+
+    @cached_property
+    def delivery_worker(self) -> DeliveryWorker:
+        from router.agents.interrupter import Interrupter
+        from router.dispatch.delivery import DeliveryWorker
+
+        interrupter = Interrupter(self.inbox, self.store, self.tmux, self.runs, self.agents)
+        parts = (self.outbox, self.recipients, self.transports, interrupter, self.notices)
+        return DeliveryWorker(self.inbox, self.store, *parts)
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
-        from router.agents.interrupter import Interrupter
-        from router.dispatch.delivery import DeliveryWorker
         from router.dispatch.scheduler import Dispatcher
 
-        interrupter = Interrupter(self.inbox, self.store, self.tmux, self.runs, self.agents)
-        worker = DeliveryWorker(self.inbox, self.store, self.outbox, self.crew.sender, interrupter, self.notices)
-        return Dispatcher(self.home, self.inbox, self.store, self.planner, worker, self._tasks())
+        return Dispatcher(self.home, self.inbox, self.store, self.planner, self.delivery_worker, self._tasks())
 
     def _has_room(self) -> bool:
         return self.capacity.has_room()
@@ -199,7 +243,7 @@ class App:
         every = self.config.polling.every if self.serving else 0
         polling = [PeriodicTask(every, self.poller.start)] if every else []
         return [
-            PeriodicTask(2, self.crew.supervisor.sweep),
+            PeriodicTask(2, self.supervisor.sweep),
             PeriodicTask(2, self._notify),
             PeriodicTask(3600, self._prune),
             *polling,

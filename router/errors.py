@@ -1,5 +1,9 @@
 """Faults that a user can act on. Anything else that is raised is a bug of ours."""
 
+from typing import Literal
+
+WaitCode = Literal["", "no-room", "setting-up"]  # the causes of waiting that the router itself tells apart
+
 
 class RouterError(Exception):
     """Shown as one line, with no traceback."""
@@ -29,9 +33,9 @@ class StorageError(RouterError):
 class Wait(Exception):
     """Not now, for this reason. `soon` marks a cause that passes within moments, and is looked at more often."""
 
-    def __init__(self, reason: str, *, soon: bool = False) -> None:
+    def __init__(self, reason: str, *, soon: bool = False, code: WaitCode = "") -> None:
         super().__init__(reason)
-        self.soon = soon
+        self.soon, self.code = soon, code
 
 
 class Undeliverable(Exception):

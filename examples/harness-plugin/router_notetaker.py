@@ -49,7 +49,7 @@ def take_notes(session):
         entry = {"compaction": os.urandom(4).hex()} if line.strip() == "/compact" else {"note": line.rstrip("\n")}
         with notes.open("a") as file:
             print(json.dumps(entry), file=file)
-        if line.startswith("| [router] End of delivery"):
+        if line.startswith("[router] End of delivery"):
             report(line)
 
 

@@ -54,7 +54,7 @@ class Interrupter:
     def _settle_in_flight(self, order: Interrupt, agent: Agent | None) -> None:
         """Count a prompt that the agent has taken as delivered, and withdraw any other."""
         queue = self._inbox.deliveries
-        if not (batch := [delivery for delivery in queue.pending(order.conversation, 1) if delivery.prompt]):
+        if not (batch := [delivery for delivery in queue.pending(order.conversation, 1) if delivery.stage != "queued"]):
             return
         if agent and batch[0].prompt in agent.activity.taken:
             queue.finish(batch)

@@ -18,19 +18,25 @@ from registry.records import Binding
 from router.agents import prompts
 from router.agents.panes import bind, holders
 from router.agents.runs import Run, Runs
-from router.agents.workspaces import SETTING_UP, Workspaces, last_output
+from router.agents.workspaces import Workspaces, last_output
 from router.errors import Undeliverable, Wait, Withdrawn
 from router.harnesses import Harness, Launch, Start, activity, hook
 from router.home import Home
 from router.storage import Delivery
-from router.storage.deliveries import Deliveries
+from router.storage.deliveries import Backlog, Deliveries, new_prompt_id
 from router.tmux import TmuxServer, session_name
 
-# How an agent, its hooks and its tools find this seat. The tmux server may have been started with other settings.
+STARTS = 3
+RESTART_PAUSE = 0.5
+PULL_WAITS_AT_MOST = 300.0  # for room, before the work item's agent hears in its place
+ARGUMENT_BYTES = 100 << 10  # the system allows 128 KiB; a longer prompt is pasted
 
 
 def environment(home: Home, ref: Ref, activity_file: Path) -> dict[str, str]:
-    """Other programs read the XDG variables too, so only those that we were given are handed on."""
+    """Return the variables by which an agent, its hooks and its tools find this seat.
+
+    Other programs read the XDG variables too, so only those that we were given are handed on.
+    """
     env = {name: value for name, value in _place(home).items() if name == "ROUTER_HOME" or name in os.environ}
     env |= {activity.VARIABLE: str(activity_file), "ROUTER_REF": str(ref)}
     if not shutil.which("router"):
@@ -39,7 +45,7 @@ def environment(home: Home, ref: Ref, activity_file: Path) -> dict[str, str]:
 
 
 def mcp_command(home: Home) -> tuple[str, ...]:
-    """It names the home itself, since a harness may hand its servers next to no variables."""
+    """Return the command of our MCP server. It names the home, since a harness may hand it next to no variables."""
     place = (f"{name}={value}" for name, value in _place(home).items())
     return ("/usr/bin/env", *place, sys.executable, "-P", "-m", "router", "mcp") if find_spec("mcp") else ()
 
@@ -51,14 +57,10 @@ def _place(home: Home) -> dict[str, str]:
     return {"ROUTER_HOME": "", "XDG_CONFIG_HOME": str(config.parent), "XDG_STATE_HOME": str(home.state.parent)}
 
 
-# `[routing] max_agents`: how many of the agents that we start may run at once. The longest waiting goes first.
-
-_NO_ROOM = "it waits its turn: routing.max_agents are running"
-_IN_LINE = (None, _NO_ROOM, SETTING_UP)  # what waits for any other reason keeps nobody waiting
-
-
 @dataclass(frozen=True)
 class Capacity:
+    """`routing.max_agents`: how many of the agents that we start may run at once. The longest waiting goes first."""
+
     limit: int | None
     queue: Deliveries
     tmux: TmuxServer
@@ -71,21 +73,17 @@ class Capacity:
         live = {pane.stamp for pane in self.tmux.panes() if not pane.dead}
         running = {run.ref for stamp, run in self.runs.items() if run.spawned and stamp in live}
         earlier = set(itertools.takewhile(lambda other: other != ref, self.queue.waiting()))
-        in_line = {other for other, backlog in self.queue.backlogs().items() if backlog.reason in _IN_LINE}
+        in_line = {other for other, backlog in self.queue.backlogs().items() if _is_in_line(backlog)}
         return len(running | (earlier & in_line)) < self.limit
 
     def require_room(self, ref: Ref) -> None:
         if not self.has_room(ref):
-            raise Wait(_NO_ROOM)
+            raise Wait("it waits its turn: routing.max_agents are running", code="no-room")
 
 
-# Starts a conversation's agent, or resumes it, when its turn has come.
-
-AT_LAUNCH = "launch"  # in place of a delivery's `run`, when its prompt is an argument of the program
-STARTS = 3
-RESTART_PAUSE = 0.5
-PULL_WAITS_AT_MOST = 300.0  # for room, before the work item's agent hears in its place
-ARGUMENT_BYTES = 100 << 10  # the system allows 128 KiB; a longer prompt is pasted
+def _is_in_line(backlog: Backlog) -> bool:
+    """Return True if it is untried, or waits only to be started. What waits for another reason holds nobody up."""
+    return backlog.reason is None or backlog.code in ("no-room", "setting-up")
 
 
 class DiesAtStart(Undeliverable):
@@ -169,7 +167,7 @@ class Launcher:
 
     def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
         """A record or a tmux server that fails us, or our own death, does not use up the program's tries."""
-        prompt_id = secrets.token_hex(5)
+        prompt_id = new_prompt_id()
         before = self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
         start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
         self._count_so_far(session, stamp, harness, start)
@@ -185,7 +183,7 @@ class Launcher:
             run.harness, run.reminder, run.confirms = harness.name, reminder, start.prompted
             if start.prompted:
                 run.prompt, run.sent_at, run.in_box = prompt_id, run.launched_at, False
-                self.queue.begin(batch, prompt_id, AT_LAUNCH)
+                self.queue.begin_at_launch(batch, prompt_id)
         env = environment(self.runs.home, session.ref, self.runs.activity_file(stamp)) | dict(start.env)
         pane = self.tmux.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
         with self.runs.changing(stamp, record.ref, session.ref) as run:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from registry import Ref
 from router.events import SELF_MARKER, Event
-from router.harnesses.screens import PROMPT_END
+from router.harnesses.screens import PROMPT_END, TYPED_END
 from router.storage import Delivery
 from router.text import QUOTED, clean, cut, disarm, one_line, quote
 
@@ -43,7 +43,7 @@ def compose(prompt_id: str, batch: Sequence[Delivery], first: bool, opening: str
         parts.append(f"[router] You look after the pull request {head.conversation}, for the work item {head.owner}.")
     parts.append(opening)
     parts += [f"{_REPEAT}\n{section(delivery)}" if delivery.repeat else section(delivery) for delivery in batch]
-    return disarm("\n\n".join(filter(None, [*parts, f"{PROMPT_END} {prompt_id}"])))
+    return disarm("\n\n".join(filter(None, parts))) + f"\n\n{PROMPT_END} {prompt_id}{TYPED_END}"
 
 
 def says_nothing(batch: Sequence[Delivery]) -> bool:

@@ -28,7 +28,7 @@ class Readiness:
             raise Wait(f"{agent.pane.session} does not show {agent.harness.ready.pattern!r} yet", soon=True)
         if agent.starting:
             raise Wait("its agent is starting", soon=True)
-        if agent.state == "working" and not batch[0].prompt and agent.within(BUSY_AT_MOST, batch[0].received_at):
+        if agent.state == "working" and batch[0].stage == "queued" and agent.within(BUSY_AT_MOST, batch[0].received_at):
             raise Wait("its agent is working", soon=True)
         if agent.in_use:
             self.discard_own_prompt(agent)
@@ -58,7 +58,7 @@ class Readiness:
         """An interrupted prompt may be put back in the input box. With nobody there to edit it, it is no draft."""
         key, prompt, draft = agent.harness and agent.harness.kind.DISCARD, agent.run.prompt, agent.sight.draft
         interrupted = (agent.activity.state, agent.state) == ("working", "idle") and prompt in agent.activity.latest
-        untouched = draft.endswith(prompt) or _COLLAPSED_PASTE.fullmatch(draft)
+        untouched = draft.rstrip("| ").endswith(prompt) or _COLLAPSED_PASTE.fullmatch(draft)
         if not (key and interrupted and untouched) or agent.pane.attached:
             return False
         with activity.changing(self._runs.activity_file(agent.pane.stamp)) as known:

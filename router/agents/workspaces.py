@@ -48,7 +48,7 @@ class Workspaces:
             return
         pane, mark = self._tmux.find(setup_stamp(stamp)), Worktree(cwd).set_up_mark
         if pane and not pane.dead:
-            raise Wait(SETTING_UP, soon=True)
+            raise Wait(SETTING_UP, soon=True, code="setting-up")
         if pane:
             output = last_output(self._tmux, pane)
             self._tmux.kill(pane)
@@ -58,7 +58,7 @@ class Workspaces:
             argv = ("/bin/sh", "-c", '"$@" </dev/null && : >"$0"', str(mark), *setup)
             env = {"ROUTER_CHECKOUT": run.checkout, "ROUTER_REF": str(session.ref)}
             self._tmux.spawn(f"setup-{session_name(str(session.ref))}", setup_stamp(stamp), argv, cwd, env)
-            raise Wait(SETTING_UP, soon=True)
+            raise Wait(SETTING_UP, soon=True, code="setting-up")
 
     def release(self, worktree: str) -> str:
         """Remove an ended conversation's worktree. Returns why it stays, unless it is gone or another's by now."""
@@ -78,7 +78,7 @@ class Workspaces:
             return worktree.path
         pull = item if item.pull or session is not record else None
         if not self._lock.acquire(blocking=False):  # a slow fetch must not tie up every courier
-            raise Wait(SETTING_UP, soon=True)
+            raise Wait(SETTING_UP, soon=True, code="setting-up")
         try:
             note = worktree.prepare(checkout, session.ref, pull) if anew or not worktree.exists() else ""
             with self._runs.changing(stamp, record.ref, session.ref) as run:

@@ -10,27 +10,30 @@ from router.agents import prompts
 from router.agents.interrupter import Interrupter
 from router.agents.launcher import DiesAtStart
 from router.dispatch.outbox import Outbox, stop_reason
+from router.dispatch.recipients import Recipients
 from router.errors import StorageError, Undeliverable, Wait, Withdrawn
 from router.outbound.notices import Notices
 from router.storage import Delivery, Inbox, KVTable
 from router.text import one_line
 from router.tmux import TmuxError
-from router.transports.paste import Heard, Sender
+from router.transports.base import Heard, Lost, Outcome, Pending, Recipient, Transport
 
 log = logging.getLogger(__name__)
 
-
-# Pauses a conversation whose agent keeps waking its CI or a bot, and being woken by them.
-
+BATCH_EVENTS = 50
+BATCH_BYTES = 48 << 10
+REVIEW_GATHERS = 1.0  # a forge sends a review and each of its inline comments apart
 RUNAWAY_LIMIT = 10  # prompts in a row with no person's word in them
 
 
 class RunawayGuard:
+    """Pauses a conversation whose agent keeps waking its CI or a bot, and being woken by them."""
+
     def __init__(self, inbox: Inbox, store: Store, notices: Notices) -> None:
         self._counts, self._store, self._notices = KVTable(inbox.db, "wakes", int), store, notices
 
     def require_under_limit(self, record: Record, session: Session, batch: Sequence[Delivery]) -> None:
-        another = session.live and not batch[0].prompt and all(map(_from_machine, batch))
+        another = session.live and batch[0].stage == "queued" and all(map(_from_machine, batch))
         if not another or (self._counts.get(session.ref.key) or 0) < RUNAWAY_LIMIT:
             return
         with self._store.edit(record.ref) as current:
@@ -54,32 +57,34 @@ def _from_machine(delivery: Delivery) -> bool:
     return event.kind in ("ci_failed", "conflict") or event.actor.lower().endswith(("[bot]", "-bot", "_bot"))
 
 
-# Takes what waits for one conversation to its pane, as one prompt, once.
-
-BATCH_EVENTS = 50
-BATCH_BYTES = 48 << 10
-REVIEW_GATHERS = 1.0  # a forge sends a review and each of its inline comments apart
-
-
 class DeliveryWorker:
+    """Moves a conversation's deliveries from stage to stage. A new prompt takes the first transport that accepts."""
+
     def __init__(
-        self, inbox: Inbox, store: Store, outbox: Outbox, sender: Sender, interrupter: Interrupter, notices: Notices
+        self,
+        inbox: Inbox,
+        store: Store,
+        outbox: Outbox,
+        recipients: Recipients,
+        transports: Sequence[Transport],
+        interrupter: Interrupter,
+        notices: Notices,
     ) -> None:
-        self._interrupter = interrupter
         self._inbox, self._queue, self._store, self._outbox = inbox, inbox.deliveries, store, outbox
-        self._sender, self._notices, self._runaway = sender, notices, RunawayGuard(inbox, store, notices)
+        self._recipients, self._transports = recipients, {transport.name: transport for transport in transports}
+        self._interrupter, self._notices, self._runaway = interrupter, notices, RunawayGuard(inbox, store, notices)
 
     def deliver(self, conversation: Ref) -> Wait | None:
-        """Send one prompt, or say why it has to wait."""
+        """Take the next step with this conversation's oldest deliveries. Return why they have to wait, if they do."""
         batch: list[Delivery] = []
         try:
             self._interrupter.run(conversation)
-            if batch := self._next_batch(conversation):
-                self._send(batch)
-        except (Wait, TmuxError, StoreError, OSError) as cause:
-            if self._queue.postpone(conversation, str(cause)):
-                _log(batch, f"waits: {cause}")
-            return cause if isinstance(cause, Wait) else Wait(str(cause))
+            if (batch := self._next_batch(conversation)) and (pending := self._send(batch)):
+                return self._postpone(conversation, batch, Wait(pending.reason, soon=True))
+        except Wait as cause:
+            return self._postpone(conversation, batch, cause)
+        except (TmuxError, StoreError, OSError) as cause:
+            return self._postpone(conversation, batch, Wait(str(cause)))
         except Withdrawn as cause:
             self._queue.withdraw(batch, str(cause))
             _log(batch, f"is withdrawn: {cause}")
@@ -106,19 +111,49 @@ class DeliveryWorker:
             except Exception as error:  # noqa: BLE001 (one that cannot be worded must not take the others with it)
                 self._mark_dead([delivery], f"the router failed on it: {error!r}")
                 continue
-            if batch and not delivery.prompt and (room < 0 or delivery.owner != batch[0].owner):
+            if batch and delivery.stage == "queued" and (room < 0 or delivery.owner != batch[0].owner):
                 break
             batch.append(delivery)
         return batch
 
-    def _send(self, batch: Sequence[Delivery]) -> None:
+    def _send(self, batch: Sequence[Delivery]) -> Pending | None:
         record, session = self._addressee(batch[0])
         if self._catch_up_with_record(session, batch):
-            return
+            return None
         self._runaway.require_under_limit(record, session, batch)
         _gather_review(batch)
-        if heard := self._sender.send(record, session, batch):
-            self._finish(batch, record, session, heard)
+        with self._recipients.lock(session):
+            outcome, to = self._advance(record, session, batch)
+        match outcome:
+            case Pending():
+                return outcome
+            case Heard():
+                self._finish(batch, record, session, outcome, to)
+            case Lost(reason, may_have_heard):
+                self._queue.requeue(batch, may_have_heard)
+                _log(batch, f"goes again{', as a possible repeat' if may_have_heard else ''}: {reason}")
+        return None
+
+    def _advance(self, record: Record, session: Session, batch: Sequence[Delivery]) -> tuple[Outcome, Recipient | None]:
+        """Take the step that the batch's stage calls for. Return its outcome, and the agent if that still runs."""
+        head, to = batch[0], self._recipients.find(record, session, batch)
+        if head.stage != "queued":
+            transport = self._transports[head.transport or "paste"]
+            if to and head.is_meant_for(to.process):
+                return transport.follow(to, batch), to
+            return transport.recover(record, session, batch), None
+        if not to:
+            self._recipients.start(record, session, batch)
+            return Pending("its agent is starting"), None
+        if prompts.says_nothing(batch):
+            self._recipients.require_ready(to, batch)
+            return Heard(""), to
+        return next(each for each in self._transports.values() if each.accepts(to)).send(to, batch), to
+
+    def _postpone(self, conversation: Ref, batch: Sequence[Delivery], wait: Wait) -> Wait:
+        if self._queue.postpone(conversation, str(wait), wait.code):
+            _log(batch, f"waits: {wait}")
+        return wait
 
     def _catch_up_with_record(self, session: Session, batch: Sequence[Delivery]) -> bool:
         """An inbox from a backup knows less than the record of what was heard. Returns True if the batch changed."""
@@ -147,11 +182,13 @@ class DeliveryWorker:
             raise Wait(f"{session.ref} is paused")
         return record, session
 
-    def _finish(self, batch: Sequence[Delivery], record: Record, session: Session, heard: Heard) -> None:
+    def _finish(
+        self, batch: Sequence[Delivery], record: Record, session: Session, heard: Heard, to: Recipient | None
+    ) -> None:
         with self._inbox.db.transaction():
-            self._queue.finish(batch)
+            self._queue.finish(batch, heard.evidence)
             self._runaway.count(session, batch)
-            self._sender.note(record, session, heard)
+            self._recipients.note_heard(record, session, to)
             self._notices.resolve(f"dies/{session.ref.key}")
         _log(batch, "delivered")
         try:
@@ -179,7 +216,7 @@ class DeliveryWorker:
 
 def _gather_review(batch: Sequence[Delivery]) -> None:
     ages = [time.time() - d.received_at for d in batch if d.event.kind in ("review", "review_comment")]
-    if ages and not batch[0].prompt and 0 <= min(ages) < REVIEW_GATHERS and max(ages) < 10 * REVIEW_GATHERS:
+    if ages and batch[0].stage == "queued" and 0 <= min(ages) < REVIEW_GATHERS and max(ages) < 10 * REVIEW_GATHERS:
         raise Wait("the rest of the review may be on its way", soon=True)
 
 

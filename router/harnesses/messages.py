@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -28,10 +29,10 @@ def last_entries(transcript: Path) -> Iterator[object]:
 
 
 def has_line(transcript: Path, ending: str) -> bool:
-    """Return True if a line of one of the user's messages, anywhere in the file, has this ending."""
+    """Return True if a line of one of the user's messages, anywhere in the file, has this ending, but for `|` marks."""
     with transcript.open("rb") as file:
         found = filter(None, (_message(line) for line in file if ending.encode() in line))
-        return any(role == "user" and f"{ending}\n" in f"{text}\n" for role, text in found)
+        return any(role == "user" and re.search(rf"(?m){re.escape(ending)}[ |]*$", text) for role, text in found)
 
 
 def _tail(transcript: Path) -> list[bytes]:

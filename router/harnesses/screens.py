@@ -13,7 +13,8 @@ from router.harnesses.contract import Screen, Sight
 if TYPE_CHECKING:
     from rich.text import Span
 
-PROMPT_END = "[router] End of delivery"
+PROMPT_END = "[router] End of delivery"  # the last line starts so, which is how plug-ins know it
+TYPED_END = " |||"  # so when it is typed, it is its end that makes it a syntax error in a shell
 
 _RULE = re.compile(r"──.*─")
 _QUOTED = re.compile(r"\s*> ")
@@ -107,7 +108,9 @@ def ends_with(screen: Screen, ready: re.Pattern[str], typed: str) -> bool:
     if typed and _squeezed(drawn).endswith(_squeezed(typed)[-10:]):
         return True
     ends = [
-        found.end() for pattern in (ready, rf"{re.escape(PROMPT_END)} \w+") for found in re.finditer(pattern, drawn)
+        found.end()
+        for pattern in (ready, rf"{re.escape(PROMPT_END)} \w+[ |]*")
+        for found in re.finditer(pattern, drawn)
     ]
     return bool(ends and re.fullmatch(r"\s*[>❯›»]?\s*", drawn[max(ends) :]))
 
@@ -117,8 +120,8 @@ def _plain(screen: Screen) -> list[str]:
 
 
 def _squeezed(text: str) -> str:
-    """The text without the spaces and line breaks that wrapping changes."""
-    return "".join(text.split())
+    """The text without the spaces and line breaks that wrapping changes, and without a prompt's last marks."""
+    return "".join(text.split()).rstrip("|")
 
 
 def _lines(screen: Screen) -> tuple[list[str], list[str]]:

@@ -1,13 +1,14 @@
 """One queue for each conversation: the events on their way to it, oldest first."""
 
 import json
+import secrets
 import time
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from registry.refs import Ref, Repo
-from router.errors import Wait
+from router.errors import Wait, WaitCode
 from router.events import Event
 from router.storage import codec
 from router.storage.database import Database
@@ -15,13 +16,17 @@ from router.storage.stats import Counters
 
 BACKLOG_CAP = 5000
 PENDING_BYTES = 4 << 20  # of stored events, read at once
-_FRESH = (
-    "state = 'pending', reason = NULL, repeat = repeat OR prompt != '', prompt = '', finished_at = NULL, overflow = 0"
-)
+_QUEUED = "prompt = '', run = '', transport = ''"
+_UNSETTLED = f"reason = NULL, repeat = repeat OR prompt != '', {_QUEUED}"  # for a prompt whose fate nobody will learn
+_FRESH = f"state = 'pending', finished_at = NULL, overflow = 0, {_UNSETTLED}"
+_AT_LAUNCH = "launch"  # stored as the `run` of a prompt that is an argument of the program, which has no pid yet
 _THESE = "id IN (SELECT value FROM json_each(?))"
 
 # What shows that a delivery was heard: the agent's hook, its screen, its having read the lines, or nothing.
 Evidence = Literal["report", "screen", "read", "none", ""]
+TransportName = Literal["native", "paste"]
+# A pending delivery is queued until a prompt carries it: one that was `launched` with the agent, or is `in-flight`.
+Stage = Literal["queued", "launched", "in-flight", "delivered", "dead"]
 
 
 class Delivery(NamedTuple):
@@ -33,11 +38,24 @@ class Delivery(NamedTuple):
     brief: bool  # it starts the conversation
     state: Literal["pending", "delivered", "dead"]
     reason: str | None
-    prompt: str  # the id of the prompt that carries it, stored before the paste
+    prompt: str  # the id of the prompt that carries it, stored before the agent can see it
     run: str  # the agent process that the prompt was meant for
     repeat: bool  # an earlier prompt may have carried it already
     finished_at: float | None
     evidence: Evidence = ""  # empty until it is delivered, and if there was nothing to tell
+    transport: TransportName | Literal[""] = ""  # empty until a prompt carries it
+
+    @property
+    def stage(self) -> Stage:
+        if self.state != "pending":
+            return self.state
+        if not self.prompt:
+            return "queued"
+        return "launched" if self.run == _AT_LAUNCH else "in-flight"
+
+    def is_meant_for(self, process: str) -> bool:
+        """Return True if its prompt was handed to this process, and not to an earlier one."""
+        return self.run in (_AT_LAUNCH, process)
 
 
 class Backlog(NamedTuple):
@@ -45,6 +63,7 @@ class Backlog(NamedTuple):
     dead: int = 0
     since: float = 0  # when the oldest arrived
     reason: str | None = None  # the oldest's
+    code: WaitCode = ""  # of that reason
 
 
 class Deliveries:
@@ -108,12 +127,12 @@ class Deliveries:
     def backlogs(self) -> dict[Ref, Backlog]:
         found: dict[Ref, Backlog] = {}
         for state in ("dead", "pending"):
-            for conversation, count, since, reason in self._db.execute(
-                "SELECT conversation, count(*), min(received_at), d.reason FROM deliveries d JOIN events ON seq = event"
-                f" WHERE d.state = '{state}' GROUP BY 1"
+            for conversation, count, since, reason, code in self._db.execute(
+                "SELECT conversation, count(*), min(received_at), d.reason, reason_code"
+                f" FROM deliveries d JOIN events ON seq = event WHERE d.state = '{state}' GROUP BY 1"
             ):
                 ref = codec.stored_ref(conversation)
-                found[ref] = found.get(ref, Backlog())._replace(**{state: count}, since=since, reason=reason)
+                found[ref] = found.get(ref, Backlog())._replace(**{state: count}, since=since, reason=reason, code=code)
         return found
 
     def deaths(self) -> list[tuple[Ref, float, str]]:
@@ -121,24 +140,25 @@ class Deliveries:
         query = "SELECT conversation, min(finished_at), reason FROM deliveries WHERE state = 'dead' GROUP BY 1, 3"
         return [(codec.stored_ref(conversation), at, reason) for conversation, at, reason in self._db.execute(query)]
 
-    def begin(self, batch: Sequence[Delivery], prompt: str, run: str) -> None:
+    def begin(self, batch: Sequence[Delivery], prompt: str, run: str, transport: TransportName = "paste") -> None:
         """Store the prompt that will carry the batch. Raises Wait if some of it was withdrawn since it was read."""
         with self._db.transaction():
             if len(self._db.execute(f"SELECT 1 FROM deliveries WHERE {_THESE}", _ids(batch))) < len(batch):
                 raise Wait("what waits has just changed", soon=True)
-            self._update(batch, "prompt = ?, run = ?", prompt, run)
+            self._update(batch, "prompt = ?, run = ?, transport = ?", prompt, run, transport)
 
-    def begin_again(self, batch: Sequence[Delivery]) -> None:
-        """Its pane died with the prompt in flight, so we cannot know whether it was read."""
-        self._update(batch, "prompt = '', run = '', repeat = 1")
+    def begin_at_launch(self, batch: Sequence[Delivery], prompt: str) -> None:
+        """Store a prompt that is an argument of the program about to be started."""
+        self.begin(batch, prompt, _AT_LAUNCH)
 
-    def finish(self, batch: Sequence[Delivery]) -> None:
-        self._update(batch, "state = 'delivered', reason = NULL, finished_at = ?", time.time())
+    def requeue(self, batch: Sequence[Delivery], may_have_heard: bool = False) -> None:
+        """Put the batch back in line for a new prompt, marked as a possible repeat if it may have been heard."""
+        self._update(batch, f"{_QUEUED}, repeat = repeat OR ?", may_have_heard)
+
+    def finish(self, batch: Sequence[Delivery], evidence: Evidence = "") -> None:
+        self._update(batch, "state = 'delivered', reason = NULL, finished_at = ?, evidence = ?", time.time(), evidence)
         for delivery in batch:
             self._counters.delivered(time.time() - delivery.received_at)
-
-    def note_evidence(self, batch: Sequence[Delivery], evidence: Evidence) -> None:
-        self._update(batch, "evidence = ?", evidence)
 
     def mark_dead(self, batch: Sequence[Delivery], reason: str) -> None:
         self._update(batch, "state = 'dead', reason = ?, finished_at = ?", reason, time.time())
@@ -160,14 +180,15 @@ class Deliveries:
         unsent = "(state = 'dead' OR (state = 'pending' AND prompt = '')) AND NOT brief"
         self._withdraw(reason, f"event IN ({versions}) AND {unsent}", str(ref), f"{subject.removeprefix(ref.key)}/")
 
-    def postpone(self, conversation: Ref, reason: str) -> bool:
-        """Says whether the reason is news."""
-        update = "UPDATE deliveries SET reason = ?1 WHERE conversation = ?2 AND state = 'pending' AND reason IS NOT ?1"
-        return bool(self._db.execute(f"{update} RETURNING 1", reason, str(conversation)))
+    def postpone(self, conversation: Ref, reason: str, code: WaitCode = "") -> bool:
+        """Store why a conversation's deliveries wait. Return True if that reason is new."""
+        changed = "conversation = ?3 AND state = 'pending' AND reason IS NOT ?1"
+        update = f"UPDATE deliveries SET reason = ?1, reason_code = ?2 WHERE {changed} RETURNING 1"
+        return bool(self._db.execute(update, reason, code, str(conversation)))
 
     def redirect(self, batch: Sequence[Delivery]) -> None:
         """Hand a pull request's deliveries to the work item's own conversation, unless it has them already."""
-        moved = "conversation = owner, repeat = repeat OR prompt != '', prompt = '', run = '', reason = NULL"
+        moved = f"conversation = owner, {_UNSETTLED}"
         with self._db.transaction():
             self._db.execute(f"UPDATE OR IGNORE deliveries SET {moved} WHERE {_THESE}", _ids(batch))
             self._db.execute(f"DELETE FROM deliveries WHERE conversation != owner AND {_THESE}", _ids(batch))
@@ -208,13 +229,17 @@ class Deliveries:
         rows = self._db.execute(
             "SELECT id, owner, conversation, CAST(body AS BLOB), key, ref,"
             " received_at, brief, d.state, d.reason, prompt, run, repeat,"
-            f" finished_at, evidence FROM deliveries d JOIN events ON seq = event WHERE {clause}",
+            f" finished_at, evidence, transport FROM deliveries d JOIN events ON seq = event WHERE {clause}",
             *values,
         )
         return [
             Delivery(number, codec.stored_ref(owner), codec.stored_ref(to), codec.decode_event(body, key, ref), *rest)
             for number, owner, to, body, key, ref, *rest in rows
         ]
+
+
+def new_prompt_id() -> str:
+    return secrets.token_hex(5)
 
 
 def _ids(batch: Sequence[Delivery]) -> str:

@@ -48,20 +48,20 @@ def test_a_long_start_needs_input():
 
 def test_the_wait_for_a_working_agent_is_bounded():
     listening, busy = Readiness(None, None, None), agent(Sight("working"))
-    listening.require(busy, [SimpleNamespace(prompt="", received_at=NOON - BUSY_AT_MOST)])
+    listening.require(busy, [SimpleNamespace(stage="queued", received_at=NOON - BUSY_AT_MOST)])
     with pytest.raises(Wait, match="working"):
-        listening.require(busy, [SimpleNamespace(prompt="", received_at=NOON - 1)])
+        listening.require(busy, [SimpleNamespace(stage="queued", received_at=NOON - 1)])
 
 
 def test_a_clock_that_is_set_back_draws_out_no_wait():
     later = NOON + 3600
     seen = agent(Sight("idle"), Activity("working", later), starts=1, launched_at=later, confirms=True, sent_at=later)
     assert seen.state == "idle"
-    Readiness(None, None, None).require(agent(Sight("working")), [SimpleNamespace(prompt="", received_at=later)])
+    Readiness(None, None, None).require(agent(Sight("working")), [SimpleNamespace(stage="queued", received_at=later)])
 
 
 def test_nothing_is_pasted_into_what_a_person_has_opened_over_the_input_box(tmp_path):
-    runs, batch = Runs(Home.find(tmp_path), inbox := Inbox(tmp_path / "inbox")), [SimpleNamespace(prompt="")]
+    runs, batch = Runs(Home.find(tmp_path), inbox := Inbox(tmp_path / "inbox")), [SimpleNamespace(stage="queued")]
     listening = Readiness(None, runs, None)
     listening.require(agent(attached=True, shows_box=False), batch)  # a version whose screen we do not know
     listening.require(agent(Sight("idle"), attached=True, shows_box=False), batch)

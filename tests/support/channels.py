@@ -15,7 +15,7 @@ from tests.support.waiting import until
 
 def prompt(text):
     prompt_id = secrets.token_hex(5)
-    return prompt_id, f"{text}\n\n| [router] End of delivery {prompt_id}"
+    return prompt_id, f"{text}\n\n[router] End of delivery {prompt_id}"
 
 
 class NativeAgent:
