@@ -220,8 +220,10 @@ def _queue_outcome(inbox: Inbox, caller: Ref, verb: str, outcome: CallOutcome) -
 
 
 def _is_alive(pid: int) -> bool:
+    """Return True if this user has a process with that id. Another user's has only inherited the number."""
+    import psutil  # slow to import, and rarely needed
+
     try:
-        os.kill(pid, 0)
-    except (ProcessLookupError, PermissionError):
+        return pid != 0 and psutil.Process(pid).uids().real == os.getuid()
+    except psutil.Error:
         return False
-    return pid != 0

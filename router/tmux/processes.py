@@ -1,4 +1,8 @@
-"""The processes that have a pane's keyboard: its terminal's foreground process group."""
+"""The processes in the foreground of a pane's terminal, and whether they are reading it.
+
+psutil gives what it can. `/proc` is read for the rest: a terminal's foreground group, exact arguments, what a thread
+is waiting for, and open terminals. Without `/proc`, `ps` names the foreground group and says who is asleep.
+"""
 
 import contextlib
 import os
@@ -12,11 +16,20 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+import psutil
+
 from router.tmux import client
 from router.tmux.panes import Pane
 
 START_SECONDS = 5.0
 _MAKES_A_TERMINAL = {"script", "sudo", "su", "doas"}
+_STATES = {
+    psutil.STATUS_SLEEPING: "S",
+    psutil.STATUS_IDLE: "I",
+    psutil.STATUS_STOPPED: "T",
+    psutil.STATUS_TRACING_STOP: "t",
+    psutil.STATUS_ZOMBIE: "Z",
+}
 _READING, _POLLING, _EPOLLING = map(re.compile, ("wait_woken|tty_read", "select|sys_poll|poll_schedule", "ep(_p)?oll"))
 
 
@@ -24,7 +37,7 @@ _READING, _POLLING, _EPOLLING = map(re.compile, ("wait_woken|tty_read", "select|
 class Process:
     pid: int
     parent: int
-    state: str  # the first letter that `ps` shows: R running, S or I asleep, T stopped
+    state: str  # as `ps` shows it: S or I asleep, T or t stopped, Z ended; any other letter is busy
     argv: list[str]
     tty: str
 
@@ -33,7 +46,7 @@ def foreground(pane: Pane) -> list[Process]:
     """Return the pane's foreground group, and after it that of each terminal that `script` or `sudo` made within."""
     if pane.dead:
         return []
-    found = from_proc(pane.pid, pane.tty) if sys.platform == "linux" else from_ps(pane)
+    found = _linux_foreground(pane.pid, pane.tty) if sys.platform == "linux" else portable_foreground(pane.tty)
     return [process for process in found if process.argv and process.state != "Z"]
 
 
@@ -46,7 +59,7 @@ def in_line_mode(tty: str) -> bool:
 
 
 def has_unread_input(tty: str) -> bool:
-    """False too if the terminal has ended, or is not ours to open."""
+    """Return True if typed input waits in the terminal. False too if the terminal is gone or cannot be opened."""
     try:
         with _opened(tty) as terminal:
             watcher = select.poll()
@@ -97,15 +110,17 @@ def awaits_input(process: Process, tty: str) -> bool:
 
 def read_counts(pids: Collection[int]) -> dict[int, int]:
     """Return how many bytes each process has read, from any file. Empty unless Linux tells of every one."""
+    if sys.platform != "linux":
+        return {}
     try:
-        counts = {pid: int(Path(f"/proc/{pid}/io").read_bytes().split()[1]) for pid in pids}
-    except OSError:
+        counts = {pid: psutil.Process(pid).io_counters().read_chars for pid in pids}
+    except (psutil.Error, OSError):
         return {}
     return counts if any(counts.values()) else {}
 
 
 def is_starting(pane: Pane) -> bool:
-    """Whether the foreground program is new, and has neither taken the terminal over nor begun to read lines.
+    """Return True if the foreground program is new, and has neither taken the terminal over nor begun to read lines.
 
     What is typed then is dropped or left unsubmitted. Only Linux tells.
     """
@@ -113,49 +128,73 @@ def is_starting(pane: Pane) -> bool:
         return False
     try:
         group = foreground(pane)
-        started = min((int(_stat(process.pid)[19]) for process in group), default=0) / os.sysconf("SC_CLK_TCK")
+        booted = psutil.boot_time()  # subtracted again, so that setting the clock changes nothing
+        started = min((psutil.Process(process.pid).create_time() - booted for process in group), default=0)
         is_new = time.clock_gettime(time.CLOCK_BOOTTIME) - started < START_SECONDS
         return is_new and not any(awaits_input(process, process.tty) for process in group)
-    except OSError:
+    except (psutil.Error, OSError):
         return False
 
 
-def from_proc(leader: int, tty: str) -> list[Process]:
+def portable_foreground(tty: str) -> list[Process]:
+    """Return the terminal's foreground group on a system without /proc."""
+    argv = ["/bin/ps", "-t", tty.removeprefix("/dev/"), "-o", "pid=,stat="]
+    try:
+        listing = subprocess.run(argv, capture_output=True, text=True, timeout=client.TIMEOUT).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise client.TmuxError(f"cannot tell what runs in the pane: {error}") from error
+    found = []
+    for pid, state in map(str.split, listing.splitlines()):
+        if "+" in state:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process = psutil.Process(int(pid))
+                found.append(Process(process.pid, process.ppid(), state[0], _portable_argv(process), tty))
+    return found
+
+
+def _portable_argv(process: psutil.Process) -> list[str]:
+    try:
+        return process.cmdline()
+    except psutil.AccessDenied:  # macOS hides the arguments of another user's process, such as `sudo`
+        return [process.name()]
+
+
+def _linux_foreground(leader: int, tty: str) -> list[Process]:
     try:
         group = int(_stat(leader)[5])
     except OSError:
         return []
     found = []
-    for pid in _pids():
-        with contextlib.suppress(OSError):  # it has just ended
+    for pid in psutil.pids():
+        try:
             if os.getpgid(pid) == group:
-                state, parent, *_ = _stat(pid)
-                argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0")
-                found.append(Process(pid, int(parent), state.decode(), argv.split("\0") if argv else [], tty))
+                found.append(_linux_process(pid, tty))
+        except (psutil.Error, OSError):
+            continue  # it has just ended
     makers = {process.pid for process in found if process.argv and PurePath(process.argv[0]).name in _MAKES_A_TERMINAL}
-    return found + _within(makers, tty) if makers else found
+    return found + _inner_foreground(makers, tty) if makers else found
 
 
-def _within(parents: Collection[int], tty: str) -> list[Process]:
-    """Return the foreground of the terminal that one of these processes has made for its child."""
-    for pid in _pids():
+def _linux_process(pid: int, tty: str) -> Process:
+    # psutil splits a lone argument at its spaces, so it would not show `/opt/my tools/bash` as a shell.
+    argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0")
+    process = psutil.Process(pid)
+    with process.oneshot():
+        return Process(pid, process.ppid(), _STATES.get(process.status(), "R"), argv.split("\0") if argv else [], tty)
+
+
+def _inner_foreground(parents: Collection[int], tty: str) -> list[Process]:
+    """Return the foreground of the terminal that one of these processes has made for its child.
+
+    psutil lists the system's terminals only once, so it does not know one that was made since.
+    """
+    for pid in psutil.pids():
         with contextlib.suppress(OSError):
             _, parent, _, _, device, *_ = _stat(pid)
             inner = f"/dev/pts/{os.minor(int(device))}"
             if int(parent) in parents and int(device) and inner != tty:
-                return from_proc(pid, inner)
+                return _linux_foreground(pid, inner)
     return []
-
-
-def from_ps(pane: Pane) -> list[Process]:
-    """For systems without /proc. `ps` does not show where a word with a space in it ends."""
-    argv = ["/bin/ps", "-ww", "-t", pane.tty.removeprefix("/dev/"), "-o", "pid=,ppid=,stat=,args="]
-    try:
-        listing = subprocess.run(argv, capture_output=True, timeout=client.TIMEOUT).stdout
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise client.TmuxError(f"cannot tell what runs in the pane: {error}") from error
-    rows = (os.fsdecode(line).split() for line in listing.splitlines())
-    return [Process(int(pid), int(up), state[0], words, pane.tty) for pid, up, state, *words in rows if "+" in state]
 
 
 @contextlib.contextmanager
@@ -168,7 +207,7 @@ def _opened(tty: str) -> Iterator[int]:
 
 
 def _is_being_read(tty: str) -> bool:
-    """A blocked reader holds a lock of the terminal's, so that even a read of no bytes would have to wait."""
+    """Return True if a process is blocked reading the terminal. It holds a lock, so even an empty read would wait."""
     try:
         with _opened(tty) as terminal:
             os.read(terminal, 0)
@@ -192,10 +231,6 @@ def _open_files(pid: int) -> dict[str, str]:
     return files
 
 
-def _pids() -> Iterator[int]:
-    return map(int, filter(str.isdigit, os.listdir("/proc")))  # noqa: PTH208 (a Path for each costs too much)
-
-
 def _stat(pid: int) -> list[bytes]:
-    """The fields after the program's name, which may hold anything."""
+    """Return the fields of /proc/PID/stat after the program's name, which may hold any character."""
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

@@ -1,5 +1,6 @@
 import os
 import shlex
+import shutil
 import signal
 import sys
 
@@ -119,10 +120,18 @@ def test_a_pane_that_is_gone_has_no_program(terminal, typed):
     assert until(lambda: agent_program(pane) is None)
 
 
+def test_a_shell_is_known_in_a_folder_whose_name_has_a_space(tmux, terminal, tmp_path):
+    (folder := tmp_path / "my tools").mkdir()
+    (folder / "sh").symlink_to(shutil.which("sh"))
+    pane = terminal.locate(tmux.session("one", [folder / "sh"]))
+    until(lambda: [process.argv for process in processes.foreground(pane)] == [[f"{folder}/sh"]])
+    assert (Keyboard.of(pane).intruder, agent_program(pane)) == ("sh", None)
+
+
 def test_ps_sees_what_proc_sees(typed):
     pane = typed("sh wrapper.sh")
-    assert len(processes.from_ps(pane)) == 2
-    assert processes.from_ps(pane) == processes.foreground(pane)
+    assert len(processes.portable_foreground(pane.tty)) == 2
+    assert processes.portable_foreground(pane.tty) == processes.foreground(pane)
 
 
 @pytest.mark.parametrize(
