@@ -27,13 +27,13 @@ class Worktree:
     path: Path
 
     def prepare(self, checkout: Path, ref: Ref, pull: Item | None = None) -> str:
-        """Make it, or take up what is left of it. Returns what its agent should know. `pull` is for a pull request."""
+        """Create or reuse the worktree, and return a note about it for the agent. Give `pull` for a pull request."""
         start = _pull_head(checkout, ref, pull) if pull else _default_head(checkout, ref)
         if not self.exists():
             self._add(checkout, _branch_names(checkout, ref, pull), start)
         if not self._has_changes():
-            _ask(self.path, "merge", "--ff-only", start)
-        branch = _ask(self.path, "branch", "--show-current") or "(none)"
+            try_git(self.path, "merge", "--ff-only", start)
+        branch = try_git(self.path, "branch", "--show-current") or "(none)"
         notes = [f"[router] Your folder is a git worktree of your own, on this branch:\n{quote(branch)}"]
         if self._has_changes() or _git(self.path, "rev-parse", "HEAD") != start:
             notes.append("[router] You continue old work that was left there: see `git status` and `git log`.")
@@ -46,19 +46,19 @@ class Worktree:
         return (self.path / ".git").is_file()
 
     def checkout(self) -> Path | None:
-        """The main checkout, if this folder is the top of one or of any of its worktrees."""
+        """Return the main checkout, if this folder is the top of one or of any of its worktrees."""
         if not (self.path / ".git").exists():
             return None
-        common = _ask(self.path, "rev-parse", "--path-format=absolute", "--git-common-dir")
+        common = try_git(self.path, "rev-parse", "--path-format=absolute", "--git-common-dir")
         return Path(common).parent if common else None
 
     @property
     def set_up_mark(self) -> Path:
-        """A file that git removes with the worktree, and that is no part of it."""
+        """The file that says that `setup` has run. It lies in git's own folder, and goes with the worktree."""
         return Path(_git(self.path, "rev-parse", "--absolute-git-dir")) / "router-set-up"
 
     def remove(self) -> str:
-        """Returns why it stays, or "" once it is gone."""
+        """Remove the worktree unless work would be lost. Return why it was kept, or "" if it is gone."""
         try:
             if not self.exists():
                 return ""
@@ -70,7 +70,7 @@ class Worktree:
         return ""
 
     def _unsaved(self) -> str:
-        """An agent may keep clones or worktrees of its own in an ignored folder, which git would delete unseen."""
+        """Describe the work that a removal would lose, or return "". Clones in ignored folders count too."""
         if self._has_changes():
             return "uncommitted work"
         heads = ("HEAD",) if self.exists() else ("--all",)  # a worktree's branches outlive it, and a clone's do not
@@ -87,7 +87,7 @@ class Worktree:
 
     def _add(self, checkout: Path, names: list[str], start: str) -> None:
         if not self.path.exists():
-            _ask(checkout, "worktree", "remove", str(self.path))  # git may still list one that was deleted by hand
+            try_git(checkout, "worktree", "remove", str(self.path))  # git may still list one that was deleted by hand
         listing = _git(checkout, "worktree", "list", "--porcelain")
         in_use = re.findall(r"^branch refs/heads/(.*)", listing, re.MULTILINE)
         numbered = (f"{names[-1]}-{number}" for number in itertools.count(2))
@@ -98,7 +98,7 @@ class Worktree:
 
 
 def _branch_names(checkout: Path, ref: Ref, pull: Item | None) -> list[str]:
-    """Best first. git lets one worktree have a branch, and two that shared one would undo each other's commits."""
+    """Return names for the worktree's branch, best first. One may be taken: worktrees cannot share a branch."""
     if ref.is_local:
         return [f"task-{ref.repo.path}"]
     if not pull:
@@ -107,14 +107,14 @@ def _branch_names(checkout: Path, ref: Ref, pull: Item | None) -> list[str]:
 
 
 def _own_branch(checkout: Path, pull: Item) -> str:
-    """Its head branch, if that is one of this repository's and git would take the name for nothing else."""
+    """Return the pull request's head branch, or "" if it is in a fork or git could misread its name."""
     name = pull.branch or ""
-    plain = re.fullmatch(r"\w[^\0]*", name) and _ask(checkout, "check-ref-format", "--branch", name) == name
+    plain = re.fullmatch(r"\w[^\0]*", name) and try_git(checkout, "check-ref-format", "--branch", name) == name
     return name if plain and not pull.fork else ""
 
 
 def _default_head(checkout: Path, ref: Ref) -> str:
-    """The remote's default branch as it is now, or else as last fetched, or else what the checkout has."""
+    """Return the head of the remote's default branch: fetched now, or else earlier, or else the checkout's HEAD."""
     return _start_from(checkout, ref, ["HEAD"], ["refs/remotes/origin/HEAD", "HEAD"])
 
 
@@ -127,10 +127,10 @@ def _pull_head(checkout: Path, ref: Ref, pull: Item) -> str:
 
 
 def _start_from(checkout: Path, ref: Ref, remote: list[str], local: list[str]) -> str:
-    """The first of these that can be had. It is kept under refs/router, as proof that it is not the agent's work."""
+    """Return the commit of the first source that exists. A ref in refs/router marks it as not the agent's work."""
     kept = f"refs/router/{_short_name(ref)}"
     for source in remote:
-        if _ask(checkout, "fetch", "--no-tags", "--no-write-fetch-head", "origin", f"+{source}:{kept}") is not None:
+        if try_git(checkout, "fetch", "--no-tags", "--no-write-fetch-head", "origin", f"+{source}:{kept}") is not None:
             return _git(checkout, "rev-parse", kept)
     for source in local:
         if commit := _commit(checkout, source):
@@ -147,10 +147,11 @@ def _short_name(ref: Ref) -> str:
 
 
 def _commit(checkout: Path, name: str) -> str | None:
-    return _ask(checkout, "rev-parse", "--verify", f"{name}^{{commit}}")
+    return try_git(checkout, "rev-parse", "--verify", f"{name}^{{commit}}")
 
 
-def _ask(folder: Path, *words: str) -> str | None:
+def try_git(folder: Path, *words: str) -> str | None:
+    """Run git in the folder and return its output, or None if it fails."""
     try:
         return _git(folder, *words)
     except GitError:
@@ -158,6 +159,7 @@ def _ask(folder: Path, *words: str) -> str | None:
 
 
 def _git(folder: Path, *words: str) -> str:
+    """Run git in the folder, without hooks or prompts, and return its output. Raise `GitError` if it fails."""
     env = {name: value for name, value in os.environ.items() if name not in _PLACE_VARIABLES}
     try:
         done = subprocess.run(

@@ -64,7 +64,7 @@ class Panes:
         binding = session.binding
         if not session.target:
             return None
-        pane = self._tmux.find(binding.stamp, binding.id) if binding else self._tmux.locate(session.target)
+        pane = self._tmux.pane_of(session)
         if binding and binding.spawned:
             return (pane, f"{pane.stamp}:{pane.pid}") if pane and not pane.dead else None
         if pane and not pane.dead:

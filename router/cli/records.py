@@ -1,6 +1,5 @@
 """The `sessions` commands for one record and its agent."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +12,7 @@ from router.cli.output import print_json, print_table, say, warn
 from router.coordinator import access
 from router.operations import agents
 from router.operations.naming import ref_of
-from router.operations.status import SessionStatus, attach_argv, statuses
+from router.operations.status import SessionStatus, attach_to, statuses
 from router.storage.deliveries import Backlog
 
 
@@ -39,8 +38,7 @@ def show(ref: str, as_json: bool) -> None:
 def attach(ref: str) -> None:
     """Show a record's pane in this terminal."""
     app = current_app()
-    argv = attach_argv(app, ref_of(app, ref))
-    os.execv(argv[0], argv)
+    attach_to(app.tmux, app.store.require(ref_of(app, ref)))
 
 
 @command(

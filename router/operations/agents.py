@@ -105,8 +105,7 @@ def harness_named(app: App, name: str) -> Harness:
 
 def _agent(app: App, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:
     binding = session.binding
-    if not pane and session.target:
-        pane = app.tmux.find(binding.stamp, binding.id) if binding else app.tmux.locate(session.target)
+    pane = pane or app.tmux.pane_of(session)
     if not pane or pane.dead or (binding and binding.program and not in_foreground(pane, binding.program)):
         return None
     return app.agents.look(record, session, pane)

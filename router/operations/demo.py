@@ -28,19 +28,17 @@ from router.errors import RouterError
 from router.home import Home
 from router.text import QUOTED
 from router.tmux import TmuxServer
+from router.tmux.interactive import InteractiveTmux
 
 T = TypeVar("T")
-
-
-# A throwaway seat with its own folder, tmux server and `router serve`, and the webhooks that it is sent.
-
-# The webhooks that GitHub would send in the demo, cut down to the fields that matter.
 
 REPO, USER, ISSUE, PULL = "octo/repo", "octo", 15, 16
 _WEB = f"https://github.com/{REPO}"
 
 
 class GitHub:
+    """Sends the webhooks that GitHub would send, cut down to the fields that matter."""
+
     def __init__(self, http: httpx.Client, secret: str) -> None:
         self._http = http
         self._secret = secret
@@ -66,7 +64,7 @@ class GitHub:
         return facts | {"html_url": f"{_WEB}/{folder}/{number}", "created_at": now, "updated_at": now}
 
     def _send(self, event: str, **payload: object) -> str:
-        """Returns the exchange, as one line to show."""
+        """Post a signed webhook, and return one line that describes the request and its answer."""
         body = json.dumps(payload | {"repository": {"full_name": REPO}, "sender": {"login": USER}}).encode()
         signature = "sha256=" + hmac.digest(self._secret.encode(), body, "sha256").hex()
         headers = {"Content-Type": "application/json", "X-GitHub-Event": event, "X-Hub-Signature-256": signature}
@@ -76,39 +74,38 @@ class GitHub:
         return f"POST /webhooks/github ({event}, signed): {answer.status_code}"
 
 
-# A throwaway seat: its own folder, tmux server and `router serve`, none of which outlives the demo.
-
-PATIENCE = 30  # seconds for any one step
+TIMEOUT = 30  # seconds for any one step
 # The stand-in for an agent. With echo off, its pane shows only what was really submitted to it.
 AGENT = ["sh", "-c", "stty -echo; echo READY; exec cat"]
 _ROUTER = [sys.executable, "-P", "-m", "router"]
 
 
 class Stage:
+    """A throwaway seat: its own folder, tmux server and `router serve`, none of which outlives the demo."""
+
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self.home = Home.find(folder)
         self._cleanup = cleanup
         self._socket = folder / "tmux"
-        self._tmux = TmuxServer(self._socket)
+        self._tmux = InteractiveTmux(TmuxServer(self._socket), config_file=os.devnull)
         self._env = {name: value for name, value in os.environ.items() if name not in ("TMUX", "TMUX_PANE")}
         self._env |= {"ROUTER_HOME": str(folder), "ROUTER_DEMO_SECRET": secrets.token_hex(32)}
 
     def start_agent(self, session: str) -> None:
         if not shutil.which("tmux"):
             raise RouterError("tmux is not on the PATH; install it with your package manager")
-        tmux = ["tmux", "-u", "-f", os.devnull, "-S", str(self._socket)]
-        self._cleanup.callback(subprocess.run, [*tmux, "kill-server"], capture_output=True, timeout=PATIENCE)
-        self._run([*tmux, "new-session", "-d", "-s", session, "-x", "200", "-y", "50", *AGENT])
+        self._cleanup.callback(self._tmux.kill_server)
+        self._tmux.new_session(session, AGENT, self.home.state)
         self.until("the agent to start", lambda: "READY" in self.screen(session))
 
     def serve(self) -> GitHub:
-        """Start the router. Returns the forge that calls it."""
+        """Start `router serve`, and return a stand-in for GitHub that sends webhooks to it."""
         self._configure()
         with (self.home.state / "serve.log").open("wb") as log:
             server = subprocess.Popen([*_ROUTER, "serve"], env=self._env, stdout=log, stderr=log, process_group=0)
         self._cleanup.callback(_stop, server)
         url = self.until("`router serve` to listen", lambda: self._url_of(server))
-        http = self._cleanup.enter_context(httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False))
+        http = self._cleanup.enter_context(httpx.Client(base_url=url, timeout=TIMEOUT, trust_env=False))
         return GitHub(http, self._env["ROUTER_DEMO_SECRET"])
 
     def router(self, *arguments: str) -> str:
@@ -118,14 +115,13 @@ class Stage:
         return list(json.loads(self.router(what, "list", "--format", "json")))
 
     def screen(self, session: str) -> str:
-        pane = self._tmux.locate(session)
-        return self._tmux.capture(pane, history=200) if pane else ""
+        return self._tmux.screen(session, history=200)
 
     def until(self, what: str, look: Callable[[], T | None]) -> T:
-        for _ in clock.ticks(0.03, PATIENCE):
+        for _ in clock.ticks(0.03, TIMEOUT):
             if seen := look():
                 return seen
-        raise self._failure(f"waited {PATIENCE} s in vain for {what}")
+        raise self._failure(f"waited {TIMEOUT} s in vain for {what}")
 
     def _configure(self) -> None:
         config = {
@@ -149,7 +145,7 @@ class Stage:
 
     def _run(self, argv: list[str]) -> str:
         done = subprocess.run(
-            argv, env=self._env, cwd=self.home.state, capture_output=True, errors="replace", timeout=PATIENCE
+            argv, env=self._env, cwd=self.home.state, capture_output=True, errors="replace", timeout=TIMEOUT
         )
         if done.returncode:
             raise RouterError(f"`{' '.join(argv)}` failed: {done.stderr.strip()}")
@@ -176,8 +172,6 @@ def _stop(server: subprocess.Popen[bytes]) -> None:
     server.wait()
 
 
-# The main job, told in steps. Each step is checked against the panes and the records before it is shown.
-
 ISSUE_REF, PULL_REF = f"github:{REPO}#{ISSUE}", f"github:{REPO}#{PULL}"
 SESSION = f"issue-{ISSUE}"
 
@@ -190,6 +184,7 @@ class DemoStep(NamedTuple):
 
 
 def tell(stage: Stage) -> Iterator[DemoStep]:
+    """Run the demo, and yield each step once it has been checked."""
     stage.start_agent(SESSION)
     github = stage.serve()
     register = ("sessions", "register", ISSUE_REF, "--target", SESSION, "--harness", "demo")

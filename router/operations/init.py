@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,17 +14,18 @@ import tomli_w
 
 from registry.refs import RefError, Repo
 from router import config
+from router.agents.git import try_git
 from router.config.settings import PUBLIC_HOSTS
 from router.errors import RouterError
 from router.forges import FORGES, guess_kind
 from router.home import Home
 
-# Which repository on which forge a git checkout comes from.
-
 _SCP_STYLE = re.compile(r"(?:[^/]*@)?(?P<host>[\w.-]+):(?!//)(?P<path>.+)")
 
 
 class Remote(NamedTuple):
+    """The forge and repository that a git checkout comes from."""
+
     kind: str  # a guess from the host's name, unless that is a public forge
     url: str  # of the forge's web pages
     name: str
@@ -38,10 +38,10 @@ class Remote(NamedTuple):
 
 def find_remote(folder: Path, kind: str | None = None) -> Remote | None:
     """Return the remote of the checkout that holds `folder`: `origin`, or else the first."""
-    if not (names := _git(folder, "remote").split()):
+    if not (names := (try_git(folder, "remote") or "").split()):
         return None
-    address = _git(folder, "remote", "get-url", "--", "origin" if "origin" in names else names[0])
-    return parse(address, Path(_git(folder, "rev-parse", "--show-toplevel") or folder), kind)
+    address = try_git(folder, "remote", "get-url", "--", "origin" if "origin" in names else names[0]) or ""
+    return parse(address, Path(try_git(folder, "rev-parse", "--show-toplevel") or folder), kind)
 
 
 def parse(address: str, checkout: Path, kind: str | None = None) -> Remote | None:
@@ -74,16 +74,6 @@ def _split(kind: str, url: str, path: str, checkout: Path) -> Remote | None:
         return None
     return Remote(kind, "/".join([url, *prefix]), name, checkout) if "/" in name else None
 
-
-def _git(folder: Path, *arguments: str) -> str:
-    try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, errors="replace", timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.strip()
-
-
-# A first config, with a fresh secret.
 
 _TEMPLATE = """\
 # `router doctor` checks this file. A relative path starts at this file's folder.

@@ -15,13 +15,13 @@ from router.operations.dispatching import dispatch
 from router.operations.naming import url_of
 from router.routing.owners import link_for
 from router.routing.plans import SetStatus, Stop
-from router.tmux import Pane
+from router.tmux import Pane, TmuxServer
 
 
 def register(app: App, ref: Ref, target: str | None = None, harness: str = "", cwd: Path | None = None) -> Record:
     """Adopt a running pane for `ref`. A record that exists keeps its pull requests."""
     known = agents.harness_named(app, harness) if harness else None
-    pane = _pane_to_adopt(app, target)
+    pane = _pane_to_adopt(app.tmux, target)
     if app.cluster:
         app.cluster.claims.adopt(ref)
     binding = panes.adopt(app.tmux, pane, known)
@@ -106,8 +106,10 @@ def _endpoint(record: Record, pull: Ref) -> Session:
     return endpoint
 
 
-def _pane_to_adopt(app: App, target: str | None) -> Pane:
-    pane = app.tmux.locate(target.strip()) if target else app.tmux.own_pane()
+def _pane_to_adopt(tmux: TmuxServer, target: str | None) -> Pane:
+    from router.tmux.interactive import InteractiveTmux
+
+    pane = InteractiveTmux(tmux).panes().locate(target.strip()) if target else tmux.own_pane()
     if not pane and not target:
         raise UsageError("this is not a pane of the configured tmux server; name one with --target")
     if not pane or pane.dead:

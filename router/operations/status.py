@@ -1,13 +1,13 @@
-"""How each conversation stands: whether its pane is really there, and what waits for it."""
+"""The status of each conversation: whether its pane and agent are there, and which deliveries wait for it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from registry import Record, Ref, Session
+from registry import Record, Session
 from router.app import App
 from router.errors import RouterError
 from router.storage.deliveries import Backlog
-from router.tmux import Pane, TmuxError, agent_program, in_foreground
+from router.tmux import Pane, PaneIndex, TmuxError, TmuxServer, agent_program, in_foreground
 
 
 @dataclass(frozen=True)
@@ -21,43 +21,46 @@ class SessionStatus:
 
 
 def statuses(app: App, records: Iterable[Record]) -> list[SessionStatus]:
-    """Each record, followed by its endpoints."""
-    backlogs, panes = app.inbox.deliveries.backlogs(), _Panes(app)
+    """Return the status of each record, followed by those of its endpoints."""
+    backlogs, panes = app.inbox.deliveries.backlogs(), _list_panes(app.tmux)
     node_of = app.loops.pointer if app.loops else lambda _record, _session: ""
     return [
         SessionStatus(
-            record, session, *panes.of(session), backlogs.get(session.ref, Backlog()), node_of(record, session)
+            record, session, *_presence(panes, session), backlogs.get(session.ref, Backlog()), node_of(record, session)
         )
         for record in records
         for session in (record, *record.endpoints)
     ]
 
 
-def attach_argv(app: App, ref: Ref) -> list[str]:
-    status = statuses(app, [app.store.require(ref)])[0]
-    if not status.pane:
-        raise RouterError(f"{ref} has no pane to attach to")
-    return app.tmux.attach_argv(status.pane)
+def attach_to(tmux: TmuxServer, session: Session) -> None:
+    """Show the conversation's pane at the caller's terminal."""
+    from router.tmux.interactive import InteractiveTmux
+
+    interactive = InteractiveTmux(tmux)
+    if not (pane := interactive.panes().pane_of(session)):
+        raise RouterError(f"{session.ref} has no pane to attach to")
+    interactive.attach(pane)
 
 
-class _Panes:
-    def __init__(self, app: App) -> None:
-        try:
-            panes, self._answered = app.tmux.panes(), True
-        except TmuxError:
-            panes, self._answered = [], False
-        self._by_stamp = {pane.stamp: pane for pane in sorted(panes, key=lambda pane: not pane.dead)}
-        self._by_target = {pane.id: pane for pane in panes} | {pane.session: pane for pane in panes if pane.active}
+def _list_panes(tmux: TmuxServer) -> PaneIndex | None:
+    """Return None if tmux does not answer."""
+    try:
+        return tmux.index()
+    except TmuxError:
+        return None
 
-    def of(self, session: Session) -> tuple[Pane | None, str]:
-        if not session.target:
-            return None, "none"
-        binding = session.binding
-        pane = self._by_stamp.get(binding.stamp) if binding else self._by_target.get(session.target)
-        if not pane:
-            return None, "gone" if self._answered else "unknown"
-        if pane.dead:
-            return pane, "exited"
-        program = binding.program if binding else ""
-        running = (binding and binding.spawned) or (in_foreground(pane, program) if program else agent_program(pane))
-        return pane, "alive" if running else "no agent"
+
+def _presence(panes: PaneIndex | None, session: Session) -> tuple[Pane | None, str]:
+    if not session.target:
+        return None, "none"
+    if not panes:
+        return None, "unknown"
+    if not (pane := panes.pane_of(session)):
+        return None, "gone"
+    if pane.dead:
+        return pane, "exited"
+    binding = session.binding
+    program = binding.program if binding else ""
+    running = (binding and binding.spawned) or (in_foreground(pane, program) if program else agent_program(pane))
+    return pane, "alive" if running else "no agent"

@@ -3,8 +3,10 @@
 import re
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from registry import Session
 from router.tmux import client
 from router.tmux.script import NOW, all_of, before, chain, command, equals
 
@@ -30,6 +32,27 @@ class Pane:
     full_screen: bool = False  # its program has switched to the alternate screen, as editors and pagers do
     cursor: tuple[int, int] = (0, 0)  # column and row, from 0
     clock_lead: float = field(default=0, compare=False)  # of its server's clock over `time.monotonic`
+
+
+class PaneIndex:
+    """Looks panes up in one listing of a server's panes."""
+
+    def __init__(self, panes: Sequence[Pane]) -> None:
+        self.all = list({pane.id: pane for pane in panes}.values())  # a window may be linked into several sessions
+        self._by_target = {pane.session: pane for pane in panes if pane.active} | {pane.id: pane for pane in self.all}
+        self._by_stamp = {pane.stamp: pane for pane in sorted(self.all, key=lambda pane: not pane.dead)}
+
+    def locate(self, target: str) -> Pane | None:
+        """Return the pane with this id, or the active pane of the session with exactly this name."""
+        return self._by_target.get(target)
+
+    def find(self, stamp: str) -> Pane | None:
+        """Return the pane with this stamp, preferring a live one."""
+        return self._by_stamp.get(stamp) if stamp else None
+
+    def pane_of(self, session: Session) -> Pane | None:
+        """Return a conversation's pane: by its stamp once it has a binding, and until then by its target."""
+        return self.find(binding.stamp) if (binding := session.binding) else self.locate(session.target)
 
 
 def _marked(name: str) -> str:

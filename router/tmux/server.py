@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,11 +10,12 @@ from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path
 
+from registry import Session
 from router.errors import Wait
 from router.text import clean
 from router.tmux import client, pasting, spawning
 from router.tmux.client import KeptClient, NoServer, TmuxError
-from router.tmux.panes import FORMAT, RECEIPT, STAMP, Pane, in_time, mark, parse, same_pane, same_process
+from router.tmux.panes import FORMAT, RECEIPT, STAMP, Pane, PaneIndex, in_time, mark, parse, same_pane, same_process
 from router.tmux.processes import has_unread_input, is_starting, read_counts
 from router.tmux.programs import Keyboard
 from router.tmux.script import all_of, chain, command, equals, when
@@ -40,31 +40,45 @@ class TmuxServer:
     """
 
     def __init__(self, socket: Path | None, hidden: Collection[str] = (), *, keep_client: bool = False) -> None:
-        self._socket = socket.absolute() if socket else None
+        self.socket = socket.absolute() if socket else None
         self._hidden = tuple(hidden)
         self._kept = KeptClient() if keep_client and sys.platform == "linux" else None
 
+    def index(self) -> PaneIndex:
+        """List the panes once, for any number of look-ups."""
+        return PaneIndex(parse(self._ask(_LIST)))
+
     def panes(self) -> list[Pane]:
-        """Every pane, once. Empty only if there are none."""
-        return list({pane.id: pane for pane in parse(self._ask(_LIST))}.values())
+        """Return every pane. The list is empty only if there are none."""
+        return self.index().all
+
+    def has_sessions(self) -> bool:
+        return bool(self._ask(when("#{S:1}", command("display-message", "-p", "yes"))))
 
     def locate(self, target: str) -> Pane | None:
-        """The pane with this id, or the active one of the session with exactly this name."""
-        listed = parse(self._ask(_LIST))
-        return next((pane for pane in listed if target == pane.id or (target == pane.session and pane.active)), None)
+        """Return the pane with this id, or the active pane of the session with exactly this name."""
+        return self.index().locate(target)
 
     def find(self, stamp: str, hint: str = "") -> Pane | None:
-        """The pane with this stamp, a live one first. `hint` is the id that it last had."""
-        if not stamp:
+        """Return the pane with this stamp, preferring a live one. `hint` is the id that it last had."""
+        return (self._live_pane(hint, stamp) or self.index().find(stamp)) if stamp else None
+
+    def pane_of(self, session: Session) -> Pane | None:
+        """Return a conversation's pane, if it has one that still exists."""
+        if not session.target:
             return None
-        if hint and (pane := self._after("", hint)) and pane.stamp == stamp and not pane.dead:
-            return pane
-        return min((pane for pane in self.panes() if pane.stamp == stamp), key=lambda pane: pane.dead, default=None)
+        binding = session.binding
+        return (self._live_pane(binding.id, binding.stamp) if binding else None) or self.index().pane_of(session)
 
     def own_pane(self) -> Pane | None:
-        """The pane that this process runs in, if that is on this server."""
+        """Return the pane that this process runs in, if that is on this server."""
         pane_id = os.environ.get("TMUX_PANE")
-        return self.locate(pane_id) if pane_id and self._inside() else None
+        return self.locate(pane_id) if pane_id and self.runs_this_process() else None
+
+    def runs_this_process(self) -> bool:
+        """Return True if `$TMUX` names this very server."""
+        server = os.environ.get("TMUX", "").rpartition(",")[0]
+        return bool(server) and self._ask(command("display-message", "-p", "#{socket_path},#{pid}")) == f"{server}\n"
 
     def stamp(self, pane: Pane) -> Pane:
         """The pane with a stamp: the one it has, or else a new one."""
@@ -195,28 +209,17 @@ class TmuxServer:
         """End the pane, if it is still the one with that stamp."""
         self._ask(spawning.remove(pane))
 
-    def attach_argv(self, pane: Pane) -> list[str]:
-        """The command that shows this pane to the person at the caller's terminal."""
-        return [*self._argv, "switch-client" if self._inside() else "attach-session", "-t", pane.id]
-
-    def version(self) -> str:
-        """Such as `3.3a`."""
-        try:
-            answer = subprocess.check_output([self._argv[0], "-V"], text=True, timeout=client.TIMEOUT)
-        except (OSError, subprocess.SubprocessError) as error:
-            raise TmuxError(f"tmux could not be run: {error}") from error
-        return answer.strip().removeprefix("tmux ")
-
     def close(self) -> None:
         if self._kept:
             self._kept.close()
 
     @cached_property
-    def _argv(self) -> list[str]:
+    def argv(self) -> list[str]:
+        """The tmux program, with the options that select this server."""
         program = shutil.which("tmux") or shutil.which("tmux", path=_USUAL_PLACES)
         if program is None:
             raise TmuxError("tmux is not installed, or not on PATH")
-        return [program, "-u", *(("-S", str(self._socket)) if self._socket else ("-L", "default"))]
+        return [program, "-u", *(("-S", str(self.socket)) if self.socket else ("-L", "default"))]
 
     @cached_property
     def _env(self) -> dict[str, str]:
@@ -230,9 +233,10 @@ class TmuxServer:
         lines = self._ask(command("show-environment", "-g")).splitlines() if self._hidden else []
         return set(filter(self._is_hidden, (line.partition("=")[0] for line in lines if "=" in line)))
 
-    def _inside(self) -> bool:
-        server = os.environ.get("TMUX", "").rpartition(",")[0]
-        return bool(server) and self._ask(command("display-message", "-p", "#{socket_path},#{pid}")) == f"{server}\n"
+    def _live_pane(self, pane_id: str, stamp: str) -> Pane | None:
+        """Return the pane with this id if it is alive and has this stamp, which is quicker than listing them all."""
+        pane = self._after("", pane_id) if pane_id else None
+        return pane if pane and pane.stamp == stamp and not pane.dead else None
 
     def _require_all_read(self, pane: Pane, tty: str, before: Mapping[int, int], typed: str, timeout: float) -> None:
         """Like `require_read`, but input that lay unread must have gone to the program, and not been flushed."""
@@ -260,18 +264,18 @@ class TmuxServer:
     def _ask(self, script: str) -> str:
         """The script's output, which is empty when no server runs."""
         try:
-            return (self._kept.run if self._kept else client.run_once)(self._argv, self._env, script)
+            return (self._kept.run if self._kept else client.run_once)(self.argv, self._env, script)
         except NoServer:
             return ""
 
     def _start_and_run(self, script: str, env: Mapping[str, str]) -> str:
-        if self._socket:
+        if self.socket:
             try:
-                self._socket.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.socket.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             except OSError as error:
                 raise TmuxError(f"cannot make the folder for tmux's socket: {error}") from error
         path = {"PATH": env["PATH"]} if "PATH" in env else {}  # a pane gets the PATH of the client that makes it
-        return client.run_once([*self._argv, "start-server", ";"], self._env | path, script)
+        return client.run_once([*self.argv, "start-server", ";"], self._env | path, script)
 
 
 def _patiently(check: Callable[[str], None], typed: str) -> None:

@@ -7,11 +7,16 @@ import shlex
 import shutil
 import signal
 import socket
-import subprocess
 import tempfile
 from pathlib import Path
 
+import libtmux
+
 from tests.support.waiting import until
+
+# libtmux passes our environment on, and the pane that the tests were started in is not on their servers.
+os.environ.pop("TMUX", None)
+os.environ.pop("TMUX_PANE", None)
 
 
 class Tmux:
@@ -20,18 +25,20 @@ class Tmux:
     def __init__(self):
         # Not pytest's tmp_path: a socket's path is limited to about 100 bytes.
         self.socket = Path(tempfile.mkdtemp(prefix="tmux-", dir="/tmp")) / "s"
+        self._server = libtmux.Server(socket_path=self.socket, config_file=os.devnull, tmux_bin=shutil.which("tmux"))
         self.start()
 
     def start(self):
         self.run("start-server", ";", "set-option", "-g", "exit-empty", "off")
 
     def run(self, *args):
-        """The output of a tmux command, without its last newline. A failure raises."""
-        env = {name: value for name, value in os.environ.items() if name not in ("TMUX", "TMUX_PANE")}
-        argv = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *map(str, args)]
-        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30)
+        """The output of a tmux command, without its last newlines. A failure raises.
+
+        It goes through libtmux, so that what a test sees does not depend on the router's own client.
+        """
+        done = self._server.cmd("-u", *args)
         assert done.returncode == 0, f"tmux {args}: {done.stderr}"
-        return done.stdout.removesuffix("\n")
+        return "\n".join(done.stdout)
 
     def session(self, name, argv):
         """Start `argv` in a new session, and return its pane's id."""

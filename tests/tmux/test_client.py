@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from router.tmux import TmuxError, TmuxServer, client, pasting, spawning
+from router.tmux.interactive import InteractiveTmux
 from router.tmux.panes import in_time
 from router.tmux.script import command, when
 from tests.support import agent
@@ -92,7 +93,7 @@ def test_any_other_failure_is_an_error(tmp_path):
 
 def test_a_missing_tmux_is_an_error(tmux, terminal, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
-    for call in (terminal.panes, terminal.version):
+    for call in (terminal.panes, InteractiveTmux(terminal).version):
         with pytest.raises(TmuxError, match="not installed"):
             call()
 

@@ -5,7 +5,6 @@ import pytest
 
 from router.errors import Wait
 from router.tmux import TmuxServer, session_name
-from tests.support import agent
 from tests.support.waiting import until
 
 
@@ -77,24 +76,14 @@ def test_capture_and_cursor(tmux, terminal):
     assert "\x1b[1mbold" in terminal.capture(pane, styled=True)
 
 
-def test_attaching_shows_the_pane_and_counts_as_a_person(tmux, terminal, tmp_path):
-    pane = terminal.locate(tmux.session("work", agent.argv(tmp_path / "log")))
-    tmux.run("new-window", "-t", "=work:", "cat")
-    viewer = terminal.locate(tmux.session("viewer", ["env", "-u", "TMUX", *terminal.attach_argv(pane)]))
-    until(lambda: "READY" in terminal.capture(viewer))
-    assert (terminal.locate(pane.id).attached, terminal.locate(viewer.id).attached) == (True, False)
-
-
 def test_the_callers_pane_counts_only_on_this_server(tmux, terminal, monkeypatch):
     pane = terminal.locate(tmux.session("one", ["cat"]))
     monkeypatch.setenv("TMUX_PANE", pane.id)
     monkeypatch.setenv("TMUX", f"{tmux.socket},{tmux.pid},0")
     assert terminal.own_pane().id == pane.id
-    assert "switch-client" in terminal.attach_argv(pane)
     for other in (f"{tmux.socket}2,{tmux.pid},0", f"{tmux.socket},{os.getpid()},0", ""):
         monkeypatch.setenv("TMUX", other)
         assert terminal.own_pane() is None
-        assert "attach-session" in terminal.attach_argv(pane)
 
 
 def test_no_socket_means_the_default_server_even_inside_another(tmux, monkeypatch):
@@ -104,10 +93,6 @@ def test_no_socket_means_the_default_server_even_inside_another(tmux, monkeypatc
     assert TmuxServer(None).panes() == []
     (tmux.socket.parent / f"tmux-{os.getuid()}" / "default").symlink_to(tmux.socket)
     assert [pane.session for pane in TmuxServer(None).panes()] == ["one"]
-
-
-def test_version(tmux, terminal):
-    assert terminal.version() == tmux.run("display-message", "-p", "#{version}")
 
 
 @pytest.mark.parametrize(

@@ -19,13 +19,14 @@ from router.operations.doctor.findings import CheckContext, Finding, fault, note
 from router.storage.database import rescue_files
 from router.tmux import TmuxError, TmuxServer
 
-# Checks of the programs that a seat runs.
-
 OLDEST_TMUX = (3, 2)  # the first to set variables for a new session
+HEALTH_TIMEOUT = 10
 
 
 def tmux(context: CheckContext) -> Iterator[Finding]:
-    tmux = TmuxServer(context.config.tmux.socket)
+    from router.tmux.interactive import InteractiveTmux
+
+    tmux = InteractiveTmux(TmuxServer(context.config.tmux.socket))
     install = "install tmux {}.{} or later, with your package manager".format(*OLDEST_TMUX)
     try:
         version = tmux.version()
@@ -36,7 +37,7 @@ def tmux(context: CheckContext) -> Iterator[Finding]:
         yield fault(f"tmux {version} is too old", install)
         return
     try:
-        panes = tmux.panes()
+        panes = tmux.panes().all
     except TmuxError as error:
         yield fault(str(error), "see that tmux.socket is your own server's, and that `tmux ls` answers there")
     else:
@@ -44,7 +45,7 @@ def tmux(context: CheckContext) -> Iterator[Finding]:
 
 
 def harnesses(context: CheckContext) -> Iterator[Finding]:
-    """Those that the config or a live record would have us start."""
+    """Check each harness that the config or a live record may make the router start."""
     config = context.config
     try:
         catalog = Harnesses(config)
@@ -63,11 +64,6 @@ def harnesses(context: CheckContext) -> Iterator[Finding]:
             yield fault(f"{name}: {harness.program} is not on the PATH", fix)
     if names - {""} and not find_spec("mcp"):
         yield note("agents get no coordinator's tools without the mcp extra", how_to_add("mcp"))
-
-
-# Checks of the running `router serve`, and of whichever process dispatches.
-
-HEALTH_TIMEOUT = 10
 
 
 def health(context: CheckContext) -> Iterator[Finding]:
@@ -108,9 +104,6 @@ def _ask(info: serving.ServeInfo) -> Finding:
     if answer.is_success:
         return ok("running")
     return fault(f"running, but {cause}", "mend the other faults here; if there are none, see its log and restart it")
-
-
-# Whether this seat can reach its cluster, and how the cluster stands.
 
 
 def cluster(context: CheckContext) -> Iterator[Finding]:
