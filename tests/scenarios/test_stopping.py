@@ -13,6 +13,7 @@ from tests.support.waiting import until
 ISSUE, PULL = ref(15), ref(16)
 # It never rests, so only Ctrl-C can end it, and it notes that it got one.
 BUSY = "trap 'touch {0}/interrupted; exit' INT; touch {0}/started; echo READY; while :; do date +%N; sleep 0.2; done"
+TAKES_ITS_BRIEF = "echo READY; grep -q 'End of delivery'; "  # or `sessions start` would wait for that
 
 
 def withdrawn(seat, key):
@@ -23,7 +24,7 @@ def withdrawn(seat, key):
 @pytest.fixture
 def busy(seat):
     """A seat whose agent for the issue was started by the router, and is working."""
-    harness = {"kind": "command", "argv": ["sh", "-c", BUSY.format(seat.logs)], "ready": "READY"}
+    harness = {"kind": "command", "argv": ["sh", "-c", TAKES_ITS_BRIEF + BUSY.format(seat.logs)], "ready": "READY"}
     seat.configure(
         harnesses={"mine": harness}, repos=[{"forge": "github", "name": "octo/repo", "checkout": str(seat.work)}]
     )
