@@ -87,6 +87,14 @@ def holds_a_terminal(process: Process) -> bool:
         return False
 
 
+def sleeps_on_timer(process: Process) -> bool:
+    """Return True if the process waits for nothing but the clock. Only Linux tells."""
+    try:
+        return "nanosleep" in Path(f"/proc/{process.pid}/wchan").read_text()
+    except OSError:
+        return False
+
+
 def awaits_input(process: Process, tty: str) -> bool:
     """Return True if a thread of the process waits for the terminal, or it sleeps and the system does not say why."""
     if process.state in "Tt":

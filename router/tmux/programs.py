@@ -189,6 +189,12 @@ class Keyboard:
         """Whether a process is waiting for input from the terminal."""
         return any(processes.awaits_input(process, self.tty) for process in self.group)
 
+    @property
+    def napping(self) -> bool:
+        """Whether the innermost program sleeps on a timer, as one does between polls of its input."""
+        parents = {process.parent for process in self.group}
+        return any(processes.sleeps_on_timer(process) for process in self.group if process.pid not in parents)
+
     def read_counts(self) -> dict[int, int]:
         """How many bytes each process has read so far, from any file. Empty if the system does not say."""
         return processes.read_counts([process.pid for process in self.group])

@@ -70,9 +70,12 @@ class Presence:
                 " give it an entry under [harnesses], and register the pane with `--harness`"
             )
         # A program that polls is never seen waiting. Where no shell comes after it, weaker signs will do.
-        signs = (keyboard.alone, not keyboard.line_mode, agent.activity.state == "idle")
+        signs = (keyboard.alone, not keyboard.line_mode, agent.activity.state == "idle" or keyboard.napping)
         if sum(signs) < 2 and not keyboard.awaited:
-            raise Wait(f"{name} in {self._where} is not reading its input; it goes once it is", soon=True)
+            remedy = "it goes once it is"
+            if keyboard.napping:
+                remedy += "; a program that only polls for lines has to be started with `exec`"
+            raise Wait(f"{name} in {self._where} is not reading its input; {remedy}", soon=True)
 
     def _relay(self, keyboard: Keyboard) -> str:
         """The program behind which anything may be reading. What the router started is the agent, wherever it runs."""

@@ -113,6 +113,21 @@ def test_a_program_that_is_quitting_or_hung_is_given_nothing(seat, stops_reading
         assert "README" not in screen(seat, pane)
 
 
+@pytest.mark.parametrize(("start", "mode"), [("exec", "pass"), ("", "tty.setcbreak(0)")])
+def test_a_program_that_polls_its_input_is_reached(seat, start, mode):
+    """Given a program that sleeps between looks at its input, and is the pane's own process or reads keys,
+    when a comment comes, then it hears it."""
+    code = f"""{mode}
+while not time.sleep(0.05):
+    if select.select([0], [], [], 0)[0]: keep(os.read(0, 9999).decode())
+"""
+    with shell_behind(None, seat.serve(), seat.work) as pane:
+        seat.tmux.run("send-keys", "-t", pane, "-l", f"{start} ")
+        _, kept = run_program(seat, pane, code)
+        delivered(seat, seat.send(comment("hello")))
+        until(lambda: "> hello" in kept(), "the comment")
+
+
 def test_a_program_that_stops_in_mid_prompt_leaves_its_shell_only_whole_lines(seat):
     """Given a program under `sh` that reads once and hangs, when a long comment comes and the program is ended,
     then the shell finds no line without its mark."""
