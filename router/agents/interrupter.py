@@ -4,10 +4,12 @@ import logging
 import time
 
 from registry import Record, Ref, Session, Store
+from router import clock
 from router.agents.panes import holders
 from router.agents.runs import Runs
 from router.agents.state import Agent, Agents
 from router.errors import Wait
+from router.harnesses import screens
 from router.storage import Inbox, Interrupt
 from router.tmux import TmuxServer, in_foreground
 
@@ -15,6 +17,7 @@ log = logging.getLogger(__name__)
 
 TURN_STARTS_WITHIN = 3.0  # a key that overtakes the prompt before it would interrupt nothing
 GIVE_UP_AFTER = 60.0  # on a pane that takes no key: much later, the key would hit another turn
+REDRAWS_WITHIN = 2.0  # after a key
 
 
 class Interrupter:
@@ -37,6 +40,7 @@ class Interrupter:
         try:
             if agent and not self._serves_others(agent, order.owner):
                 self._interrupt(agent)
+                self._erase_own_prompt(agent)
         except Wait as cause:
             if 0 <= time.time() - order.at < GIVE_UP_AFTER:
                 raise
@@ -76,6 +80,29 @@ class Interrupter:
         else:
             return
         log.info("interrupted the agent of %s", agent.run.ref)
+
+    def _erase_own_prompt(self, before: Agent) -> None:
+        """Empty the input box of a prompt that was never submitted, or that the interrupt has put back there.
+
+        It would pass for a person's draft, and hold up every later delivery. A person who is attached may keep it.
+        """
+        pane, run = before.pane, before.run
+        unsent = pane.receipt == f"{run.prompt}.pasted"
+        may_return = before.state == "working" and not before.sight.draft and not run.spawned
+        if not run.in_box or not (unsent or (may_return and before.harness and before.harness.kind.DISCARD)):
+            return
+        if any(self._box_holds_prompt(before) for _ in clock.ticks(0.1, REDRAWS_WITHIN)):
+            self._tmux.press(pane, "C-c")  # each known harness empties its box at this, but a second may end it
+            for _ in clock.ticks(0.1, REDRAWS_WITHIN):
+                if not self._box_holds_prompt(before):
+                    break
+
+    def _box_holds_prompt(self, before: Agent) -> bool:
+        pane = self._tmux.find(before.pane.stamp, before.pane.id)
+        if not pane or pane.attached:
+            return False
+        now = self._agents.look_at(pane, before.run, before.harness)
+        return bool(now.sight.draft) and screens.box_holds(now.view, before.run.prompt)
 
 
 def _is_taking_prompt(agent: Agent) -> bool:

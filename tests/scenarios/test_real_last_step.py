@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.scenarios.test_last_step import LONG, delivered, register
+from tests.scenarios.test_last_step import ISSUE, LONG, delivered, register
 from tests.scenarios.test_panes import type_line
 from tests.scenarios.test_real_agents import Scene
 from tests.support.model import Model
@@ -16,6 +16,10 @@ from tests.support.waiting import until
 
 COMMANDS = {"pi": "pi", "claude-code": "claude", "codex": "codex --no-daemon"}
 QUIT = {"pi": "/quit", "claude-code": "/exit", "codex": "/quit"}
+NO_ENTER = """
+from router.tmux import pasting
+def refuse(pane): raise pasting.Wait("no Enter")
+pasting.enter = refuse"""
 
 
 @pytest.fixture(params=KINDS)
@@ -117,3 +121,27 @@ def test_a_comment_that_comes_as_an_adopted_agent_quits_is_heard_by_the_next(sce
             start_by_hand(scene, pane, f"once more, {number}")
             scene.hears(f"as it quits, {number}")
             delivered(seat, key)
+
+
+@pytest.mark.parametrize(
+    ("scene", "submitted"), [("claude-code", True), *((k, False) for k in KINDS)], indirect=["scene"]
+)
+def test_a_stop_leaves_no_prompt_in_the_input_box(scene, submitted):
+    """Given an adopted agent that works on a prompt, or has one pasted and not yet submitted,
+    when a person closes the record and resumes it, then the agent hears the next comment, and that alone."""
+    seat = scene.seat
+    with shell_for(scene) as pane:
+        start_by_hand(scene, pane, "to begin with")
+        register(seat)
+        if submitted:
+            scene.model.will_hang()
+            delivered(seat, scene.comment("the wrong way"))
+        else:
+            seat.stop()
+            seat.serve(after=NO_ENTER)
+            seat.waits(scene.comment("the wrong way"), "no Enter")
+        seat.run("sessions", "close", ISSUE)
+        seat.stop()
+        seat.serve().run("sessions", "resume", ISSUE)
+        scene.comment("the right way")
+        assert "the wrong way" not in scene.hears("the right way")[0]
