@@ -1,4 +1,4 @@
-"""A record's bytes and its file name."""
+"""Reads, decodes and encodes a record's file, and chooses its name."""
 
 import json
 import os
@@ -16,7 +16,7 @@ _REF_FIELD = re.compile(rb'"ref"\s*:\s*"([^"]{1,500})"')
 
 
 def read(path: str | Path) -> bytes:
-    """Opened without blocking, so that a pipe in the folder cannot hang us."""
+    """Return the file's bytes. It is opened without blocking, so that a named pipe cannot hang the reader."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         status = os.fstat(descriptor)
@@ -28,7 +28,7 @@ def read(path: str | Path) -> bytes:
 
 
 def decode(raw: bytes) -> Record:
-    """Raises ValueError, with the cause, for bytes that are not a record."""
+    """Parse a record. Raise ValueError, with the cause, if the bytes are not one."""
     try:
         return Record(json.loads(raw))
     except json.JSONDecodeError as error:
@@ -42,7 +42,7 @@ def encode(record: Record) -> bytes:
 
 
 def salvage_refs(raw: bytes) -> list[Ref]:
-    """The refs still legible in a broken file, in order: its own, then those of its pull requests."""
+    """Return the refs that can still be read in a broken file, in order: its own, then those of its pull requests."""
     refs = []
     for found in _REF_FIELD.findall(raw):
         with suppress(RefError):
@@ -51,7 +51,7 @@ def salvage_refs(raw: bytes) -> list[Ref]:
 
 
 def file_names(ref: Ref) -> tuple[str, str]:
-    """The usual name for a ref's file, and the one for when another ref (`a-b/c`, `a/b-c`) has taken that."""
+    """Return the usual name of a ref's file, and a second for when two refs (`a-b/c`, `a/b-c`) share the first."""
     stem = re.sub(r"[^a-z0-9._-]", "-", ref.key.replace("!", "-mr-"))[-200:].lstrip(".")
     return f"{stem}.json", f"{stem}-{crc32(ref.key.encode()):08x}.json"
 

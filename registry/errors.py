@@ -1,4 +1,4 @@
-"""What can go wrong with the records."""
+"""The errors that the store raises."""
 
 from pathlib import Path
 

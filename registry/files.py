@@ -1,4 +1,4 @@
-"""Changing a file under a lock, whole or not at all, and for good."""
+"""File locks, and atomic, durable replacement of a file."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def locked(lock_file: Path, timeout: float = LOCK_TIMEOUT) -> Iterator[None]:
 
 @contextmanager
 def try_lock(lock_file: Path, timeout: float = 0) -> Iterator[bool]:
-    """Yields whether the lock could be had."""
+    """Try to take the lock for up to `timeout` seconds, and yield True if it was taken."""
     import filelock  # slow to import, and readers do without it
 
     lock = filelock.FileLock(lock_file, mode=0o600, fallback_to_soft=False, preserve_lock_file=True)

@@ -14,8 +14,8 @@ from registry.errors import StoreError, Unreadable
 from registry.records import Record
 from registry.refs import Ref
 
-# An edit in place shows only in that file's stat. Pausing this long for each file between two looks at all of them
-# keeps the cost near a tenth of a percent of a core, however many there are.
+# An edit in place shows only in that file's stat, so every file is checked now and then. Waiting this long per file
+# between checks keeps the cost near 0.1% of a core, however many files there are.
 SWEEP_PAUSE = 0.005
 
 Stamp = tuple[int, int, int]
@@ -29,7 +29,7 @@ class _Entry(NamedTuple):
 class Index:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.version = 0  # moves when someone else changes a file
+        self.version = 0  # increases when someone else changes a file
         self._entries: dict[str, _Entry] = {}
         self._own: dict[str, set[str]] = defaultdict(set)
         self._listed: dict[str, set[str]] = defaultdict(set)
@@ -58,12 +58,12 @@ class Index:
             return sorted(self._listed.get(pull.key, ()))
 
     def own_key(self, name: str) -> str | None:
-        """Whose record this file is or, if it is broken, was."""
+        """Return the key of the record in this file. For a broken file, that is the last one known."""
         entry = self._entries.get(name)
         return entry.refs[0] if entry and entry.refs else None
 
     def load(self, name: str) -> Record | None:
-        """Read one file afresh, and note what it holds. None if it is gone."""
+        """Read one file, update the index, and return its record, or None if the file is gone."""
         path = self.folder / name
         with self._lock:
             stamp, raw = _stamp(path), b""
@@ -82,7 +82,7 @@ class Index:
 
     @contextmanager
     def replacing(self, name: str, record: Record | None) -> Iterator[None]:
-        """Around a rename or removal of our own, so that it is not taken for someone else's."""
+        """Wrap our own replacement or removal of a file, so that it does not count as an outside change."""
         with self._lock:
             version, current = self.version, _stamp(self.folder) == self._folder_stamp
             yield
@@ -112,7 +112,7 @@ class Index:
             self._entries[name] = entry
 
     def _mentions(self, entry: _Entry | None) -> list[set[str]]:
-        """The sets of names that this entry's file belongs in."""
+        """Return the index's sets of file names in which this entry's file belongs."""
         if not (entry and entry.refs):
             return []
         own, *pulls = entry.refs

@@ -1,4 +1,4 @@
-"""A record and its endpoints, as views of the file's own JSON, so that what we do not know survives a write."""
+"""A record and its endpoints. Each wraps the file's own JSON, so that unknown keys survive a write."""
 
 import time
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ RECENT_DELIVERIES = 50
 
 
 class Binding(NamedTuple):
-    """Which pane `tmuxTarget` meant when we adopted or spawned it."""
+    """The pane that `tmuxTarget` named when the router adopted or started it."""
 
     id: str
     stamp: str
@@ -58,12 +58,12 @@ class Session:
         )
 
     def text(self, key: str) -> str:
-        """A text field; empty if it is missing or not text."""
+        """Return a text field, or "" if it is missing or not text."""
         value = self.data.get(key)
         return value.strip() if isinstance(value, str) else ""
 
     def put(self, key: str, value: object) -> None:
-        """Set an additive field, or leave it out if it is empty."""
+        """Set an optional field, or remove it if the value is empty."""
         if value:
             self.data[key] = value
         else:
@@ -103,13 +103,13 @@ class Session:
 
     @property
     def recent(self) -> list[Any]:
-        """The keys of the last events that its conversation heard."""
+        """The keys of the last events that were delivered to its conversation."""
         keys = self.data.get("recentDeliveries")
         return keys if isinstance(keys, list) else []
 
     @property
     def binding(self) -> Binding | None:
-        """None until a pane is adopted, and again once someone points `tmuxTarget` elsewhere."""
+        """Its pane's binding. None until a pane is adopted, and again once someone changes `tmuxTarget`."""
         pane = self.data.get("tmuxPane")
         if not isinstance(pane, dict) or pane.get("target") != self.target or not pane.get("stamp"):
             return None
@@ -146,11 +146,11 @@ class Record(Session):
 
     @property
     def stopped(self) -> bool:
-        """Closed on purpose rather than by its issue, which ends its pull requests' conversations too."""
+        """True if a person or agent closed the record. Unlike its issue closing, that ends its endpoints too."""
         return not self.live and bool(self.text("closedReason"))
 
     def set_status(self, status: Status, reason: str = "") -> None:
-        """Resuming a record resumes its endpoints."""
+        """Set the status. Making the record active also resumes its paused endpoints."""
         super().set_status(status, reason)
         for endpoint in self.endpoints:
             if status == "active" and endpoint.status == "paused":
@@ -182,7 +182,7 @@ class Record(Session):
         return len(self._entries()) - len(self.endpoints)
 
     def entry_faults(self) -> dict[Ref, str]:
-        """Return the cause for each pull request that an entry names, but that has no readable one."""
+        """Return the pull requests whose only entries are unreadable, each with the cause."""
         faults = {}
         for entry in self._entries():
             try:
@@ -196,7 +196,7 @@ class Record(Session):
         return next((endpoint for endpoint in self.endpoints if endpoint.ref == pull), None)
 
     def session(self, ref: Ref) -> Session | None:
-        """The record itself or one of its endpoints."""
+        """Return the record itself or the endpoint that `ref` names."""
         return self if ref == self.ref else self.endpoint(ref)
 
     def link(self, pull: Ref, url: str = "") -> Session:

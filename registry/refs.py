@@ -79,5 +79,5 @@ class Ref(_Name):
         return self.repo.provider == "local"
 
     def within(self, repo: Repo) -> "Ref":
-        """The same item after its repository moved."""
+        """Return this item's ref in `repo`, as after a rename of its repository."""
         return Ref(repo, self.number, self.merge_request)

@@ -31,7 +31,7 @@ class Store:
         self._index = Index(self.folder)
 
     def scan(self) -> Listing:
-        """Every readable record, sorted by ref, and a fault for each file that is not one."""
+        """Return every readable record, sorted by ref, and a fault for each file that is not one."""
         listing = Listing([], [])
         for name in sorted(record_names(self.folder)):
             try:
@@ -44,16 +44,16 @@ class Store:
         return listing
 
     def refresh(self, force: bool = False) -> int:
-        """Take up what others have changed. The number moves whenever they have."""
+        """Pick up others' changes to the files, and return a number that increases with each."""
         self._index.refresh(force)
         return self._index.version
 
     def stamps(self) -> dict[str, Stamp]:
-        """By each record's key, a value that changes whenever its file does. As of the last `refresh`."""
+        """Return, for each record's key, a value that changes when its file does, as of the last `refresh`."""
         return self._index.stamps()
 
     def get(self, ref: Ref) -> Record | None:
-        """The record that `ref` names, closed or not. Raises Unreadable if its file is broken."""
+        """Return the record that `ref` names, closed or not. Raise Unreadable if its file is broken."""
         found = self._find(ref)
         return found.record if found else None
 
@@ -63,7 +63,7 @@ class Store:
         raise self._no_record(ref)
 
     def records_listing(self, pull: Ref) -> list[Record]:
-        """The records that list `pull`, closed ones too, earliest link first. Raises Unreadable if one is broken."""
+        """Return all records that list `pull`, earliest link first. Raise Unreadable if one is broken."""
         self._index.refresh()
         owners = {self._index.own_key(name) for name in self._index.files_listing(pull)}
         records = [self.get(Ref.parse(owner)) for owner in sorted(filter(None, owners))]
@@ -79,20 +79,20 @@ class Store:
                 raise Unreadable(self.folder / name, f"in its entry for {pull}, {cause}")
 
     def record_owning(self, ref: Ref) -> Record | None:
-        """The item's own live record or else the first live one to list it."""
+        """Return the item's own live record, or else the first live record that lists it."""
         if (own := self.get(ref)) and own.live:
             return own
         return next((record for record in self.records_listing(ref) if record.live), None)
 
     def session_for(self, ref: Ref, session_per_pr: bool = True) -> Session | None:
-        """Who hears of `ref`: its own record, its live endpoint, or the record that lists it."""
+        """Return the conversation for `ref`: its own record, its live endpoint, or the record that lists it."""
         record = self.record_owning(ref)
         endpoint = record.endpoint(ref) if record and session_per_pr else None
         return endpoint if endpoint and endpoint.live else record
 
     @contextmanager
     def edit(self, ref: Ref, create: Record | None = None) -> Iterator[Record]:
-        """Lend the record, or `create` if there is none, and write it if it is new or was changed."""
+        """Lock and yield the record, or `create` if there is none. Write it afterwards if it is new or changed."""
         with self._locked(ref):
             found = self._find(ref)
             if not (record := found.record if found else create):
@@ -131,7 +131,7 @@ class Store:
             files.sync_folder(self.folder)
 
     def follow_move(self, old: Repo, new: Repo) -> None:
-        """Rename all that lies in a repository that moved, but for an item that has a record under both names."""
+        """Update every ref in a renamed repository, except for an item that has a record under both names."""
         for listed in self.scan().records:
             refs = (listed.ref, listed.parent, *(endpoint.ref for endpoint in listed.endpoints))
             if any(ref and ref.repo == old for ref in refs):
@@ -168,7 +168,7 @@ class Store:
         return NoRecord(ref, listed_under=next(owners, None))
 
     def _candidates(self, ref: Ref) -> Iterator[str]:
-        """The usual name comes first: most look-ups end there, without the index."""
+        """Yield the files that may hold the record. The usual name is first, so most look-ups skip the index."""
         usual, other = codec.file_names(ref)
         yield usual
         self._index.refresh()

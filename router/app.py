@@ -1,4 +1,4 @@
-"""Builds a seat's parts, each when it is first needed: a command pays only for what it uses."""
+"""`App` builds the router's parts, each on first use, so that a command imports only what it needs."""
 
 from __future__ import annotations
 
@@ -44,11 +44,11 @@ class App:
         self.store = Store(home.sessions)
 
     def reloaded(self) -> App:
-        """This seat under the config as it is now. Raises ConfigError for a bad one."""
+        """Return a new App with the config read again, and the same store and inbox. Raise ConfigError if it is bad."""
         app = App(self.home, self.serving)
         app.store, app.inbox = self.store, self.inbox
         app.check_config()
-        _require_still_heard(self.config, app.config)
+        _require_webhooks_accepted(self.config, app.config)
         return app
 
     def check_config(self) -> None:
@@ -260,8 +260,8 @@ class App:
         self.notices.prune(before)
 
 
-def _require_still_heard(old: Config, new: Config) -> None:
-    """A forge does not send a refused webhook again, so a slip that would refuse them all is a bad config."""
+def _require_webhooks_accepted(old: Config, new: Config) -> None:
+    """Raise ConfigError if the new config would refuse a forge's webhooks, which are not sent again."""
     if old.forges and not new.forges:
         raise ConfigError("the file is gone or names no forge; if that is meant, restart")
     for name, forge in new.forges.items():

@@ -1,4 +1,4 @@
-"""Faults that a user can act on. Anything else that is raised is a bug of ours."""
+"""Errors that a user can act on, and the exceptions that put off or end a delivery. Any other is a bug."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ WaitCode = Literal["", "no-room", "setting-up"]  # the causes of waiting that th
 
 
 class RouterError(Exception):
-    """Shown as one line, with no traceback."""
+    """An error that is shown as one line, with no traceback."""
 
     exit_status = 1
 
@@ -26,12 +26,12 @@ class StorageError(RouterError):
 
     @property
     def public_cause(self) -> object:
-        """The underlying error without a path, which is not for strangers."""
+        """The underlying error without its file path, so that it is safe to put in an HTTP answer."""
         return getattr(self.__cause__, "strerror", None) or self.__cause__
 
 
 class Wait(Exception):
-    """Not now, for this reason. `soon` marks a cause that passes within moments, and is looked at more often."""
+    """This cannot be done yet, and will be retried. `soon` marks a brief cause, which is retried more often."""
 
     def __init__(self, reason: str, *, soon: bool = False, code: WaitCode = "") -> None:
         super().__init__(reason)
@@ -39,8 +39,8 @@ class Wait(Exception):
 
 
 class Undeliverable(Exception):
-    """Not ever, for this reason, unless a person steps in."""
+    """The delivery cannot succeed. It becomes dead, until a person removes the cause and retries it."""
 
 
 class Withdrawn(Exception):
-    """No longer wanted, for this reason. The delivery is removed, and is not dead."""
+    """The delivery is no longer wanted. It is removed, and does not become dead."""

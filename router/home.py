@@ -1,4 +1,4 @@
-"""Where the config and the state lie."""
+"""The paths of the config file, the state folder and the files in it."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ class Home(NamedTuple):
 
     @classmethod
     def find(cls, folder: str | Path | None = None) -> "Home":
-        """Everything under `folder` or `$ROUTER_HOME`; with neither, the platform's own folders."""
+        """Return the home in `folder` or `$ROUTER_HOME`, or else in the platform's usual folders."""
         if chosen := folder or os.environ.get("ROUTER_HOME"):
             root = Path(chosen).expanduser().absolute()
             return cls(root / "config.toml", root)
@@ -44,7 +44,7 @@ class Home(NamedTuple):
         return self.state / "poll.lock"
 
     def folder(self, *parts: str) -> Path:
-        """A private folder under the state folder, made if need be."""
+        """Return a private folder under the state folder, creating it if need be."""
         path = self.state
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         for part in parts:

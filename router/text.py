@@ -18,19 +18,19 @@ QUOTED = "> > "  # to a shell, a redirect that has no file; Claude Code attaches
 
 
 def clean(text: str) -> str:
-    """The text with plain newlines, and without control, bidi or zero-width characters."""
+    """Return the text with plain newlines, and without control, bidi or zero-width characters."""
     text = _UNSEEN.sub("", _LINE_BREAK.sub("\n", text))
     return text if text.isascii() else _STRAY_JOINER.sub("", _FLAG_OR_TAG.sub(r"\1", text))
 
 
 def one_line(text: str, limit: int = 500) -> str:
-    """Cleaned, on one line, and at most `limit` characters long."""
+    """Return the text cleaned, on one line, and at most `limit` characters long."""
     line = " ".join(clean(text).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def quote(text: str) -> str:
-    """Cleaned, with `> ` before each line. A shell takes that for a redirect, so `disarm` what goes to a pane."""
+    """Return the text cleaned, with `> ` before each line. That is a shell's redirect, so `disarm` it for a pane."""
     return "\n".join(f"> {line}" for line in clean(text).strip("\n").split("\n"))
 
 
@@ -51,6 +51,6 @@ def _mark(line: str) -> str:
 
 
 def cut(text: str, limit: int) -> tuple[str, int]:
-    """The first `limit` bytes of the text, and how many characters that leaves out."""
+    """Return the first `limit` bytes of the text, and how many characters that leaves out."""
     kept = text.encode(errors="replace")[:limit].decode(errors="ignore")
     return kept, len(text) - len(kept)

@@ -18,19 +18,20 @@ from router.storage import Inbox, KVTable
 from router.text import clean
 from router.tmux import Pane, TmuxServer, session_name
 
-# The folder in which a conversation's agent runs: a worktree of its own, once that is set up.
-
 SETTING_UP = "its worktree is being set up"
+CLEANUP_INTERVAL = 600.0  # seconds between two checks of the worktrees that were kept
 
 
 class Workspaces:
+    """Gives each conversation its folder: a git worktree of its own where there is a checkout to make one from."""
+
     def __init__(self, config: Config, inbox: Inbox, tmux: TmuxServer, runs: Runs) -> None:
         self._config, self._item_cache = config, inbox.item_cache
         self._tmux, self._runs = tmux, runs
         self._lock = threading.Lock()  # git does not expect worktrees to come and go at the same moment
 
     def claim(self, record: Record, session: Session, stamp: str, anew: bool) -> Path:
-        """The folder, made if need be. A worktree that is there is brought up to date only for a start `anew`."""
+        """Return the agent's folder, creating it if need be. An existing worktree is updated only if `anew`."""
         given = session.cwd or record.cwd
         stays_put = not anew and not session.text("worktree")  # an adopted agent, resumed
         if not stays_put and (checkout := self._checkout(record, session)):
@@ -61,7 +62,7 @@ class Workspaces:
             raise Wait(SETTING_UP, soon=True, code="setting-up")
 
     def release(self, worktree: str) -> str:
-        """Remove an ended conversation's worktree. Returns why it stays, unless it is gone or another's by now."""
+        """Remove an ended conversation's worktree. Return why it was kept, or "" if it is gone or reused."""
         with self._lock:
             if any(run.cwd == worktree for _, run in self._runs.items()):
                 return ""
@@ -77,7 +78,7 @@ class Workspaces:
         if worktree.exists() and known and known.checkout and (known.note or not anew):
             return worktree.path
         pull = item if item.pull or session is not record else None
-        if not self._lock.acquire(blocking=False):  # a slow fetch must not tie up every courier
+        if not self._lock.acquire(blocking=False):  # a slow fetch must not tie up every delivery thread
             raise Wait(SETTING_UP, soon=True, code="setting-up")
         try:
             note = worktree.prepare(checkout, session.ref, pull) if anew or not worktree.exists() else ""
@@ -88,7 +89,7 @@ class Workspaces:
         return worktree.path
 
     def _checkout(self, record: Record, session: Session) -> Path | None:
-        """What to make a worktree of. A folder that the user chose, or that is no git checkout, is used as it is."""
+        """Return the checkout to make a worktree from, or None to use the conversation's folder as it is."""
         given = session.cwd or record.cwd
         if session.ref.is_local:
             if named := record.text("checkout"):
@@ -116,53 +117,50 @@ def last_output(tmux: TmuxServer, pane: Pane) -> str:
     return " ".join(clean(output).split())[-600:]
 
 
-# The worktrees of conversations that have ended. Each is removed once nothing in it would be lost.
-
-LOOK_EVERY = 600.0
-
-
-class _Left(Struct):
+class _EndedWorktree(Struct):
     owner: Ref
     ref: Ref
 
 
 class WorktreeCleanup:
+    """Removes the worktrees of ended conversations, each once nothing in it would be lost."""
+
     def __init__(self, inbox: Inbox, store: Store, folders: Workspaces, notices: Notices) -> None:
-        self._left = KVTable(inbox.db, "leftovers", _Left)  # by path
+        self._ended = KVTable(inbox.db, "leftovers", _EndedWorktree)  # by path
         self._store, self._workspaces, self._notices = store, folders, notices
         self._fresh: set[str] = set()
         self._due = 0.0
 
     def add(self, run: Run) -> None:
         if run.checkout:
-            self._left.put(run.cwd, _Left(run.owner, run.ref))
+            self._ended.put(run.cwd, _EndedWorktree(run.owner, run.ref))
             self._fresh.add(run.cwd)
 
     def sweep(self) -> None:
-        """Look at those that were just added, and now and then at all."""
+        """Try to remove the worktrees that were just added and, every `CLEANUP_INTERVAL`, all the others."""
         paths, self._fresh = self._fresh, set()
         if time.monotonic() >= self._due:
-            self._due = time.monotonic() + LOOK_EVERY
-            paths |= {path for path, _ in self._left.items()}
+            self._due = time.monotonic() + CLEANUP_INTERVAL
+            paths |= {path for path, _ in self._ended.items()}
         for path in paths:
             with suppress(StoreError):  # its record may be mended
-                self._look(path)
+                self._try_removing(path)
 
-    def _look(self, path: str) -> None:
-        if not (left := self._left.get(path)):
+    def _try_removing(self, path: str) -> None:
+        if not (ended := self._ended.get(path)):
             return
         why = self._workspaces.release(path)
-        noted = self._note_on_record(left, path, why)
+        noted = self._note_on_record(ended, path, why)
         if not why:
-            self._left.delete(path)
+            self._ended.delete(path)
             self._notices.resolve(f"kept/{path}")
         elif not noted:
-            self._notices.tell(f"kept/{path}", None, f"The worktree of {left.ref} is kept, as {why}: {path}")
+            self._notices.tell(f"kept/{path}", None, f"The worktree of {ended.ref} is kept, as {why}: {path}")
 
-    def _note_on_record(self, left: _Left, path: str, why: str) -> bool:
-        """Says whether there still is one."""
-        with suppress(NoRecord), self._store.edit(left.owner) as record:
-            if (session := record.session(left.ref)) and session.text("worktree") == path:
+    def _note_on_record(self, ended: _EndedWorktree, path: str, why: str) -> bool:
+        """Write on the record why its worktree was kept. Return False if no record names that worktree any more."""
+        with suppress(NoRecord), self._store.edit(ended.owner) as record:
+            if (session := record.session(ended.ref)) and session.text("worktree") == path:
                 session.put("worktreeKept", why)
                 return True
         return False

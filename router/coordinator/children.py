@@ -67,7 +67,7 @@ def create(app: App, child: Child, actor: str) -> Answer:
     _require_free(app.store, ref)
     if app.cluster:
         app.cluster.claims.adopt(ref)
-    new = Record.new(ref, harness=child.harness, cwd=child.cwd, url=url_of(app, ref))
+    new = Record.new(ref, harness=child.harness, cwd=child.cwd, url=url_of(app.config, ref))
     new.put("parent", child.parent and str(child.parent))
     new.put("depth", child.depth)
     new.put("title", child.title)

@@ -1,4 +1,4 @@
-"""The verbs that concern a conversation's agent."""
+"""The verbs that start, inspect and interrupt a conversation's agent."""
 
 import getpass
 import os
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from registry import NoRecord, Record, Ref, Session
 from router import clock
-from router.agents.state import Agent
+from router.agents.state import Agent, Agents
 from router.app import App
 from router.errors import RouterError, UsageError, Wait
 from router.events import Event
@@ -26,7 +26,7 @@ class Condition(NamedTuple):
 
 
 def start(app: App, ref: Ref) -> str:
-    """Start an agent for an item that nobody owns. Returns the key of the event that asks for it."""
+    """Start an agent for an item that nobody owns. Return the key of the start event."""
     if callers.who(app):
         raise RouterError("an agent starts others with `router sessions spawn --issue REF`")
     repo = None if ref.is_local else ref.repo
@@ -39,7 +39,7 @@ def start(app: App, ref: Ref) -> str:
 
 
 def outcome(app: App, key: str, timeout: float = 5) -> str | None:
-    """Why a start's delivery is not made yet, if it is not. Raises if no agent will start."""
+    """Return why a start event is not delivered yet, or None if it is. Raise if no agent will start."""
     for _ in clock.ticks(0.05, timeout):
         if not (entry := app.inbox.event_log.get(key)) or entry.state != "new":
             break
@@ -55,8 +55,8 @@ def outcome(app: App, key: str, timeout: float = 5) -> str | None:
 
 
 def condition(app: App, record: Record, session: Session, pane: Pane | None = None) -> Condition:
-    """Pass `pane` if you have just found it."""
-    if agent := _agent(app, record, session, pane):
+    """Return the state of the conversation's agent. Passing its `pane` saves a look-up."""
+    if agent := _running_agent(app.agents, record, session, pane or app.tmux.pane_of(session)):
         return Condition(agent.state, agent.trouble)
     will_start = not session.target or (session.binding and session.binding.spawned)
     if will_start and record.status == "active" and app.inbox.deliveries.pending(session.ref, 1):
@@ -65,9 +65,9 @@ def condition(app: App, record: Record, session: Session, pane: Pane | None = No
 
 
 def interrupt(app: App, ref: Ref) -> bool:
-    """End the agent's turn, and keep its session. False if it is known not to be in one."""
+    """End the agent's turn, and keep its session. Return False if it is known not to be working."""
     record, session = conversation(app, ref)
-    if not (agent := _agent(app, record, session)):
+    if not (agent := _running_agent(app.agents, record, session, app.tmux.pane_of(session))):
         raise RouterError(f"{ref} has no running agent")
     if agent.state not in ("working", "unknown"):
         return False
@@ -79,7 +79,7 @@ def interrupt(app: App, ref: Ref) -> bool:
 
 
 def compactions(app: App, ref: Ref) -> Count:
-    """Read on in the conversation's transcripts, and count."""
+    """Count the conversation's compactions, after reading what is new in its transcripts."""
     record, session = conversation(app, ref)
     ledger, binding = app.runs.ledger(session), session.binding
     named = app.agents.harness_of(record, session)
@@ -90,7 +90,7 @@ def compactions(app: App, ref: Ref) -> Count:
 
 
 def conversation(app: App, ref: Ref) -> tuple[Record, Session]:
-    """The item's own, or else the one that it has under a record that lists it."""
+    """Return the item's record and conversation: its own, or else its endpoint in a record that lists it."""
     record = callers.holder_of(app.store, ref)
     if not (record and (session := record.session(ref))):
         raise NoRecord(ref)
@@ -103,12 +103,11 @@ def harness_named(app: App, name: str) -> Harness:
     return harness
 
 
-def _agent(app: App, record: Record, session: Session, pane: Pane | None = None) -> Agent | None:
+def _running_agent(agents: Agents, record: Record, session: Session, pane: Pane | None) -> Agent | None:
     binding = session.binding
-    pane = pane or app.tmux.pane_of(session)
     if not pane or pane.dead or (binding and binding.program and not in_foreground(pane, binding.program)):
         return None
-    return app.agents.look(record, session, pane)
+    return agents.look(record, session, pane)
 
 
 def _user() -> str:

@@ -1,4 +1,4 @@
-"""Sets a repository's webhook up on its forge."""
+"""Installs a repository's webhook on its forge."""
 
 from contextlib import closing
 from typing import NamedTuple
@@ -23,8 +23,9 @@ class Installed(NamedTuple):
 
 
 def install(app: App, repository: str, url: str) -> Installed:
-    name, repo = _find(app.config, repository.strip())
-    forge, url = app.config.forges[name], _route(url.strip(), name)
+    """Create the webhook to `url`, or update the one that is there."""
+    name, repo = _find_repo(app.config, repository.strip())
+    forge, url = app.config.forges[name], _webhook_url(url.strip(), name)
     if not (secrets := forge.secrets()):
         raise ConfigError(f"the forge {name} has no webhook secret: set forges.{name}.secret_file or secret_env")
     try:
@@ -37,8 +38,9 @@ def install(app: App, repository: str, url: str) -> Installed:
     return Installed(forge, repo, url, replaced)
 
 
-def _find(config: Config, text: str) -> tuple[str, Repo]:
-    found = [(name, repo) for name, forge in config.forges.items() if (repo := _read(forge, text))]
+def _find_repo(config: Config, text: str) -> tuple[str, Repo]:
+    """Return the forge's name and the repository that `text` means. One listed under [[repos]] is preferred."""
+    found = [(name, repo) for name, forge in config.forges.items() if (repo := _parse_repo(forge, text))]
     listed = [(name, repo) for name, repo in found if (entry := config.repository(repo)) and entry.forge == name]
     match listed or found:
         case [one]:
@@ -48,7 +50,7 @@ def _find(config: Config, text: str) -> tuple[str, Repo]:
     raise UsageError(f"say which one you mean: {' or '.join(str(repo) for _, repo in listed or found)}")
 
 
-def _read(forge: ForgeConfig, text: str) -> Repo | None:
+def _parse_repo(forge: ForgeConfig, text: str) -> Repo | None:
     """Parse a repository's name, its web URL, or its ref. Return None if it is not on this forge."""
     if text.lower().startswith(f"{forge.web.lower()}/"):
         text = text[len(forge.web) + 1 :].rstrip("/").removesuffix(".git")
@@ -59,7 +61,7 @@ def _read(forge: ForgeConfig, text: str) -> Repo | None:
     return repo if (repo.provider, repo.host) == (forge.kind, forge.host) else None
 
 
-def _route(url: str, forge_name: str) -> str:
+def _webhook_url(url: str, forge_name: str) -> str:
     """Check the webhook's URL, and add the forge's route if it has no path."""
     try:
         parts = urlsplit(url)

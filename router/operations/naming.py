@@ -1,5 +1,6 @@
-"""From what a user typed to a ref, and from a ref to its page on the forge."""
+"""Converts between what a user types, a ref, and the item's URL on its forge."""
 
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from registry import Ref
@@ -7,29 +8,33 @@ from router.app import App
 from router.errors import UsageError
 from router.forges import forge_of, ref_of_page
 
+if TYPE_CHECKING:
+    from router.config import Config
+
 
 def ref_of(app: App, text: str) -> Ref:
-    """Parse a ref, or an item's web URL."""
+    """Parse a ref, or an item's web URL. The config is loaded only for a URL."""
     try:
-        return _from_url(app, text.strip()) if "://" in text else Ref.parse(text)
+        return _from_url(app.config, text.strip()) if "://" in text else Ref.parse(text)
     except ValueError as error:
         raise UsageError(str(error)) from None
 
 
-def url_of(app: App, ref: Ref, pull: bool = False) -> str:
+def url_of(config: "Config", ref: Ref, pull: bool = False) -> str:
+    """Return the item's web URL, or "" for a local item."""
     if ref.is_local:
         return ""
-    repo, name = ref.repo, app.config.forge_name(ref.repo)
-    web = app.config.forges[name].web if name else f"https://{repo.host}"
+    repo, name = ref.repo, config.forge_name(ref.repo)
+    web = config.forges[name].web if name else f"https://{repo.host}"
     return f"{web}/{repo.path}/{forge_of(repo).web_path(ref, pull)}"
 
 
-def _from_url(app: App, url: str) -> Ref:
+def _from_url(config: "Config", url: str) -> Ref:
     from router.config.settings import PUBLIC_HOSTS  # a plain ref needs no config
 
     parts = urlsplit(url)
     host, path = parts.netloc.rpartition("@")[2].lower().removeprefix("www."), parts.path
-    forge = next((forge for forge in app.config.forges.values() if forge.host.removeprefix("www.") == host), None)
+    forge = next((forge for forge in config.forges.values() if forge.host.removeprefix("www.") == host), None)
     if forge:
         host, path = forge.host, path.removeprefix(urlsplit(forge.web).path)
     return ref_of_page(host, path, forge.kind if forge else PUBLIC_HOSTS.get(host))

@@ -1,4 +1,4 @@
-"""What a running `router serve` writes down about itself, so that `doctor` can ask it and compare its config."""
+"""serve.json, where `router serve` gives its address and config, so that `doctor` can check them."""
 
 import json
 import logging
@@ -32,7 +32,7 @@ def config_digest(file: Path) -> str:
 
 
 def fixed_settings(config: Config) -> str:
-    """Return the settings that a reload does not take up."""
+    """Return the settings that only a restart can change."""
     console = config.console
     return repr((config.server.listen, config.metrics.listen, console.listen, console.tester_listen, config.log))
 

@@ -15,6 +15,7 @@ from router.operations.dispatching import dispatch
 from router.operations.naming import url_of
 from router.routing.owners import link_for
 from router.routing.plans import SetStatus, Stop
+from router.storage import Inbox
 from router.tmux import Pane, TmuxServer
 
 
@@ -25,7 +26,7 @@ def register(app: App, ref: Ref, target: str | None = None, harness: str = "", c
     if app.cluster:
         app.cluster.claims.adopt(ref)
     binding = panes.adopt(app.tmux, pane, known)
-    new = Record.new(ref, cwd=pane.path, url=url_of(app, ref, app.inbox.item_cache.seen(ref).item.pull))
+    new = Record.new(ref, cwd=pane.path, url=url_of(app.config, ref, app.inbox.item_cache.seen(ref).item.pull))
     with app.store.edit(ref, create=new) as record:
         if not (record.binding and record.binding.spawned and record.binding.stamp == binding.stamp):
             record.bind(pane.session, binding)
@@ -39,26 +40,29 @@ def register(app: App, ref: Ref, target: str | None = None, harness: str = "", c
 
 
 def link(app: App, ref: Ref, pull: Ref) -> Session:
+    """Add the pull request to the record, and return its endpoint."""
     if pull.is_local or pull != forge_of(pull.repo).pull_ref(pull.repo, pull.number):
         raise UsageError(f"{pull} is not a pull request; a GitLab merge request is written with '!'")
     change = link_for(ref, app.inbox.item_cache.seen(pull))
-    outbox.apply(app.store, replace(change, url=change.url or url_of(app, pull, pull=True)))
-    _remember_link(app, ref, pull)
+    outbox.apply(app.store, replace(change, url=change.url or url_of(app.config, pull, pull=True)))
+    _remember_link(app.inbox, ref, pull)
     if app.loops:
         dispatch(app)
     return _endpoint(app.store.require(ref), pull)
 
 
 def unlink(app: App, ref: Ref, pull: Ref) -> None:
+    """Remove the pull request from the record."""
     record = app.store.require(ref)
     endpoint = _endpoint(record, pull)
     if app.loops and app.loops.is_unfinished(record, endpoint) and callers.who(app):
-        raise _for_a_person(endpoint, "unlink it")
-    _remember_unlink(app, ref, pull)
+        raise _only_a_person_may(endpoint, "unlink it")
+    _remember_unlink(app.inbox, ref, pull)
     app.store.unlink_pull_request(ref, pull)
 
 
 def pause(app: App, ref: Ref) -> None:
+    """Hold the record's deliveries until it is resumed."""
     with app.store.edit(ref) as record:
         if not record.live:
             raise RouterError(f"{ref} is closed; `router sessions resume` opens it again")
@@ -90,14 +94,14 @@ def reset(app: App, ref: Ref, by_agent: bool = False) -> None:
 
 
 def require_loops_complete(app: App, record: Record) -> None:
-    """Before an agent removes a record, which would rid it of the reviews that are still to come."""
+    """Raise if the record has an unfinished loop. By removing the record, an agent would escape its reviews."""
     for session in (record, *record.endpoints):
         if app.loops and app.loops.is_unfinished(record, session):
-            raise _for_a_person(session, f"remove the record of {record.ref}")
+            raise _only_a_person_may(session, f"remove the record of {record.ref}")
 
 
-def _for_a_person(session: Session, deed: str) -> RouterError:
-    return RouterError(f"the loop of {session.ref} is not complete, so only a person may {deed}; ask, and say why")
+def _only_a_person_may(session: Session, action: str) -> RouterError:
+    return RouterError(f"the loop of {session.ref} is not complete, so only a person may {action}; ask, and say why")
 
 
 def _endpoint(record: Record, pull: Ref) -> Session:
@@ -117,19 +121,19 @@ def _pane_to_adopt(tmux: TmuxServer, target: str | None) -> Pane:
     return pane
 
 
-def _remember_link(app: App, ref: Ref, pull: Ref) -> None:
-    with app.inbox.db.transaction():
-        seen = app.inbox.item_cache.seen(pull)
+def _remember_link(inbox: Inbox, ref: Ref, pull: Ref) -> None:
+    with inbox.db.transaction():
+        seen = inbox.item_cache.seen(pull)
         owners = seen.owners if ref in seen.owners else (*seen.owners, ref)
-        app.inbox.item_cache.remember(replace(seen, owners=owners, unlinked=_without(ref, seen.unlinked)))
+        inbox.item_cache.remember(replace(seen, owners=owners, unlinked=_without(ref, seen.unlinked)))
 
 
-def _remember_unlink(app: App, ref: Ref, pull: Ref) -> None:
-    """Or the linkage that the pull request still has would link it again."""
-    with app.inbox.db.transaction():
-        seen = app.inbox.item_cache.seen(pull)
+def _remember_unlink(inbox: Inbox, ref: Ref, pull: Ref) -> None:
+    """Record the unlink, so that a "Closes #15" that is still in the pull request does not link it again."""
+    with inbox.db.transaction():
+        seen = inbox.item_cache.seen(pull)
         unlinked = seen.unlinked if ref in seen.unlinked else (*seen.unlinked, ref)
-        app.inbox.item_cache.remember(replace(seen, owners=_without(ref, seen.owners), unlinked=unlinked))
+        inbox.item_cache.remember(replace(seen, owners=_without(ref, seen.owners), unlinked=unlinked))
 
 
 def _without(ref: Ref, refs: tuple[Ref, ...]) -> tuple[Ref, ...]:

@@ -1,4 +1,4 @@
-"""Getting commands to a tmux server and its answer back, within a time limit.
+"""Sends commands to a tmux server and returns its answer, within a timeout.
 
 Commands go to `tmux source-file` through a pipe. Unlike arguments, that has no size limit and shows in no process
 list. Starting the process costs more than all else, so a kept client ends each script by sourcing its next pipe.
@@ -35,7 +35,7 @@ class NoServer(TmuxError):
 
 
 class NoAnswer(TmuxError):
-    """The time ran out. The script may have run, or may yet."""
+    """tmux timed out. The script may have run, or may still run."""
 
     def __init__(self) -> None:
         super().__init__(f"tmux did not answer within {TIMEOUT:g} s")
@@ -121,7 +121,7 @@ class Client:
 
 
 class KeptClient:
-    """Runs the scripts of any thread through one process, which is replaced every few moments."""
+    """Runs every thread's scripts through one tmux process, which is replaced after `KEPT_SECONDS`."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""A pane as tmux shows it at one moment, and the marks that we keep on it."""
+"""A snapshot of a pane, look-ups among panes, and the marks (`@router-*` options) that we keep on them."""
 
 import re
 import secrets
@@ -56,7 +56,7 @@ class PaneIndex:
 
 
 def _marked(name: str) -> str:
-    """A mark's value. Options survive `respawn-pane`, so one that was left for another process reads as empty."""
+    """Return the format that reads a mark. It is empty if `respawn-pane` has replaced the marked process."""
     owner = f"#{{@router-{name}-pid}}"
     replaced = all_of(owner, "#{pane_pid}", f"#{{!=:{owner},#{{pane_pid}}}}")
     return f"#{{?{replaced},,#{{@router-{name}}}}}"
@@ -93,13 +93,13 @@ FORMAT = _START + _SEPARATOR.join(_FIELDS.values()) + _END
 
 
 def parse(output: str) -> list[Pane]:
-    """The panes that `FORMAT` printed. What other commands printed, such as a user's hooks, is passed over."""
+    """Return the panes that `FORMAT` printed, skipping other output, such as that of a user's hooks."""
     rows = (row.rpartition(_START)[2].split(_SEPARATOR) for row in output.split(_END + "\n")[:-1])
     return [_pane(dict(zip(_FIELDS, row, strict=True))) for row in rows if row[0]]
 
 
 def mark(target: str, name: str, value: str, *, outlives_process: bool = False) -> str:
-    """The commands that leave a mark on a pane."""
+    """Return the commands that set a mark on a pane."""
     return chain(
         command("set-option", "-p", "-t", target, f"@router-{name}", value),
         command("set-option", "-pF", "-t", target, f"@router-{name}-pid", "" if outlives_process else "#{pane_pid}"),
@@ -107,7 +107,7 @@ def mark(target: str, name: str, value: str, *, outlives_process: bool = False) 
 
 
 def same_process(pane: Pane) -> str:
-    """The condition that an id still means this pane: ids start again with each server."""
+    """Return the tmux condition that the id still means this pane. Ids start again with each server."""
     return all_of(equals("#{pane_id}", pane.id), f"#{{?#{{pane_pid}},{equals('#{pane_pid}', pane.pid)},1}}")
 
 
@@ -116,12 +116,12 @@ def same_pane(pane: Pane) -> str:
 
 
 def in_time(pane: Pane) -> str:
-    """The condition that we still wait for the answer. Our own time of day plays no part in it."""
+    """Return the tmux condition that our timeout has not passed, by the server's own clock."""
     return before(time.monotonic() + pane.clock_lead + client.TIMEOUT)
 
 
 def session_name(ref_text: str) -> str:
-    """A name that tmux keeps as it is and a shell needs no quotes for: `github:octo/repo#15` gives `octo-repo-15`."""
+    """Return a session name that is safe in tmux and a shell: `github:octo/repo#15` gives `octo-repo-15`."""
     words = re.findall(r"\w+", re.sub(r"^\w+:", "", ref_text), re.ASCII)
     return "-".join(words)[-80:].lstrip("-") or "agent"
 

@@ -49,9 +49,9 @@ def enter(pane: Pane) -> str:
 
 
 def guarded(pane: Pane, condition: str, *commands: str) -> str:
-    """Do this only if the pane takes input and is as we saw it, and only while we still wait for the answer.
+    """Return a script that runs the commands only if the pane is unchanged and takes input, within our timeout.
 
-    It prints something if it was done.
+    The script prints something if they ran.
     """
     state = equals("#{pane_dead}#{pane_in_mode}#{pane_input_off}#{pane_current_command}", f"000{pane.command}")
     guard = all_of(same_pane(pane), state, in_time(pane), condition)
@@ -68,7 +68,7 @@ def obstacle(pane: Pane) -> str:
 
 
 def refusal(seen: Pane, now: Pane | None) -> str:
-    """Why a guard refused, from the pane as it was just afterwards."""
+    """Return why a guard refused, judging by the pane as it was just afterwards."""
     if now is None or now.stamp != seen.stamp or now.pid not in (seen.pid, 0):
         return "the pane is gone"
     if reason := obstacle(now):
@@ -89,7 +89,7 @@ def _type(pane: Pane, text: str, *flags: str) -> str:
 
 
 def _fold(line: str) -> str:
-    """Break a long line. The pieces are quoted, so that nobody's text comes to stand at the start of a line."""
+    """Break a long line into quoted lines, so that other people's text never starts a line."""
     pieces = []
     while line:
         pieces.append(line[:LINE_BYTES].encode()[:LINE_BYTES].decode(errors="ignore"))

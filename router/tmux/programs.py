@@ -1,4 +1,4 @@
-"""Who would get what is typed into a pane: the agent, or a shell, wrapper or editor around it."""
+"""Tells which program would read input typed into a pane: the agent, or a shell, wrapper or editor around it."""
 
 import os
 import re
@@ -11,8 +11,6 @@ from zlib import crc32
 from router.tmux import processes
 from router.tmux.panes import Pane
 from router.tmux.processes import Process, foreground
-
-# Telling the agent in an adopted pane from the shells and wrappers around it.
 
 _SHELL = re.compile(r"(a|ba|c|da|k|mk|ok|rba|tc|ya|z)?sh(-?[\d.]+)?|fish|nu|elvish|xonsh|pwsh|busybox")
 _INTERPRETER = re.compile(r"(python|pypy|ruby|perl|php|lua)[\d.]*|node|nodejs|bun|deno", re.IGNORECASE)
@@ -33,7 +31,7 @@ _TAKES_VALUE = re.compile(r"-[WX]|[-+][a-z]*o|--(rcfile|init-file|require|import
 
 
 def agent_program(pane: Pane) -> str | None:
-    """The foreground program that is no shell, editor or pager, nor `router`, or None if there is none yet.
+    """Return the name of the foreground program that is not a shell, editor, pager or `router`, if there is one.
 
     An interpreter is named with its script, as in `python3 agent.py` or `node codex`.
     """
@@ -43,12 +41,12 @@ def agent_program(pane: Pane) -> str | None:
 
 
 def in_foreground(pane: Pane, program: str) -> bool:
-    """Whether this program has the pane's keyboard."""
+    """Return True if this program is in the pane's foreground."""
     return foreground_pid(pane, program) is not None
 
 
 def foreground_pid(pane: Pane, program: str) -> int | None:
-    """The program's first process among those with the keyboard. A bare `codex` also stands for `node codex`."""
+    """Return the pid of the program's topmost foreground process. A bare `codex` also matches `node codex`."""
     name_of = _fingerprint if _FINGERPRINT.fullmatch(program) else program_name
     names = {p.pid: (name_of(p.argv), p.parent) for p in foreground(pane) if p.state not in "Tt"}
     its = {pid: up for pid, (name, up) in names.items() if is_same_program(name, program)}
@@ -79,7 +77,7 @@ def takes_commands(process: Process) -> bool:
 
 
 def agent_of(argv: Sequence[str], pane: Pane) -> str:
-    """The agent that this command is. A shell or a launcher is none, unless this very one reads in the pane now."""
+    """Return the program name for an agent's command. For a shell or launcher it is "", unless that reads the pane."""
     if not _runs_others(name := program_name(argv)):
         return name
     reads = [(_fingerprint(process.argv), process.state in "SI") for process in foreground(pane)]
@@ -98,7 +96,7 @@ def program_name(argv: Sequence[str]) -> str:
 
 
 def _script(words: Sequence[str], no_script: str) -> str:
-    """The script or module among an interpreter's arguments, or the option that stands in its place."""
+    """Return the script or module among an interpreter's arguments, or the option that stands in its place."""
     rest = iter(words)
     for word in rest:
         if re.fullmatch(no_script, word):
@@ -111,12 +109,12 @@ def _script(words: Sequence[str], no_script: str) -> str:
 
 
 def _subject(name: str) -> str:
-    """What a name is about: `codex` for both `codex` and `node codex.js`."""
+    """Return a name without its interpreter and extension: `codex` for both `codex` and `node codex.js`."""
     return re.sub(r"\.(py|[cm]?js|ts|sh|rb|pl)$", "", name.partition(" ")[2]) or name
 
 
 def _fingerprint(argv: Sequence[str]) -> str:
-    """Tells `sh -c SCRIPT` from every other shell."""
+    """Return a name with a checksum of the arguments, which tells `sh -c SCRIPT` from every other shell."""
     return f"{program_name(argv)} #{crc32(os.fsencode(' '.join(argv[1:3]))):08x}"
 
 
@@ -145,9 +143,6 @@ def _agent_at(process: Process, group: list[Process]) -> str | None:
     # A shell script is the agent when it waits for input itself. Otherwise it is a wrapper.
     reads = process.state in "SI" and all(program_name(child.argv) in _READERS for child in children)
     return name if reads else _agent_among(children, group)
-
-
-# Who would get what is typed into a pane now, from its processes and its terminal's modes.
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Writing tmux's command language and its formats, so that every value stays text."""
+"""Builds tmux commands and formats, escaping every value."""
 
 import re
 
@@ -13,21 +13,21 @@ def command(*words: object) -> str:
 
 
 def chain(*commands: str) -> str:
-    """Commands that the server runs without a break. One that fails ends the chain."""
+    """Join commands so that the server runs them without a break. One that fails ends the chain."""
     return " ; ".join(filter(None, commands))
 
 
 def when(condition: str, *commands: str, target: str = "") -> str:
-    """Check a format and act on it, without a break between the two.
+    """Return a command that checks a condition and runs the commands, with no break between the two.
 
-    Whatever changes anything goes in here: should our death cut the script short, an open brace makes it void.
+    Put every change in here: if the router dies while writing the script, the unclosed brace keeps it from running.
     """
     check = command("if-shell", "-F", *(("-t", target) if target else ()), condition)
     return f"{check} {{ {chain(*commands)} }}"
 
 
 def literal(text: str) -> str:
-    """Text for an argument that tmux expands as a format."""
+    """Escape text for an argument that tmux expands as a format."""
     return _HASHES.sub("##", text)
 
 
@@ -41,7 +41,7 @@ def all_of(first: str, *rest: str) -> str:
 
 
 def before(deadline: float) -> str:
-    """True until this Unix time, by the server's clock when it gets to the command."""
+    """Return a condition that is true until this Unix time, by the server's clock."""
     return f"#{{e|<=:{NOW},{int(deadline)}}}"
 
 

@@ -32,7 +32,7 @@ _LIST = when("#{S:1}", command("list-panes", "-a", "-F", FORMAT))  # it fails on
 
 
 class TmuxServer:
-    """Safe to share between threads. A call that tmux does not answer in time raises `TmuxError`.
+    """A thread-safe client of one tmux server. A call that tmux does not answer in time raises `TmuxError`.
 
     With no `socket` this is the user's default server, wherever `$TMUX` points. `hidden` has patterns for variables
     that no server or pane that we start may inherit. `keep_client` makes calls that follow each other closely several
@@ -81,7 +81,7 @@ class TmuxServer:
         return bool(server) and self._ask(command("display-message", "-p", "#{socket_path},#{pid}")) == f"{server}\n"
 
     def stamp(self, pane: Pane) -> Pane:
-        """The pane with a stamp: the one it has, or else a new one."""
+        """Give the pane a stamp unless it has one, and return the stamped pane."""
         marks = mark(pane.id, "stamp", secrets.token_hex(8), outlives_process=True)
         now = self._after(when(all_of(same_process(pane), equals(STAMP, "")), marks, target=pane.id), pane.id)
         if now is None or now.pid != pane.pid:
@@ -155,14 +155,14 @@ class TmuxServer:
         whole = keyboard.alone and stage == "0"
         for piece, end in [(text, len(text))] if whole else pasting.pieces(text, typed):
             if typed and check:
-                _patiently(check, text[:typed])
+                _retry_check(check, text[:typed])
             new = pasted if end == len(text) else f"{prompt_id}.{end}"
             self._advance(pane, receipt, pasting.paste(pane, piece, keyboard.line_mode), new)
             receipt, typed = new, end
             require_read(text[:typed], READ_WITHIN)
         time.sleep(settle)
         if check:
-            _patiently(check, text)
+            _retry_check(check, text)
         self._advance(pane, receipt, pasting.enter(pane), sent)
         return require_read(text + "\n", READ_WITHIN)
 
@@ -189,7 +189,7 @@ class TmuxServer:
             raise Wait("the pane cannot take a key now", soon=True)
 
     def capture(self, pane: Pane, history: int = 0, styled: bool = False) -> str:
-        """The screen, a line for each row, after `history` rows of scrollback. Empty if the pane is gone."""
+        """Return the screen after `history` rows of scrollback, or "" if the pane is gone."""
         capture = command("capture-pane", "-pe" if styled else "-p", "-S", -history, "-t", pane.id)
         return self._ask(when(same_process(pane), capture, target=pane.id))
 
@@ -262,7 +262,7 @@ class TmuxServer:
         return next((pane for pane in shown if pane.id == pane_id), None)
 
     def _ask(self, script: str) -> str:
-        """The script's output, which is empty when no server runs."""
+        """Run the script and return its output, which is empty when no server runs."""
         try:
             return (self._kept.run if self._kept else client.run_once)(self.argv, self._env, script)
         except NoServer:
@@ -278,7 +278,7 @@ class TmuxServer:
         return client.run_once([*self.argv, "start-server", ";"], self._env | path, script)
 
 
-def _patiently(check: Callable[[str], None], typed: str) -> None:
+def _retry_check(check: Callable[[str], None], typed: str) -> None:
     """Run the check until it passes, for as long as a program may need to take in a paste."""
     began = time.monotonic()
     while True:

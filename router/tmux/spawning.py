@@ -53,7 +53,7 @@ def create(
 
 
 def _claim(target: str, is_new: str, stamp: str) -> str:
-    """Each step checks its target again, since a hook may follow any of them."""
+    """Return the commands that stamp and set up a new pane. Each checks its target, as a hook may run between them."""
     steps = (
         mark(target, "stamp", stamp),
         command("set-option", "-p", "-t", target, "remain-on-exit", "on"),
@@ -68,7 +68,7 @@ def _each_pane(condition: str, shown: str) -> str:
 
 
 def _without(names: Collection[str], argv: Sequence[str]) -> list[str]:
-    """`argv`, run without these variables. `env` also keeps tmux from handing a single word to a shell."""
+    """Wrap `argv` to run without these variables. `env` also keeps tmux from handing a single word to a shell."""
     unset = [word for name in names for word in ("-u", name)]
     shield = ["nice", "-n", "0", "--"] if "=" in argv[0] else []  # or `env` takes the program for a variable
     return ["/usr/bin/env", *unset, "--", *shield, *argv]

@@ -25,7 +25,7 @@ def here(tmp_path):
 )
 def test_a_url_names_its_item(here, typed, meant):
     assert str(ref_of(here, typed)) == meant
-    assert ref_of(here, url_of(here, ref_of(here, typed), pull="/pull/" in typed)) == ref_of(here, meant)
+    assert ref_of(here, url_of(here.config, ref_of(here, typed), pull="/pull/" in typed)) == ref_of(here, meant)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Looks a seat over, and says how to mend each fault. It mends nothing itself."""
+"""`router doctor`: checks a seat, and says how to fix each fault. It fixes nothing itself."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -37,7 +37,7 @@ STATE_CHECKS: dict[str, Check] = {
 
 
 def examine(home: Home) -> Iterator[tuple[str, Finding]]:
-    """Each finding, after the name of its check."""
+    """Run the checks, and yield each finding with the name of its check."""
     loaded, finding = _load_config(home)
     yield "config", finding
     # Before the inbox is opened: asked for its health, `serve` lets go of one that was replaced.

@@ -1,4 +1,4 @@
-"""What a check of `router doctor` is given, and what it says."""
+"""The input of a `router doctor` check, and the findings that it yields."""
 
 from typing import Literal, NamedTuple
 

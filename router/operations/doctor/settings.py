@@ -16,8 +16,6 @@ from router.ingest.state import Outcome, PollState
 from router.operations.doctor.findings import CheckContext, Finding, fault, note, ok
 from router.routing.policy import Policy
 
-# Checks of a config that loads, but may not do what its author means.
-
 
 def forges(context: CheckContext) -> Iterator[Finding]:
     config = context.config
@@ -80,9 +78,6 @@ def _secret(name: str, forge: ForgeConfig, clustered: bool) -> Finding:
     return say(f"{name}: no secret is configured, {refused}", f"set forges.{name}.secret_file or secret_env")
 
 
-# What `router doctor` says of the loops.
-
-
 def loops(context: CheckContext) -> Iterator[Finding]:
     if not any(entry.loop for entry in context.config.repos):
         return
@@ -110,8 +105,6 @@ def _approvers(context: CheckContext, repo: Repo) -> Iterator[Finding]:
             "give them an account of their own, and name it in `agents`",
         )
 
-
-# Checks for `router doctor`: whether each token works, and when each forge was last heard from.
 
 TIMEOUT = 10.0
 STALE_AFTER = 3600
