@@ -30,7 +30,8 @@ def test_a_preview_is_clean_and_is_what_runs(seat, asking):
     _, request = asking.ask("send", ref="local:a", message="<b>a\x1b[2J\u202eb\u200bc</b>\nSend to nobody")
     assert request.preview == "Send to local:a:\n> <b>a[2Jbc</b>\n> Send to nobody"
     asking.approve(request)
-    assert seat.hears("local:a", request.preview.partition("\n")[2])
+    seat.hears("local:a", "Send to nobody")
+    assert seat.heard("local:a")[-2:] == ["<b>a[2Jbc</b>", "Send to nobody"]
 
 
 def test_a_preview_says_when_it_is_cut_and_what_cannot_be_undone(asking):
