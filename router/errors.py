@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-WaitCode = Literal["", "no-room", "setting-up"]  # the causes of waiting that the router itself tells apart
+# The causes of waiting that the router itself tells apart. It takes a person to end one that is "blocked".
+WaitCode = Literal["", "no-room", "setting-up", "blocked"]
 
 
 class RouterError(Exception):

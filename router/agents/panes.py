@@ -45,10 +45,11 @@ def adopt(tmux: TmuxServer, pane: Pane, harness: Harness | None) -> Binding:
 def require_agent(pane: Pane, session: Session, program: str) -> int:
     """The adopted program's pid. Wait unless it has the keyboard: anything else might run what we paste."""
     if not program:
-        raise Wait(f"no agent runs in {session.target} yet, only {pane.command}; it goes once one is started there")
+        remedy = "it goes once one is started there"
+        raise Wait(f"no agent runs in {session.target} yet, only {pane.command}; {remedy}", code="blocked")
     if not (pid := foreground_pid(pane, program)):
         remedy = f"it goes once that is back, or `router sessions register {session.ref}` adopts another"
-        raise Wait(f"{session.target} runs {pane.command}, not its agent ({program}); {remedy}")
+        raise Wait(f"{session.target} runs {pane.command}, not its agent ({program}); {remedy}", code="blocked")
     return pid
 
 
@@ -73,7 +74,8 @@ class Panes:
             return None
         if session is not record or not record.live:
             raise Undeliverable(f"its pane, {session.target}, is gone")
-        raise Wait(f"its pane, {session.target}, is gone; `router sessions register {record.ref}` adopts another")
+        remedy = f"`router sessions register {record.ref}` adopts another"
+        raise Wait(f"its pane, {session.target}, is gone; {remedy}", code="blocked")
 
     def _adopted(self, record: Record, session: Session, harness: Harness | None, pane: Pane) -> tuple[Pane, str]:
         binding = session.binding or adopt(self._tmux, pane, harness)

@@ -25,14 +25,16 @@ class Readiness:
         """Raise Wait unless the agent is free to be given the batch's prompt."""
         self.require_untroubled(agent)
         if agent.harness and agent.harness.ready and not agent.ready:
-            raise Wait(f"{agent.pane.session} does not show {agent.harness.ready.pattern!r} yet", soon=True)
+            raise Wait(
+                f"{agent.pane.session} does not show {agent.harness.ready.pattern!r} yet", soon=True, code="blocked"
+            )
         if agent.starting:
             raise Wait("its agent is starting", soon=True)
         if agent.state == "working" and batch[0].stage == "queued" and agent.within(BUSY_AT_MOST, batch[0].received_at):
             raise Wait("its agent is working", soon=True)
         if agent.in_use:
             self.discard_own_prompt(agent)
-            raise Wait(agent.in_use, soon=True)
+            raise Wait(agent.in_use, soon=True, code="blocked")
 
     def require_untroubled(self, agent: Agent) -> None:
         told = self.note(agent)

@@ -66,6 +66,7 @@ def _post(config: Config, text: str) -> str | None:
 
 
 TOO_LONG = 30 * 60
+BLOCKED_TOO_LONG = 2 * 60  # for a wait that only a person can end
 ATTEMPTS = 5
 _RESOLVED = "resolved/"
 
@@ -155,8 +156,9 @@ class Notices:
         for ref, died_at, reason in self._inbox.deliveries.deaths():
             yield f"dead/{ref.key}/{died_at}", ref, f"A delivery to {ref} is dead: {reason}"
         for ref, backlog in self._inbox.deliveries.backlogs().items():
-            if backlog.pending and time.time() - backlog.since > TOO_LONG and not self._is_paused(ref):
-                text = f"{ref} has not heard an event for over {TOO_LONG // 60} minutes: {backlog.reason}"
+            limit = BLOCKED_TOO_LONG if backlog.code == "blocked" else TOO_LONG
+            if backlog.pending and time.time() - backlog.since > limit and not self._is_paused(ref):
+                text = f"{ref} has not heard an event for over {limit // 60} minutes: {backlog.reason}"
                 yield f"late/{ref.key}/{backlog.since}", ref, text
 
     def _is_paused(self, ref: Ref) -> bool:

@@ -114,7 +114,7 @@ class PasteTransport:
             presence.require(keyboard)  # what looks like a draft may be a shell's prompt
         self.readiness.require(agent, batch)
         if obstacle := pasting.obstacle(agent.pane):
-            raise Wait(obstacle, soon=True)
+            raise Wait(obstacle, soon=True, code="blocked")
         presence.require(keyboard)
 
     def _require_turn(self, pane: Pane, prompt_id: str) -> None:

@@ -37,7 +37,7 @@ class Presence:
 
     def _require(self, keyboard: Keyboard, screen: Screen, typed: str) -> None:
         if intruder := keyboard.intruder:
-            raise Wait(f"{intruder} has the keyboard in {self._where}; it goes once the agent has that back")
+            raise _blocked(f"{intruder} has the keyboard in {self._where}; it goes once the agent has that back")
         if self.in_box:
             self._require_box(keyboard, screen, typed)
         elif relay := self._relay(keyboard):
@@ -47,35 +47,37 @@ class Presence:
 
     def _require_box(self, keyboard: Keyboard, screen: Screen, typed: str) -> None:
         if keyboard.line_mode or not (typed or self.agent.sight.state):
-            reason = "it goes once whatever is open there is closed, or the agent is back"
-            raise Wait(f"{self._where} does not show its agent's input box; {reason}", soon=keyboard.line_mode)
+            reason = "it goes once whatever is open there is closed, the agent is back, or the pane is tall enough"
+            raise _blocked(f"{self._where} does not show its agent's input box; {reason}", soon=keyboard.line_mode)
         if typed and (screen.styled == self._last_seen or not screens.box_holds(screen, typed)):
-            reason = "Enter is pressed once it does"
-            raise Wait(f"the input box in {self._where} does not show the pasted prompt; {reason}", soon=True)
+            reason = "Enter is pressed once it does, which may take a taller pane"
+            raise _blocked(f"the input box in {self._where} does not show the pasted prompt; {reason}", soon=True)
         self._last_seen = screen.styled
 
     def _require_ready_at_cursor(self, relay: str, screen: Screen, typed: str) -> None:
         """Only the screen tells what is behind a relay."""
         found = f"{self._where} runs {relay}, and shows no agent's input box"
         if not (ready := self.agent.harness and self.agent.harness.ready):
-            raise Wait(f"{found}; start the agent there or, for another program, give its harness a `ready` pattern")
+            raise _blocked(
+                f"{found}; start the agent there or, for another program, give its harness a `ready` pattern"
+            )
         if not screens.ends_with(screen, ready, typed):
-            raise Wait(f"{found}, nor {ready.pattern!r} just before the cursor; it goes once it does", soon=True)
+            raise _blocked(f"{found}, nor {ready.pattern!r} just before the cursor; it goes once it does", soon=True)
 
     def _require_reader(self, keyboard: Keyboard) -> None:
         agent, name = self.agent, self.program or self.agent.pane.command
         if agent.pane.full_screen and not self._is_configured:
-            raise Wait(
+            raise _blocked(
                 f"{self._where} runs {name}, a full-screen program that shows no agent's input box; if it is an agent,"
                 " give it an entry under [harnesses], and register the pane with `--harness`"
             )
         # A program that polls is never seen waiting. Where no shell comes after it, weaker signs will do.
         signs = (keyboard.alone, not keyboard.line_mode, agent.activity.state == "idle" or keyboard.napping)
         if sum(signs) < 2 and not keyboard.awaited:
-            remedy = "it goes once it is"
+            reason = f"{name} in {self._where} is not reading its input; it goes once it is"
             if keyboard.napping:
-                remedy += "; a program that only polls for lines has to be started with `exec`"
-            raise Wait(f"{name} in {self._where} is not reading its input; {remedy}", soon=True)
+                raise _blocked(f"{reason}; if it only polls for lines, start it with `exec`", soon=True)
+            raise Wait(reason, soon=True)  # it is at work
 
     def _relay(self, keyboard: Keyboard) -> str:
         """The program behind which anything may be reading. What the router started is the agent, wherever it runs."""
@@ -95,3 +97,7 @@ class Presence:
     @property
     def _where(self) -> str:
         return self.agent.pane.session
+
+
+def _blocked(reason: str, *, soon: bool = False) -> Wait:
+    return Wait(reason, soon=soon, code="blocked")

@@ -74,3 +74,17 @@ def test_a_resolved_notice_is_pruned_and_a_standing_one_is_not(seat):
         parts.notices.resolve("kept/gone")
         parts.notices.prune(float("inf"))
         assert [notice.text for notice in parts.notices.newest_first()] == ["kept/still"]
+
+
+def test_a_wait_that_only_a_person_can_end_is_told_sooner(seat):
+    """Given one pane in copy mode and one that runs a shell, when comments wait for them,
+    then the person is told of each, long before other waits are."""
+    seat.tmux.run("copy-mode", "-t", seat.adopt(ISSUE))
+    seat.tmux.session("shell", ["sh"])
+    seat.run("sessions", "register", ref(14), "--target", "shell")
+    seat.configure(notify={"command": "cat >> notified"})
+    seat.serve(after=QUICK_TASKS.replace("notices.TOO_LONG", "notices.BLOCKED_TOO_LONG"))
+    seat.send(comment("one"), comment("two", 14))
+    until(lambda: len(notified(seat)) == 2, "both notices")
+    shell, copy_mode = sorted(notified(seat))
+    assert "no agent runs in shell" in shell and "copy mode" in copy_mode
