@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,11 @@ from router.home import Home
 if TYPE_CHECKING:
     from router.agents.launcher import Capacity
     from router.agents.readiness import Readiness
+    from router.agents.results import Results
     from router.agents.runs import Runs
     from router.agents.state import Agents
     from router.agents.supervisor import Supervisor
+    from router.agents.watcher import Watcher
     from router.agents.workspaces import Workspaces
     from router.cluster.cluster import ClusterClient
     from router.config import Config
@@ -32,20 +35,22 @@ if TYPE_CHECKING:
     from router.ingest.poller import Poller
     from router.loops.store import LoopStore
     from router.outbound.notices import Notices
+    from router.questions import Questions
     from router.storage import Inbox
     from router.tmux import TmuxServer
     from router.transports.base import Transport
 
 
 class App:
-    def __init__(self, home: Home, serving: bool = False) -> None:
+    def __init__(self, home: Home, serving: bool = False, apply_answers: Callable[[App], None] | None = None) -> None:
         self.home = home
         self.serving = serving  # this process is `router serve`
+        self._apply_answers = apply_answers  # it runs coordinators' calls, which lie above this module
         self.store = Store(home.sessions)
 
     def reloaded(self) -> App:
         """Return a new App with the config read again, and the same store and inbox. Raise ConfigError if it is bad."""
-        app = App(self.home, self.serving)
+        app = App(self.home, self.serving, self._apply_answers)
         app.store, app.inbox = self.store, self.inbox
         app.check_config()
         _require_webhooks_accepted(self.config, app.config)
@@ -113,6 +118,12 @@ class App:
         return Notices(self.config, self.inbox, self.store)
 
     @cached_property
+    def questions(self) -> Questions:
+        from router.questions import Questions
+
+        return Questions(self.inbox.db, lambda: self.notices)
+
+    @cached_property
     def loops(self) -> LoopStore | None:
         if not any(entry.loop for entry in self.config.repos):
             return None
@@ -172,6 +183,18 @@ class App:
         from router.agents.state import Agents
 
         return Agents(self.tmux, self.harnesses, self.runs)
+
+    @cached_property
+    def results(self) -> Results:
+        from router.agents.results import Results
+
+        return Results(self.inbox.db, self.runs)
+
+    @cached_property
+    def watcher(self) -> Watcher:
+        from router.agents.watcher import Watcher
+
+        return Watcher(self.inbox.db, self.store, self.runs, self.harnesses, self.questions, self.results, self.notices)
 
     @cached_property
     def capacity(self) -> Capacity:
@@ -245,11 +268,17 @@ class App:
         return [
             PeriodicTask(2, self.supervisor.sweep),
             PeriodicTask(2, self._notify),
+            PeriodicTask(1, self._answer),
             PeriodicTask(3600, self._prune),
             *polling,
         ]
 
+    def _answer(self) -> None:
+        if self._apply_answers and self.questions.queued.items():
+            self._apply_answers(self)
+
     def _notify(self) -> None:
+        self.watcher.sweep()
         self.notices.watch_queues()
         self.notices.send()
 
@@ -258,6 +287,7 @@ class App:
         self.store.refresh()
         self.inbox.prune(before, self.store.stamps())
         self.notices.prune(before)
+        self.questions.prune(before)
 
 
 def _require_webhooks_accepted(old: Config, new: Config) -> None:

@@ -23,6 +23,11 @@ def clean(text: str) -> str:
     return text if text.isascii() else _STRAY_JOINER.sub("", _FLAG_OR_TAG.sub(r"\1", text))
 
 
+def escape(text: str) -> str:
+    """The text with an escape code, such as `\\x1b`, in place of each character that `clean` may change."""
+    return re.sub(r"[^\n\t -~]", lambda found: found[0] if clean(found[0]) == found[0] else ascii(found[0])[1:-1], text)
+
+
 def one_line(text: str, limit: int = 500) -> str:
     """Return the text cleaned, on one line, and at most `limit` characters long."""
     line = " ".join(clean(text).split())

@@ -16,6 +16,7 @@ _COMMANDS = {
     "events": "events",
     "explain": "events",
     "inbox": "events",
+    "questions": "questions",
     "approvals": "approvals",
     "mcp": "serve",
     "console": "console",

@@ -8,13 +8,15 @@ from starlette.responses import Response
 
 from registry import Ref
 from router.console.routes import PageRequest, Route
-from router.coordinator import approvals
+from router.coordinator import answers, approvals
 from router.coordinator.verbs import Call
 from router.errors import RouterError, UsageError
 from router.operations import events, seats, sessions, threads
 from router.operations.naming import ref_of
+from router.questions import Answer
 
 MAX_EVENTS = 100
+CONSOLE = "console"  # who is recorded as having answered a question
 
 
 class _Message(Struct, forbid_unknown_fields=True):
@@ -33,6 +35,11 @@ class _Item(Struct, forbid_unknown_fields=True):
 
 
 class _Denial(Struct, forbid_unknown_fields=True):
+    reason: str = ""
+
+
+class _Answer(Struct, forbid_unknown_fields=True):
+    answer: str | list[str]
     reason: str = ""
 
 
@@ -108,18 +115,29 @@ def _retry(request: PageRequest) -> Response:
     return _json({"retried": events.retry(request.app)})
 
 
+def _questions(request: PageRequest) -> Response:
+    return _json([question.as_json() for question in answers.listed(Call(request.app))])
+
+
+def _answer(request: PageRequest) -> Response:
+    form = request.form(_Answer)
+    words = (form.answer,) if isinstance(form.answer, str) else tuple(form.answer)
+    question, outcome = answers.answer(Call(request.app), Answer(request.id, words, CONSOLE, form.reason))
+    return _json(question.as_json() | ({"call": outcome.as_json()} if outcome else {}))
+
+
 def _approvals(request: PageRequest) -> Response:
     return _json([pending.as_json() for pending in approvals.pending(request.app)])
 
 
 def _approve(request: PageRequest) -> Response:
-    if (outcome := approvals.approve(Call(request.app), request.id)).result != "done":
+    if (outcome := approvals.approve(Call(request.app), request.id, CONSOLE)).result != "done":
         raise RouterError(f"it was approved, and {outcome.result}: {outcome.reason}")
     return _json(outcome.as_json())
 
 
 def _deny(request: PageRequest) -> Response:
-    return _json(approvals.deny(Call(request.app), request.id, request.form(_Denial).reason).as_json())
+    return _json(approvals.deny(Call(request.app), request.id, request.form(_Denial).reason, CONSOLE).as_json())
 
 
 ROUTES = [
@@ -129,6 +147,8 @@ ROUTES = [
     Route("/api/threads/{id}/stop", {"POST": _stop}, for_tester=True),
     Route("/api/notices", {"GET": _notices}, for_tester=True),
     Route("/api/claims", {"GET": _claims}),
+    Route("/api/questions", {"GET": _questions}),
+    Route("/api/questions/{id}/answer", {"POST": _answer}),
     Route("/api/approvals", {"GET": _approvals}),
     Route("/api/approvals/{id}/approve", {"POST": _approve}),
     Route("/api/approvals/{id}/deny", {"POST": _deny}),

@@ -8,6 +8,7 @@ from router.coordinator.requests import CallOutcome, Request
 from router.coordinator.verbs import Call, CallPlan
 from router.operations import callers
 from router.operations.dispatching import dispatch
+from router.questions import USER
 from router.storage import codec
 from router.text import one_line
 
@@ -18,14 +19,14 @@ def pending(app: App, caller: callers.Caller | None = None) -> list[Request]:
     return [r for r in calls.requests_of(app).open() if r.pending and (not caller or r.caller == caller.ref)]
 
 
-def approve(call: Call, key: str) -> CallOutcome:
+def approve(call: Call, key: str, by: str = USER) -> CallOutcome:
     """Run the stored plan, here and now, on behalf of the agent that asked."""
     _require_person(call)
     requests = calls.requests_of(call.app)
     request = requests.pending(key)
     plan = codec.decode(request.plan.encode(), tools.BY_NAME[request.verb].plan or CallPlan)
     caller = callers.caller_of(call.app, request.caller)
-    requests.claim(key)
+    requests.claim(key, by)
 
     def cancelled() -> bool:
         return call.cancelled() or not (now := requests.get(request.id)) or now.withdrawn
@@ -35,9 +36,9 @@ def approve(call: Call, key: str) -> CallOutcome:
     return outcome
 
 
-def deny(call: Call, key: str, reason: str = "") -> CallOutcome:
+def deny(call: Call, key: str, reason: str = "", by: str = USER) -> CallOutcome:
     _require_person(call)
-    calls.requests_of(call.app).deny(key, outcome := CallOutcome("denied", one_line(reason)))
+    calls.requests_of(call.app).deny(key, outcome := CallOutcome("denied", one_line(reason)), by)
     return outcome
 
 

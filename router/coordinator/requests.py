@@ -19,6 +19,7 @@ from router.events import Event
 from router.home import Home
 from router.operations import callers
 from router.outbound.notices import Notices
+from router.questions import ROUTER, Outcome, Question, Questions
 from router.storage import Inbox, KVTable
 
 AUDIT_MAX_BYTES = 8 << 20  # then the file is rotated, which replaces the previous one
@@ -63,6 +64,18 @@ class Request(Struct, frozen=True, kw_only=True):
         assert self.agent
         return self.agent
 
+    @property
+    def question(self) -> Question:
+        return Question(
+            id=self.id,
+            ref=self.caller,
+            kind="call",
+            text=self.preview,
+            at=self.asked_at,
+            asker=self.id,
+            notice=f"approval/{self.id}",
+        )
+
     def as_json(self) -> Answer:
         return {
             "id": self.id,
@@ -82,6 +95,7 @@ class Requests:
         self._home, self._store, self._inbox, self._db = home, store, inbox, inbox.db
         self._notices = notices  # built on first use, so that the requests can be listed under a broken config
         self._table = KVTable(self._db, "approvals", Request)
+        self._questions = Questions(self._db, notices)
 
     def get(self, key: str) -> Request | None:
         return self._table.get(key)
@@ -111,9 +125,7 @@ class Requests:
                     return self._put(replace(old, waiter=new.waiter))
             if len(mine) >= MAX_PENDING:
                 raise RouterError(f"{MAX_PENDING} of your calls wait for approval already")
-            summary = new.preview.partition("\n")[0]
-            text = f"{new.caller} asks for approval {new.id} (see `router approvals list`): {summary}"
-            self._notices().tell(f"approval/{new.id}", new.caller, text)
+            self._ask(new)
             return self._put(new)
 
     def begin(self, new: Request) -> None:
@@ -121,7 +133,7 @@ class Requests:
         self.sweep()
         self._put(replace(new, runner=new.waiter))
 
-    def claim(self, key: str) -> Request:
+    def claim(self, key: str, by: str) -> Request:
         """Mark a request as run by this process. Only one process can."""
         self.sweep()
         with self._db.transaction():
@@ -129,12 +141,15 @@ class Requests:
             queue = [other.id for other in self._unsettled() if other.in_order and other.agent == request.agent]
             if request.in_order and queue[0] != request.id:
                 raise RouterError(f"{queue[0]} was asked for before {request.id}, and must be decided first")
+            self._settle_question(request, "allow", by)
             return self._put(replace(request, runner=os.getpid()))
 
-    def deny(self, key: str, outcome: CallOutcome) -> None:
+    def deny(self, key: str, outcome: CallOutcome, by: str) -> None:
         self.sweep()
         with self._db.transaction():
-            self.settle(self.pending(key).id, outcome)
+            request = self.pending(key)
+            self._settle_question(request, "deny", by, outcome.reason)
+            self.settle(request.id, outcome)
 
     def leave(self, key: str, withdraw: bool) -> None:
         """Stop waiting for a request. Withdrawing one that is already running tells its runner to stop."""
@@ -150,7 +165,9 @@ class Requests:
             if (request := self.get(key)) and not request.outcome:
                 approval = key if request.expires_at else ""
                 _write_audit(self._home, request.verb, request.agent, request.preview, outcome, approval)
-                self._notices().retract(f"approval/{key}")
+                if approval:
+                    unanswered: Outcome = "expired" if outcome.result == "expired" else "withdrawn"
+                    self._settle_question(request, unanswered, ROUTER, outcome.reason)
                 self._deliver_outcome(self._put(replace(request, outcome=outcome)))
 
     def forget(self, key: str) -> None:
@@ -168,6 +185,17 @@ class Requests:
                     self.settle(request.id, CallOutcome("cancelled", reason))
                 elif request.runner and not _is_alive(request.runner):
                     self.settle(request.id, CUT_SHORT)
+                elif request.pending and not self._questions.open(request.id):  # version 0.1.0 stored no question
+                    self._ask(request)
+
+    def _ask(self, request: Request) -> None:
+        question, summary = request.question, request.preview.partition("\n")[0]
+        how = f"See `router questions list`, and answer: {question.command}"
+        self._questions.ask(question, f"{request.caller} asks for approval {request.id}: {summary} {how}")
+
+    def _settle_question(self, request: Request, outcome: Outcome, by: str, reason: str = "") -> None:
+        self._notices().retract(request.question.notice)
+        self._questions.settle(request.question, outcome, by, reason)
 
     def _why_stopped(self, caller: Ref) -> str:
         try:

@@ -30,14 +30,15 @@ def total(parts: Iterable[Usage | None]) -> Usage | None:
     return Usage(*(sum(column) if column else None for column in columns)) if columns else None
 
 
+def figures(activity_file: Path) -> dict[str, Usage]:
+    """Return what has been counted, by id."""
+    return _load(activity_file.with_suffix(".usage.json"))[1].figures
+
+
 def count(activity_file: Path, kind: Kind, known: Activity, reported: Mapping[str, Usage]) -> Usage | None:
     """Read on in the transcripts, and return the conversation's total. The caller holds the activity file's lock."""
     file = activity_file.with_suffix(".usage.json")
-    stored = file.read_bytes() if file.exists() else b""
-    try:
-        counted = msgspec.json.decode(stored, type=_Counted)
-    except msgspec.DecodeError:
-        counted = _Counted()
+    stored, counted = _load(file)
     counted.figures.update(reported)
     named = [*counted.offsets, *known.transcripts, known.transcript, *map(str, kind.find_transcripts(known.session_id))]
     for path in dict.fromkeys(os.path.realpath(name) for name in named if name):
@@ -46,6 +47,14 @@ def count(activity_file: Path, kind: Kind, known: Activity, reported: Mapping[st
     if (counted.figures or counted.offsets) and (content := msgspec.json.encode(counted)) != stored:
         files.replace(file, content)
     return total(counted.figures.values())
+
+
+def _load(file: Path) -> tuple[bytes, _Counted]:
+    stored = file.read_bytes() if file.exists() else b""
+    try:
+        return stored, msgspec.json.decode(stored, type=_Counted)
+    except msgspec.DecodeError:
+        return stored, _Counted()
 
 
 def _read_on(path: str, kind: Kind, counted: _Counted) -> None:

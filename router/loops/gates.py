@@ -30,6 +30,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     received_at: float
     skew: float = 0  # by how many seconds our clock is ahead of the forge's, at most
     head: str = ""  # the commit that was judged, if the forge says
+    reason: str = ""  # for the agent, if no comment tells it
 
 
 def check(loop: Loop, inner: InnerLoops) -> GateResult:
@@ -154,7 +155,7 @@ def _send_back(loop: Loop, verdict: Verdict) -> None:
     node = graph.nodes[graph.ahead(graph.start)[-1]] if loop.complete else loop.node
     state.approved_by = ""
     if node and node.on_fail:
-        cause = f"{verdict.by} requested changes"
+        cause = f"{verdict.by} requested changes" + (f": {verdict.reason}" if verdict.reason else "")
         loop.move("sent-back", node.on_fail, cause, by=verdict.by, reason="changes requested", event=verdict.event)
     else:
         _ignore(loop, verdict, "there is no node to go back to")

@@ -9,6 +9,7 @@ from typing import Any
 from registry import Ref
 from registry.records import timestamp
 from router.errors import RouterError
+from router.events import digest
 from router.loops import artifacts
 from router.loops.graphs import END, Artifact, Gate, Graph, Node
 from router.loops.state import LoopState, Step
@@ -31,6 +32,15 @@ class Loop:
     @property
     def complete(self) -> bool:
         return self.state.node == END
+
+    @property
+    def visit(self) -> str:
+        """Differs each time that the loop enters a node, or is resumed."""
+        return f"{self.state.entered_at}/{sum(step.action == 'resumed' for step in self.state.trail)}"
+
+    def key(self, occasion: str) -> str:
+        """Return the key of a message or a notice about the current node."""
+        return f"loop/{self.ref.key}/{self.state.node}/{digest(self.owner.key, occasion)}"
 
     def awaits(self, gate: Gate) -> bool:
         """Return True if the loop is at a gate of this kind."""

@@ -10,11 +10,12 @@ from pathlib import Path
 from registry import Record, Session, Store, StoreError, Unreadable, files
 from router.config import Config
 from router.errors import StorageError
-from router.events import Event, digest
+from router.events import Event
 from router.home import Home
-from router.loops import assignments, gates, graphs, state
+from router.loops import assignments, gates, graphs, questions, state
 from router.loops.loop import Loop
 from router.outbound.notices import Notices
+from router.questions import Questions
 from router.storage import Inbox
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ UNREADABLE = "unreadable"  # what `pointer` returns in place of a node
 class LoopStore:
     def __init__(self, home: Home, config: Config, inbox: Inbox, store: Store, notices: Notices) -> None:
         self._home, self._inbox, self._store, self._notices = home, inbox, store, notices
+        self._questions = Questions(inbox.db, lambda: notices)
         self.graphs = graphs.configured(config)
 
     def read(self, record: Record, session: Session) -> Loop | None:
@@ -76,6 +78,8 @@ class LoopStore:
                 if _owes_assignment(loop) and self._assign(record, loop):
                     loop.state.assigned = True
                     state.write(folder, loop.state)
+                with suppress(StorageError):  # the next sweep tries again
+                    questions.follow(self._questions, loop, state.folder_name(session))
         except OSError as error:
             raise StoreError(f"the loop of {session.ref} cannot be written in {folder}: {error.strerror}") from error
 
@@ -98,7 +102,8 @@ class LoopStore:
         if loop := self.read(record, session):  # mostly there is nothing to do, which needs no lock
             before = state.encode(loop.state)
             self._follow(loop, session, by, event)
-            if state.encode(loop.state) == before and not _owes_assignment(loop):
+            in_step = questions.is_in_step(self._questions, loop, state.folder_name(session))
+            if in_step and state.encode(loop.state) == before and not _owes_assignment(loop):
                 return loop
         with self.edit(record, session) as loop:
             current = self._store.require(record.ref).session(session.ref) or session
@@ -144,17 +149,14 @@ class LoopStore:
 
     def _assign(self, record: Record, loop: Loop) -> bool:
         text = assignments.assignment(loop, None if record.target else record.cwd)
-        resumptions = sum(step.action == "resumed" for step in loop.state.trail)
-        return self._queue_message(loop, f"{loop.state.entered_at}/{resumptions}", text)
+        return self._queue_message(loop, loop.visit, text)
 
     def _queue_message(self, loop: Loop, occasion: str, text: str) -> bool:
         """Queue a message, once for each occasion. Return False if that failed; it is then tried again later."""
-        key = f"loop/{loop.ref.key}/{loop.state.node}/{digest(loop.owner.key, occasion)}"
+        key = loop.key(occasion)
         event = Event(key=key, kind="message", ref=loop.ref, actor=f"the {loop.graph.name} loop", text=text)
         try:
             self._inbox.accept([event])
-            if loop.awaits("approval"):
-                self._notices.tell(key, loop.ref, f"{loop.ref} waits for approval at {loop.state.node}")
         except StorageError as error:
             log.warning("the assignment for %s is not queued yet: %s", loop.ref, error)
             return False

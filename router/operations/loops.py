@@ -1,5 +1,6 @@
 """Where a loop stands, and the verbs that move it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from registry import Record, Ref, Session, StoreError
 from router.app import App
 from router.config.values import choose
 from router.errors import RouterError, UsageError
-from router.loops import assignments, drawing, gates
+from router.loops import assignments, drawing, gates, questions, state
 from router.loops.graphs import END
 from router.loops.loop import Loop
 from router.loops.store import LoopStore
@@ -19,6 +20,7 @@ from router.operations.agents import conversation
 from router.operations.callers import Caller, actor, require_person
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
+from router.questions import MAX_ANSWER, ROUTER, AlreadySettled, Decision, Question
 from router.text import one_line
 
 REASON_LIMIT = 500
@@ -87,6 +89,44 @@ def force(app: App, ref: Ref, pr: str | None, caller: Caller | None, reason: str
             loop.state.skips.remove(goal)
         loop.force(goal, actor(caller), reason)
     return _status(loops, record, loop)
+
+
+def decide(app: App, question: Question, decision: Decision, by: str, reason: str) -> None:
+    """Approve at a gate, or send the loop back, if it still is where the question was asked."""
+    holder = next((record for record, _, folder in _with_loops(app) if folder == question.asker), None)
+    if not holder:
+        raise RouterError(f"the loop of {question.ref} is gone")
+    pull = next((str(each.ref) for each in holder.endpoints if state.folder_name(each) == question.asker), None)
+    with _moving(app, holder.ref, pull) as (_, _, loop):
+        if questions.request(loop) != app.questions.require_open(question.id).request:
+            raise AlreadySettled(app.questions.settle(question, "withdrawn", ROUTER, "the loop has moved on"))
+        if decision == "deny" and not (loop.node and loop.node.on_fail):
+            raise RouterError(f"{loop.state.node} has no node to go back to; `{loop.command('force')}` moves the loop")
+        says: gates.Decision = "approved" if decision == "allow" else "changes_requested"
+        key, why = f"question/{question.id}", one_line(reason, MAX_ANSWER)
+        gates.hear(loop, gates.Verdict(says=says, by=by, event=key, at=0, received_at=math.inf, reason=why))
+    app.questions.settle(question, decision, by, reason, correct=True)
+
+
+def refresh_gates(app: App) -> None:
+    """Bring the question of each loop up to date, and withdraw those whose loop is gone."""
+    gone = {question.asker: question for question in app.questions.open() if question.kind == "gate"}
+    for record, session, folder in _with_loops(app):
+        gone.pop(folder, None)
+        with suppress(StoreError):  # `loop status` names the fault
+            if app.loops and app.loops.read(record, session):
+                app.loops.catch_up(record, session)
+    if gone and not app.store.scan().faults:
+        for question in gone.values():
+            app.questions.settle(question, "withdrawn", ROUTER, "its loop is gone")
+
+
+def _with_loops(app: App) -> Iterator[tuple[Record, Session, str]]:
+    """Yield each session that has a loop, with its record and the loop's folder."""
+    for record in app.store.scan().records if app.loops else ():
+        for session in (record, *record.endpoints):
+            if app.loops and app.loops.has_loop(record, session):
+                yield record, session, state.folder_name(session)
 
 
 def _next_node(loop: Loop) -> str:

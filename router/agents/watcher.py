@@ -1,0 +1,178 @@
+"""Collects what comes back from agents: their questions, their failures, their last messages and their usage."""
+
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from registry import Record, Store, StoreError
+from router.agents.results import Results
+from router.agents.runs import Run, Runs
+from router.events import digest
+from router.harnesses import Harnesses, hook
+from router.harnesses.activity import Activity, Failure
+from router.harnesses.channel import Channel, ChannelError, Request
+from router.outbound.notices import Notices
+from router.questions import ROUTER, Question, Questions
+from router.storage import Database, KVTable
+from router.text import escape, one_line
+
+log = logging.getLogger(__name__)
+
+TIMEOUT = 2.0  # for a bridge to list its requests
+READ_TRANSCRIPT_AFTER = 15.0  # seconds without a report from a working agent
+DIALOG_LINGERS = 10.0  # on the screen, after its question is settled
+
+_CAUSES = {"no-credit": "no credit", "rate-limit": "a rate limit", "login": "a lost login", "api-error": "an API error"}
+
+
+class Watcher:
+    def __init__(
+        self,
+        db: Database,
+        store: Store,
+        runs: Runs,
+        harnesses: Harnesses,
+        questions: Questions,
+        results: Results,
+        notices: Notices,
+    ) -> None:
+        self._db, self._store, self._runs, self._harnesses = db, store, runs, harnesses
+        self._questions, self._results, self._notices = questions, results, notices
+        self._failures = KVTable(db, "failures", float)  # by stamp: the time of the failure that the user was told of
+        self._watched: dict[str, tuple[Run, Path]] = {}
+        self._watched_as_of: object = None
+        self._idle_since: dict[str, int] = {}  # by stamp: when the activity file of an idle agent last changed
+
+    def sweep(self) -> None:
+        """Collect from each agent. One that is idle and has reported nothing new costs a `stat`."""
+        if (version := self._runs.version()) != self._watched_as_of:
+            self._watched = {stamp: (run, self._runs.activity_file(stamp)) for stamp, run in self._runs.items()}
+            self._watched_as_of = version
+        asking = {question.asker: question for question in self._questions.open() if question.kind in _FROM_AGENTS}
+        known, self._idle_since = self._idle_since, {}
+        for stamp, (run, file) in self._watched.items():
+            changed_at = _changed_at(file)
+            with suppress(StoreError):  # its record may be mended
+                if (known.get(stamp) == changed_at and stamp not in asking) or not self._collect(stamp, run):
+                    self._idle_since[stamp] = changed_at
+        for stamp in asking.keys() - self._watched.keys():
+            if not self._runs.get(stamp):
+                self._withdraw(stamp, "its agent has ended")
+
+    def finish(self, stamp: str, run: Run) -> None:
+        """Collect for the last time from an agent that has been ended."""
+        self.activity(stamp, run)
+        self._collect(stamp, run)
+        self._note_failure(stamp, run, None)
+
+    def activity(self, stamp: str, run: Run, older_than: float = 0) -> Activity:
+        """Return an agent's activity, with what only its transcript tells of a turn that is not reported as ended."""
+        known, file = self._runs.activity(stamp), self._runs.activity_file(stamp)
+        if known.state in (None, "idle") or not known.transcript or not (harness := self._harnesses.get(run.harness)):
+            return known
+        read_at = _changed_at(file)
+        is_due = _changed_at(Path(known.transcript)) > read_at and time.time() - read_at / 1e9 >= older_than
+        return hook.refresh(file, harness.kind) if is_due else known
+
+    def explains_dialog(self, stamp: str, run: Run) -> bool:
+        """Return True if the dialog on an agent's screen is a question, which has a notice of its own."""
+        asked = self.collect_questions(stamp, run)
+        return any(not q.outcome or time.time() - q.settled_at < DIALOG_LINGERS for q in asked)
+
+    def collect_questions(self, stamp: str, run: Run) -> list[Question]:
+        """Bring an agent's questions into step with the requests in its channel, and return them."""
+        before = self._questions.open(stamp)  # read first, so that a newer question is not taken for one that is gone
+        try:
+            requests = Channel(self._runs.channel(stamp).folder, TIMEOUT).requests()
+        except ChannelError as error:
+            log.debug("the questions of %s are not known: %s", run.ref, error)
+            return before
+        for question in before:
+            if question.request not in {request.id for request in requests}:
+                self._questions.settle(question, "withdrawn", ROUTER, "its agent has ended")
+        return [self._follow(_question(stamp, run, request), request) for request in requests]
+
+    def _collect(self, stamp: str, run: Run) -> bool:
+        """Return True if the agent is in a turn, during which it may ask without a report."""
+        activity = self.activity(stamp, run, READ_TRANSCRIPT_AFTER)
+        self._note_failure(stamp, run, activity.failure)
+        self.collect_questions(stamp, run)
+        record = self._store.get(run.owner)
+        session = record and record.session(run.ref)
+        is_current = session and session.binding and session.binding.stamp == stamp
+        self._results.collect(stamp, activity, session if is_current else None)
+        if record and _is_stopped(record):
+            self._withdraw(stamp, f"{record.ref} was stopped")
+        return activity.state in ("working", "needs-input")
+
+    def _follow(self, question: Question, request: Request) -> Question:
+        stored = self._questions.get(question.id)
+        if not (request.by and request.outcome):
+            if not stored:
+                self._questions.ask(question, _notice(question))
+            return stored or question
+        if stored and stored.outcome and (stored.outcome != "withdrawn" or request.outcome == "withdrawn"):
+            return stored
+        learnt = bool(stored and stored.outcome)  # an agent may tell only later what was answered in its pane
+        return self._questions.settle(question, request.outcome, request.by, answers=request.answers, correct=learnt)
+
+    def _withdraw(self, stamp: str, reason: str) -> None:
+        for question in self._questions.open(stamp):
+            self._questions.settle(question, "withdrawn", ROUTER, reason)
+
+    def _note_failure(self, stamp: str, run: Run, failure: Failure | None) -> None:
+        """Tell of each failure once, and resolve its notice when it has passed."""
+        if (told := self._failures.get(stamp)) == (failure and failure.at):
+            return
+        with self._db.transaction():
+            self._notices.resolve(f"failed/{stamp}/{told}")
+            self._failures.delete(stamp)
+            if failure:
+                self._failures.put(stamp, failure.at)
+                self._notices.tell(f"failed/{stamp}/{failure.at}", run.ref, f"The agent of {run.ref} {failed(failure)}")
+
+
+_FROM_AGENTS = ("permission", "choice")
+
+
+def failed(failure: Failure) -> str:
+    """Return the words for a failure, to follow "the agent"."""
+    return f"has failed with {_CAUSES[failure.kind]}: {one_line(failure.error)}"
+
+
+def _question(stamp: str, run: Run, request: Request) -> Question:
+    """Hidden characters are escaped, not dropped: a person must see all of what they allow."""
+    question_id = digest(stamp, request.id)
+    return Question(
+        id=question_id,
+        ref=run.ref,
+        kind=request.kind,
+        text=escape(request.text),
+        at=request.at,
+        asker=stamp,
+        request=request.id,
+        parts=tuple(replace(part, text=escape(part.text)) for part in request.questions),
+        notice=f"question/{question_id}",
+    )
+
+
+def _notice(question: Question) -> str:
+    asks = "asks" if question.parts else "asks for permission"
+    options = f" ({one_line(' / '.join(question.options), 300)})" if question.parts and question.options else ""
+    text = one_line(question.text, 1000)
+    is_cut = " `router questions list` shows all of it." if text.endswith("…") else ""
+    return f"The agent of {question.ref} {asks}: {text}{options}{is_cut} Answer in its pane, or: {question.command}"
+
+
+def _is_stopped(record: Record) -> bool:
+    return bool(record.stopped and record.data.get("closedByPerson"))
+
+
+def _changed_at(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0

@@ -1,0 +1,52 @@
+"""Keeps a question open for as long as a loop waits at an approval gate."""
+
+import secrets
+import time
+
+from router.loops.loop import Loop
+from router.questions import ROUTER, Outcome, Question, Questions
+
+
+def request(loop: Loop) -> str:
+    """Return what an approval would apply to, this visit and this head, or "" if none is wanted."""
+    state = loop.state
+    waits = loop.awaits("approval") and not (state.approved_by or state.ended or state.merged)
+    return f"{state.node} {loop.visit} {state.head}" if waits else ""
+
+
+def is_in_step(questions: Questions, loop: Loop, folder: str) -> bool:
+    return request(loop) == "".join(question.request for question in questions.open(folder))
+
+
+def follow(questions: Questions, loop: Loop, folder: str) -> None:
+    """Settle the question that the loop has left behind, and ask the one that is due. The caller holds its lock."""
+    wanted = request(loop)
+    for question in questions.open(folder):
+        if question.request != wanted:
+            questions.settle(question, *_outcome(loop, question))
+    if wanted and not questions.open(folder):
+        head = f", with the head {loop.state.head[:12]}" if loop.state.head else ""
+        question = Question(
+            id=secrets.token_hex(4),
+            ref=loop.ref,
+            kind="gate",
+            text=f"{loop.ref} waits for approval at {loop.state.node}{head}",
+            at=time.time(),
+            asker=folder,
+            request=wanted,
+            notice=loop.key(loop.visit),
+        )
+        questions.ask(question, f"{question.text}. Answer on the forge, or: {question.command}")
+
+
+def _outcome(loop: Loop, question: Question) -> tuple[Outcome, str, str]:
+    """Return how the question was settled, by whom and why, from the loop's trail."""
+    node, visit, _head = question.request.rsplit(" ", 2)
+    if (loop.state.node, loop.visit) == (node, visit) and request(loop):
+        return "withdrawn", ROUTER, f"the head is now {loop.state.head[:12]}"
+    steps = [step for step in loop.state.trail if step.node == node and step.action not in ("ignored", "skip-planned")]
+    if not steps:
+        return "withdrawn", ROUTER, "the loop has left the gate"
+    last = steps[-1]
+    outcomes: dict[str, Outcome] = {"approved": "allow", "sent-back": "deny"}
+    return outcomes.get(last.action, "withdrawn") if last.by else "withdrawn", last.by or ROUTER, last.reason
