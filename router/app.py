@@ -206,7 +206,7 @@ class App:
     def readiness(self) -> Readiness:
         from router.agents.readiness import Readiness
 
-        return Readiness(self.tmux, self.runs, self.notices)
+        return Readiness(self.tmux, self.runs, self.notices, self.watcher.has_told)
 
     @cached_property
     def workspaces(self) -> Workspaces:
@@ -220,7 +220,7 @@ class App:
         from router.agents.workspaces import WorktreeCleanup
 
         cleanup = WorktreeCleanup(self.inbox, self.store, self.workspaces, self.notices)
-        parts = (self.tmux, self.runs, self.agents, self.readiness, cleanup, self.notices)
+        parts = (self.tmux, self.runs, self.agents, self.readiness, cleanup, self.watcher, self.notices)
         return Supervisor(self.inbox, self.store, *parts)
 
     @cached_property

@@ -4,7 +4,6 @@ Whoever has something to ask keeps its question in step with it: an agent's watc
 `coordinator.answers` carries an answer back to the asker.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 
 from registry import Ref
 from registry.records import timestamp
+from router import clock
 from router.errors import RouterError, UsageError
 from router.harnesses.channel import Question as Part
 from router.outbound.notices import Notices
@@ -149,7 +149,7 @@ class Questions:
                 self._open.delete(_key(stored))
                 self._notices().resolve(stored.notice)
             how = {"outcome": outcome, "by": by, "reason": reason, "answers": tuple(answers)}
-            settled = replace(stored, **how, settled_at=stored.settled_at or time.time())
+            settled = replace(stored, **how, settled_at=stored.settled_at or clock.now())
             self._settled.put(settled.id, settled)
             return settled
 

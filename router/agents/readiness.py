@@ -1,7 +1,7 @@
 """Whether an agent can take a prompt now. If it needs a person, they are told."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from router.agents.runs import Runs
 from router.agents.state import Agent
@@ -18,8 +18,11 @@ _COLLAPSED_PASTE = re.compile(r"\[Pasted text[^]]*\]")
 
 
 class Readiness:
-    def __init__(self, tmux: TmuxServer, runs: Runs, notices: Notices) -> None:
+    def __init__(
+        self, tmux: TmuxServer, runs: Runs, notices: Notices, has_told: Callable[[Agent], bool] = lambda _: False
+    ) -> None:
         self._tmux, self._runs, self._notices = tmux, runs, notices
+        self._has_told = has_told  # of the cause of an agent's trouble, in a notice that says more
 
     def require(self, agent: Agent, batch: Sequence[Delivery]) -> None:
         """Raise Wait unless the agent is free to be given the batch's prompt."""
@@ -51,7 +54,8 @@ class Readiness:
                 if agent.trouble != run.trouble:
                     run.trouble, run.trouble_since = agent.trouble, agent.now
                 run.limit_since = (run.limit_since or agent.now) if agent.sight.limit else 0
-        if lasting := bool(run.trouble) and not agent.within(TROUBLE_SETTLES, run.trouble_since):
+        lasting = bool(run.trouble) and not agent.within(TROUBLE_SETTLES, run.trouble_since)
+        if lasting and not self._has_told(agent):
             text = f"The agent of {run.ref}, in the tmux session {agent.pane.session}, {run.trouble}"
             self._notices.tell(f"input/{stamp}/{run.trouble_since}", run.ref, text)
         return lasting

@@ -79,6 +79,9 @@ class Runs:
     def activity(self, stamp: str) -> Activity:
         return activity.read(self.activity_file(stamp))
 
+    def channel_folder(self, stamp: str) -> Path:
+        return self.folder(stamp) / "channel"
+
     def ledger(self, session: Session) -> Ledger:
         return Ledger(self.ledger_file(session.ref, session.created_at))
 

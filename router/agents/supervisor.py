@@ -13,6 +13,7 @@ from router.agents.panes import holders
 from router.agents.readiness import Readiness
 from router.agents.runs import Run, Runs
 from router.agents.state import Agent, Agents
+from router.agents.watcher import Watcher
 from router.agents.workspaces import WorktreeCleanup, setup_stamp
 from router.errors import Wait
 from router.outbound.notices import Notices
@@ -42,10 +43,12 @@ class Supervisor:
         agents: Agents,
         readiness: Readiness,
         cleanup: WorktreeCleanup,
+        watcher: Watcher,
         notices: Notices,
     ) -> None:
         self._inbox, self._store, self._tmux, self._notices = inbox, store, tmux, notices
         self._runs, self._agents, self._readiness, self._cleanup = runs, agents, readiness, cleanup
+        self._watcher = watcher
         self._watched: list[tuple[str, Run, Path]] = []  # each with its stamp and its activity file
         self._watched_as_of: object = None
         self._signs: dict[str, _Signs] = {}  # by stamp
@@ -151,6 +154,7 @@ class Supervisor:
             return
         if run.spawned and not self._is_adopted(stamp):
             self._remove(stamp, run, found)
+        self._watcher.finish(stamp, run)
         self._runs.forget(stamp)
         if not found:
             shutil.rmtree(self._runs.folder(stamp), ignore_errors=True)

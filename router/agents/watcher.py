@@ -1,15 +1,16 @@
 """Collects what comes back from agents: their questions, their failures, their last messages and their usage."""
 
 import logging
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from registry import Record, Store, StoreError
+from router import clock
 from router.agents.results import Results
 from router.agents.runs import Run, Runs
+from router.agents.state import Agent
 from router.events import digest
 from router.harnesses import Harnesses, hook
 from router.harnesses.activity import Activity, Failure
@@ -25,6 +26,7 @@ TIMEOUT = 2.0  # for a bridge to list its requests
 READ_TRANSCRIPT_AFTER = 15.0  # seconds without a report from a working agent
 DIALOG_LINGERS = 10.0  # on the screen, after its question is settled
 
+_FROM_AGENTS = ("permission", "choice")
 _CAUSES = {"no-credit": "no credit", "rate-limit": "a rate limit", "login": "a lost login", "api-error": "an API error"}
 
 
@@ -74,19 +76,21 @@ class Watcher:
         if known.state in (None, "idle") or not known.transcript or not (harness := self._harnesses.get(run.harness)):
             return known
         read_at = _changed_at(file)
-        is_due = _changed_at(Path(known.transcript)) > read_at and time.time() - read_at / 1e9 >= older_than
+        is_due = _changed_at(Path(known.transcript)) > read_at and clock.now() - read_at / 1e9 >= older_than
         return hook.refresh(file, harness.kind) if is_due else known
 
-    def explains_dialog(self, stamp: str, run: Run) -> bool:
-        """Return True if the dialog on an agent's screen is a question, which has a notice of its own."""
-        asked = self.collect_questions(stamp, run)
-        return any(not q.outcome or time.time() - q.settled_at < DIALOG_LINGERS for q in asked)
+    def has_told(self, agent: Agent) -> bool:
+        """Return True if what holds up an agent is a question or a failure, which has a notice of its own."""
+        if agent.sight.limit:
+            return bool(agent.activity.failure)
+        asked = self._collect_questions(agent.pane.stamp, agent.run)
+        return any(not q.outcome or clock.now() - q.settled_at < DIALOG_LINGERS for q in asked)
 
-    def collect_questions(self, stamp: str, run: Run) -> list[Question]:
+    def _collect_questions(self, stamp: str, run: Run) -> list[Question]:
         """Bring an agent's questions into step with the requests in its channel, and return them."""
         before = self._questions.open(stamp)  # read first, so that a newer question is not taken for one that is gone
         try:
-            requests = Channel(self._runs.channel(stamp).folder, TIMEOUT).requests()
+            requests = Channel(self._runs.channel_folder(stamp), TIMEOUT).requests()
         except ChannelError as error:
             log.debug("the questions of %s are not known: %s", run.ref, error)
             return before
@@ -99,7 +103,7 @@ class Watcher:
         """Return True if the agent is in a turn, during which it may ask without a report."""
         activity = self.activity(stamp, run, READ_TRANSCRIPT_AFTER)
         self._note_failure(stamp, run, activity.failure)
-        self.collect_questions(stamp, run)
+        self._collect_questions(stamp, run)
         record = self._store.get(run.owner)
         session = record and record.session(run.ref)
         is_current = session and session.binding and session.binding.stamp == stamp
@@ -133,9 +137,6 @@ class Watcher:
             if failure:
                 self._failures.put(stamp, failure.at)
                 self._notices.tell(f"failed/{stamp}/{failure.at}", run.ref, f"The agent of {run.ref} {failed(failure)}")
-
-
-_FROM_AGENTS = ("permission", "choice")
 
 
 def failed(failure: Failure) -> str:

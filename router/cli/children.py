@@ -11,14 +11,14 @@ from typing import BinaryIO, get_args
 import click
 
 from router.cli.base import command, current_app, epilog, format_option, ref_argument
-from router.cli.output import print_json, print_table, say, warn
+from router.cli.output import print_json, print_table, print_usage, say, warn
 from router.coordinator import calls, messages, status, steering
 from router.coordinator.spawn import Spawn, SpawnBatch
 from router.coordinator.tasks import Action, Status, Tasks
 from router.coordinator.verbs import Answer, Call, Verb
 from router.errors import UsageError
 from router.operations import callers
-from router.text import quote
+from router.text import one_line, quote
 
 _parent_option = click.option("--parent", metavar="REF", help="Whose child it is. An agent's are its own.")
 _reason_option = click.option("--reason", default="", help="Stored on the record.")
@@ -170,8 +170,9 @@ def inspect(ref: str, limit: int | None, as_json: bool) -> None:
     _print_sessions([answer])
     counted = answer["compactions"]
     say(f"\ncompactions: {counted['count'] if counted['known'] else 'unknown, ' + counted['reason']}")
+    print_usage(answer.get("usage"), answer.get("total_usage"))
     for pull in answer["pull_requests"]:
-        say(f"pull request: {pull['ref']} ({pull['state']})")
+        say(f"pull request: {pull['ref']} ({status.true_state(pull)})")
     for message in answer["messages"]:
         say(
             quote(message["text"]) if message["role"] == "screen" else f"\n{message['role']}:\n{quote(message['text'])}"
@@ -268,7 +269,13 @@ def _seat_row(seat: Answer) -> list[object]:
 
 def _print_sessions(sessions: Sequence[Answer]) -> None:
     keys = ("ref", "parent", "state", "harness", "queued", "reason")
-    print_table([key.upper() for key in keys], ([session.get(key) or "" for key in keys] for session in sessions))
+    rows = ([_with_failure(session).get(key) or "" for key in keys] for session in sessions)
+    print_table([key.upper() for key in keys], rows)
+
+
+def _with_failure(session: Answer) -> Answer:
+    failure = session.get("failure")
+    return session | {"state": "failed", "reason": one_line(failure["error"])} if failure else session
 
 
 def _warn_if_truncated(answer: Answer) -> None:

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from registry import Record, Store
 from router.text import clean, one_line
@@ -10,7 +11,7 @@ from router.text import clean, one_line
 _STYLES = {
     **dict.fromkeys(["alive", "active", "delivered", "idle"], "green"),
     **dict.fromkeys(["paused", "waiting", "no agent", "needs-input", "starting"], "yellow"),
-    **dict.fromkeys(["gone", "exited", "dead"], "red"),
+    **dict.fromkeys(["gone", "exited", "failed", "dead"], "red"),
     **dict.fromkeys(["closed", "ignored", "none", "unknown"], "dim"),
 }
 
@@ -39,16 +40,25 @@ def warn(text: str) -> None:
     print(one_line(text, 2000), file=sys.stderr)
 
 
+def print_usage(own: Mapping[str, Any] | None, total: Mapping[str, Any] | None) -> None:
+    """Print what was measured of a conversation's usage, and the total if that is more."""
+    words = {
+        "inputTokens": "{:,} tokens in",
+        "outputTokens": "{:,} out",
+        "cachedTokens": "{:,} cached",
+        "usd": "${:.2f}",
+    }
+    for name, used in (("usage", own), ("with pull requests and children", None if total == own else total)):
+        if parts := [words[key].format(value) for key, value in (used or {}).items() if value is not None]:
+            say(f"{name}: {', '.join(parts)}")
+
+
 def readable_records(store: Store) -> list[Record]:
     """Return the records, and print a warning for each file that cannot be read as one."""
     records, faults = store.scan()
     for fault in faults:
         warn(f"warning: {fault}")
     return records
-
-
-def print_records(store: Store) -> None:
-    print_json([record.data for record in readable_records(store)])
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,19 +1,23 @@
 """The `sessions` commands for one record and its agent."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from registry import Record, Session
+from router.agents.results import usage_json
 from router.cli.base import command, current_app, format_option, ref_argument
-from router.cli.output import print_json, print_table, say, warn
+from router.cli.output import print_json, print_table, print_usage, say, warn
 from router.coordinator import access
+from router.errors import RouterError
 from router.operations import agents
 from router.operations.naming import ref_of
 from router.operations.status import SessionStatus, attach_to, statuses
 from router.storage.deliveries import Backlog
+from router.text import clean, one_line, quote
 
 
 @command("show", "router sessions show github:octo/repo#15")
@@ -24,13 +28,15 @@ def show(ref: str, as_json: bool) -> None:
     app = current_app()
     record = app.store.require(ref_of(app, ref))
     if as_json:
-        return print_json(record.data)
+        return print_json(record_json(record, with_result=True))
     print_statuses([record])
     say("")
     for key in ("url", "cwd", "harnessSessionId", "createdAt", "lastEventAt", "closedReason"):
         if value := record.text(key):
             say(f"{key}: {value}")
-    return None
+    result = agents.result(app, record)
+    print_usage(usage_json(result.usage), usage_json(agents.total_usage(app, record)))
+    return say(f"last message:\n{quote(result.last_message)}") if result.last_message else None
 
 
 @command("attach", "router sessions attach github:octo/repo#15")
@@ -122,6 +128,20 @@ def compactions(ref: str, as_json: bool) -> None:
         say(f"{f'at least {found.count}' if found.count else 'unknown'} ({found.reason})")
 
 
+def record_json(record: Record, with_result: bool = False) -> dict[str, object]:
+    """Return a record as its file has it, and beside that what its agent has reported."""
+    app, stamp = current_app(), record.binding.stamp if record.binding and record.binding.spawned else ""
+    added: dict[str, object] = {}
+    with suppress(RouterError):  # a record can be read without the inbox or the config
+        if with_result and ((total := agents.total_usage(app, record)) or stamp):
+            result = agents.result(app, record)
+            added["lastMessage"] = clean(result.last_message) or None
+            added |= {"usage": usage_json(result.usage), "totalUsage": usage_json(total)}
+        if stamp and record.live and (failure := app.runs.activity(stamp).failure):
+            added["failure"] = agents.failure_json(failure)
+    return {**record.data, **{key: value for key, value in added.items() if key not in record.data}}
+
+
 def print_statuses(records: Sequence[Record]) -> None:
     for record in records:
         if count := record.unreadable_entries:
@@ -137,10 +157,11 @@ def print_statuses(records: Sequence[Record]) -> None:
 def _row(status: SessionStatus) -> list[object]:
     session = status.session
     name = session.ref if session is status.record else f"  └ {session.ref}"
-    state = "exited" if status.presence == "gone" else ""
+    state, error = "exited" if status.presence == "gone" else "", ""
     if status.pane or (status.backlog.pending and status.presence != "unknown"):
-        state = agents.condition(current_app(), status.record, session, status.pane).state
-    notes = "; ".join(filter(None, [_waiting(status.backlog), _kept_worktree(session)]))
+        condition = agents.condition(current_app(), status.record, session, status.pane)
+        state, error = condition.true_state, one_line(condition.failure.error, 200) if condition.failure else ""
+    notes = "; ".join(filter(None, [error, _waiting(status.backlog), _kept_worktree(session)]))
     return [name, session.status, session.harness, session.target, status.presence, state, notes]
 
 

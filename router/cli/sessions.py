@@ -1,7 +1,7 @@
 """`router sessions`, and its `list`."""
 
 from router.cli.base import command, current_app, format_option, group
-from router.cli.output import print_records, readable_records, say
+from router.cli.output import print_json, readable_records, say
 
 _VERBS = {
     "list": "sessions",
@@ -29,11 +29,12 @@ def sessions() -> None:
 @format_option
 def list_(as_json: bool) -> None:
     """Show every record, with its pull requests under it."""
-    if as_json:
-        print_records(current_app().store)
-    elif records := readable_records(current_app().store):
-        from router.cli.records import print_statuses
+    from router.cli.records import print_statuses, record_json
 
+    records = readable_records(current_app().store)
+    if as_json:
+        print_json(list(map(record_json, records)))
+    elif records:
         print_statuses(records)
     else:
         say("There are no records yet. `router sessions register REF` adopts a pane.")

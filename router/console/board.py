@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple, get_args
 
 from registry import Record, Ref, Session
+from router.agents.watcher import failed
 from router.app import App
 from router.coordinator import approvals
 from router.coordinator.tree import SessionTree
@@ -60,7 +61,9 @@ class ConversationView:
             return ("starting" if will_start else "not started"), ""
         if status.presence != "alive":
             return status.presence, ""
-        state, trouble = agents.condition(self._app, self.record, self.session, status.pane)
+        state, trouble, failure = agents.condition(self._app, self.record, self.session, status.pane)
+        if failure:
+            return "failed", failed(failure)
         return ("running" if state == "unknown" else state), trouble
 
     def _is_orphaned(self) -> bool:

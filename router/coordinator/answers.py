@@ -5,6 +5,7 @@ from router.coordinator import approvals, calls
 from router.coordinator.requests import CallOutcome
 from router.coordinator.verbs import FAULTS, Call
 from router.errors import RouterError, StorageError
+from router.harnesses.channel import Channel
 from router.operations import callers, loops
 from router.questions import AlreadySettled, Answer, Decision, Question
 
@@ -61,7 +62,7 @@ def _refresh(app: App) -> None:
 
 def _answer_agent(app: App, question: Question, decision: Decision | list[str], given: Answer) -> None:
     """The agent's channel decides which answer was the first."""
-    if not app.runs.channel(question.asker).answer(question.request, decision, given.reason):
+    if not Channel(app.runs.channel_folder(question.asker)).answer(question.request, decision, given.reason):
         app.watcher.sweep()
         now = app.questions.get(question.id)
         raise AlreadySettled(now) if now and now.outcome else RouterError(f"{question.id} is already settled")

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from registry import Record, Ref, Repo, Session, Store, Unreadable
 from router import clock
+from router.agents.results import usage_json
 from router.app import App
 from router.config import Config
 from router.coordinator.verbs import Answer
@@ -98,7 +99,9 @@ def details(app: App, ref: Ref, limit: int) -> Answer:
     found = _messages(app, record)[-limit:] if limit else []
     return summaries(app, [ref])[0] | {
         "cwd": record.text("cwd"),
-        "pull_requests": [{"ref": str(e.ref), "url": e.url, "state": _state(app, record, e)} for e in record.endpoints],
+        "pull_requests": [_pull_request(app, record, endpoint) for endpoint in record.endpoints],
+        **_result(app, record),
+        "total_usage": usage_json(agents.total_usage(app, record)),
         "compactions": asdict(agents.compactions(app, ref)),
         "messages": [{"role": message.role, "text": _truncated(clean(message.text))} for message in found],
     }
@@ -162,7 +165,7 @@ def _summary(app: App, ref: Ref, unrouted: int, backlog: Backlog) -> Answer:
         "ref": str(record.ref),
         "parent": str(record.parent) if record.parent else None,
         "title": record.text("title"),
-        "state": _state(app, record, record),
+        **_state(app, record, record),
         "harness": record.harness,
         "queued": unrouted + backlog.pending,
         "undeliverable": backlog.dead,
@@ -171,8 +174,20 @@ def _summary(app: App, ref: Ref, unrouted: int, backlog: Backlog) -> Answer:
     }
 
 
-def _state(app: App, record: Record, session: Session) -> str:
-    return agents.condition(app, record, session).state if session.status == "active" else session.status
+def _pull_request(app: App, record: Record, pull: Session) -> Answer:
+    return {"ref": str(pull.ref), "url": pull.url, **_state(app, record, pull), **_result(app, pull)}
+
+
+def _state(app: App, record: Record, session: Session) -> Answer:
+    if session.status != "active":
+        return {"state": session.status, "failure": None}
+    condition = agents.condition(app, record, session)
+    return {"state": condition.state, "failure": agents.failure_json(condition.failure)}
+
+
+def _result(app: App, session: Session) -> Answer:
+    result = agents.result(app, session)
+    return {"last_message": clean(result.last_message) or None, "usage": usage_json(result.usage)}
 
 
 def _messages(app: App, record: Record) -> list[Message]:

@@ -1,8 +1,8 @@
 """Keeps a question open for as long as a loop waits at an approval gate."""
 
 import secrets
-import time
 
+from router import clock
 from router.loops.loop import Loop
 from router.questions import ROUTER, Outcome, Question, Questions
 
@@ -31,7 +31,7 @@ def follow(questions: Questions, loop: Loop, folder: str) -> None:
             ref=loop.ref,
             kind="gate",
             text=f"{loop.ref} waits for approval at {loop.state.node}{head}",
-            at=time.time(),
+            at=clock.now(),
             asker=folder,
             request=wanted,
             notice=loop.key(loop.visit),

@@ -6,15 +6,19 @@ import uuid
 from typing import NamedTuple
 
 from registry import NoRecord, Record, Ref, Session
+from registry.records import timestamp
 from router import clock
+from router.agents.results import Result
 from router.agents.state import Agent, Agents
 from router.app import App
 from router.errors import RouterError, UsageError, Wait
 from router.events import Event
-from router.harnesses import Harness, State
+from router.harnesses import Harness, State, Usage
+from router.harnesses.activity import Failure
 from router.harnesses.ledger import Count
 from router.operations import callers
 from router.operations.dispatching import dispatch
+from router.text import clean
 from router.tmux import Pane, in_foreground
 
 START_TIMEOUT = 30.0
@@ -23,6 +27,12 @@ START_TIMEOUT = 30.0
 class Condition(NamedTuple):
     state: State
     reason: str = ""  # why it needs input
+    failure: Failure | None = None  # of its latest turn
+
+    @property
+    def true_state(self) -> str:
+        """`state`, or `failed`, which released JSON does not have."""
+        return "failed" if self.failure else self.state
 
 
 def start(app: App, ref: Ref) -> str:
@@ -57,7 +67,9 @@ def outcome(app: App, key: str, timeout: float = 5) -> str | None:
 def condition(app: App, record: Record, session: Session, pane: Pane | None = None) -> Condition:
     """Return the state of the conversation's agent. Passing its `pane` saves a look-up."""
     if agent := _running_agent(app.agents, record, session, pane or app.tmux.pane_of(session)):
-        return Condition(agent.state, agent.trouble)
+        in_turn = agent.state in ("working", "starting")
+        failure = None if in_turn else app.watcher.activity(agent.pane.stamp, agent.run).failure
+        return Condition(agent.state, agent.trouble, failure)
     will_start = not session.target or (session.binding and session.binding.spawned)
     if will_start and record.status == "active" and app.inbox.deliveries.pending(session.ref, 1):
         return Condition("starting")
@@ -87,6 +99,23 @@ def compactions(app: App, ref: Ref) -> Count:
         known = app.runs.activity(binding.stamp if binding else "")
         ledger.collect(harness.kind, known.session_id or session.session_id, tuple(known.transcripts))
     return ledger.count()
+
+
+def result(app: App, session: Session) -> Result:
+    """Return a conversation's last message and usage, with what its transcript tells of a turn that is under way."""
+    if session.binding and (run := app.runs.get(session.binding.stamp)):
+        app.watcher.activity(session.binding.stamp, run)
+    return app.results.of(session)
+
+
+def total_usage(app: App, record: Record) -> Usage | None:
+    """Return the usage of a work item, its pull requests, and its descendants on this seat."""
+    result(app, record)
+    return app.results.total(record, app.store.scan().records)
+
+
+def failure_json(failure: Failure | None) -> dict[str, str] | None:
+    return {"kind": failure.kind, "error": clean(failure.error), "at": timestamp(failure.at)} if failure else None
 
 
 def conversation(app: App, ref: Ref) -> tuple[Record, Session]:
