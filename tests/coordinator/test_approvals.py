@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from router.coordinator import requests
 from router.coordinator.calls import requests_of
 from router.errors import RouterError
+from router.questions import Answer
 from tests.support.coordinator import LEAD, audit, waiting
 from tests.support.seat import ROUTER
 from tests.support.waiting import until
@@ -173,3 +174,30 @@ def test_a_refused_call_does_not_repeat_the_audit_line_of_another(seat, asking, 
             stored.add(request)
         stored.sweep()
     assert [line["approval"] for line in audit(seat)] == ["dead"]
+
+
+def test_a_call_is_a_question_that_keeps_its_outcome(seat, asking):
+    calls = [asking.ask("send", ref="local:a", message=word) for word in ("one", "two", "three")]
+    one, two, three = (request.id for _, request in calls)
+    first = seat.json("questions", "list")[0]
+    assert (first["id"], first["kind"], first["text"]) == (one, "call", "Send to local:a:\n> one")
+    assert "only a person" in seat.run("questions", "answer", one, "allow", env={"ROUTER_REF": LEAD}, status=1).stderr
+    seat.run("questions", "answer", one, "allow")
+    assert calls[0][0].result(60)["queued"]
+    seat.run("approvals", "deny", two, "--reason", "No")
+    assert "already settled: deny" in seat.run("questions", "answer", two, "allow", status=1).stderr
+    seat.run("sessions", "close", LEAD)
+    assert [(q["id"], q["outcome"], q["by"]) for q in seat.json("questions", "list", "--all")] == [
+        (one, "allow", "user"),
+        (two, "deny", "user"),
+        (three, "withdrawn", "router"),
+    ]
+
+
+def test_a_poll_applies_a_queued_answer(seat, asking):
+    waiter, request = asking.ask("close", ref="local:a")
+    with asking.call() as call:
+        call.app.questions.queued.put("key", Answer(request.id, ("allow",), "octo"))
+    seat.run("poll")
+    assert waiter.result(60)["closed"]
+    assert seat.json("questions", "list", "--all")[0]["by"] == "octo"

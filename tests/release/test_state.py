@@ -108,6 +108,7 @@ def test_the_console_token_opens_the_thread_and_approves_the_call(upgraded):
     seat.hears(thread["ref"], "And locked?")
 
     (call,) = ask_console(seat, "GET", "/api/approvals").json()
+    assert [(q["id"], q["kind"]) for q in ask_console(seat, "GET", "/api/questions").json()] == [(call["id"], "call")]
     ask_console(seat, "POST", f"/api/approvals/{call['id']}/approve").raise_for_status()
     seat.hears(CHILD, "sent once approved")
 
