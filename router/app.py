@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from router.ingest.poller import Poller
     from router.loops.store import LoopStore
     from router.outbound.notices import Notices
+    from router.outbound.posts import Posts
+    from router.outbound.queue import OutboundQueue, Sender
     from router.questions import Questions
     from router.storage import Inbox
     from router.tmux import TmuxServer
@@ -61,6 +63,8 @@ class App:
 
     def close(self) -> None:
         self.leave_cluster()
+        if "outbound" in vars(self):
+            self.outbound.close()
         if "tmux" in vars(self):
             self.tmux.close()
         if "enricher" in vars(self):
@@ -115,7 +119,19 @@ class App:
     def notices(self) -> Notices:
         from router.outbound.notices import Notices
 
-        return Notices(self.config, self.inbox, self.store)
+        return Notices(self.config, self.inbox, self.store, self.outbound)
+
+    @cached_property
+    def outbound(self) -> OutboundQueue:
+        from router.outbound.queue import OutboundQueue
+
+        return OutboundQueue(self.home, self.inbox.db, self._sender_for)
+
+    @cached_property
+    def posts(self) -> Posts:
+        from router.outbound.posts import Posts
+
+        return Posts(self.config, self.outbound)
 
     @cached_property
     def questions(self) -> Questions:
@@ -257,6 +273,13 @@ class App:
 
         return Dispatcher(self.home, self.inbox, self.store, self.planner, self.delivery_worker, self._tasks())
 
+    def _sender_for(self, lane: str) -> Sender:
+        if lane.startswith("notify/"):
+            return self.notices
+        from router.outbound.posts import ForgeSender
+
+        return ForgeSender(self.config, self.inbox.db, self.notices)
+
     def _has_room(self) -> bool:
         return self.capacity.has_room()
 
@@ -280,7 +303,8 @@ class App:
     def _notify(self) -> None:
         self.watcher.sweep()
         self.notices.watch_queues()
-        self.notices.send()
+        self.notices.queue_unsent()
+        self.outbound.start()
 
     def _prune(self) -> None:
         before = clock.now() - self.config.retention.days * 86400
@@ -288,6 +312,7 @@ class App:
         self.inbox.prune(before, self.store.stamps())
         self.notices.prune(before)
         self.questions.prune(before)
+        self.outbound.prune(before)
 
 
 def _require_webhooks_accepted(old: Config, new: Config) -> None:

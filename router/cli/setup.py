@@ -13,6 +13,7 @@ from router.cli.base import command, current_app, current_home, format_option, g
 from router.cli.output import print_json, say
 from router.config import Config
 from router.config.settings import FORGE_KINDS
+from router.forges import FORGES
 from router.operations import init as setup
 from router.text import one_line
 
@@ -83,6 +84,7 @@ def _next_steps(config: Config) -> Iterator[str]:
     if not config.repos:
         yield "Name your repository there, under [[repos]], and check the forge's `kind` and `url`."
     yield f"Put an access token for {forge.host} in {shlex.quote(str(forge.token_file))}"
+    yield f'To answer on the forge, it needs {FORGES[forge.kind].write_scopes}. Otherwise set write_back = "off".'
     yield "Start your agent in tmux, and give it an issue:\n  router sessions register ISSUE-URL --target SESSION"
     yield (
         "Let the events in. From anywhere, now or every minute from cron:\n  router poll\n"
@@ -111,7 +113,19 @@ def install(repo: str, url: str) -> None:
     say(f"{'Updated' if done.replaced else 'Added'} the webhook of {done.repo} to {done.url}")
 
 
+@command("remove", "router hooks remove octo/repo")
+@click.argument("repo")
+@click.option("--url", help="Which webhook, if REPO has several to a router, or one with a path of your own.")
+def remove(repo: str, url: str | None) -> None:
+    """Remove the webhook that `hooks install` gave REPO."""
+    from router.operations import hooks as operations
+
+    found, removed = operations.remove(current_app(), repo, url)
+    say(f"Removed the webhook of {found} to {removed}" if removed else f"{found} has no such webhook")
+
+
 hooks.add_command(install)
+hooks.add_command(remove)
 
 
 @command("doctor", "router doctor", """router doctor --format json | jq '.[] | select(.level == "fault")'""")

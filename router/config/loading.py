@@ -55,6 +55,10 @@ def _check_forges(config: Config) -> None:
             raise ConfigError(f"forges.{name}.url must be the address of the forge's front page, with an ASCII host")
         if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
             raise ConfigError(f"forges.{name!r} makes a route, so use letters, digits, '.', '-' and '_' only")
+        if bool(forge.app_id) != bool(forge.app_key_file):
+            raise ConfigError(f"forges.{name} needs both app_id and app_key_file, or neither")
+        if forge.app_id and forge.kind != "github":
+            raise ConfigError(f"forges.{name}.app_id is for GitHub only; give this forge a token")
 
 
 def _check_harnesses(config: Config) -> None:

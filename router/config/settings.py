@@ -65,6 +65,9 @@ class ForgeConfig:
     secret_file: Path | None = None
     token_env: str | None = None
     token_file: Path | None = None
+    app_id: int | None = None
+    app_key_file: Path | None = None
+    write_back: Literal["off", "status", "full"] = "off"
     allow: tuple[Login, ...] | None = None
     agents: tuple[Login, ...] | None = None
 
@@ -94,6 +97,16 @@ class ForgeConfig:
 
     def token(self) -> str | None:
         return _read_secret(self.token_env, self.token_file).strip() or None
+
+    def app_key(self) -> str:
+        return _read_secret(None, self.app_key_file)
+
+    def has_credentials(self) -> bool:
+        """Return True if there is an App or a token. A token file that cannot be read counts: its use says why."""
+        try:
+            return bool(self.app_id or self.token())
+        except ConfigError:
+            return True
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,19 @@ if TYPE_CHECKING:
     from router.forges.base import RepoApi
     from router.forges.building import Origin
     from router.forges.http import Client
+    from router.forges.writing import RepoWriter
 
-__all__ = ["FORGES", "Forge", "ForgeError", "Refusal", "forge_of", "guess_kind", "ref_of_page", "repo_api"]
+__all__ = [
+    "FORGES",
+    "Forge",
+    "ForgeError",
+    "Refusal",
+    "forge_of",
+    "guess_kind",
+    "ref_of_page",
+    "repo_api",
+    "repo_writer",
+]
 
 FORGES: dict[str, Forge] = {forge.kind: forge for forge in (GitLab(), GitHub(), Gitea())}  # in the order of guessing
 _ITEM_PAGE = r"(?i)/(.+?)((?:/-)?/(?:issues|work_items|pull|pulls|merge_requests))/([0-9]+)(?:/.*)?"
@@ -28,6 +39,10 @@ def forge_of(repo: Repo) -> Forge:
 
 def repo_api(client: Client, origin: Origin) -> RepoApi:
     return forge_of(origin.repo).api()(client, origin)
+
+
+def repo_writer(client: Client, origin: Origin) -> RepoWriter:
+    return forge_of(origin.repo).writer()(repo_api(client, origin))
 
 
 def guess_kind(host: str) -> str:

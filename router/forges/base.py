@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from router.config.settings import ForgeConfig
     from router.events import Check, Event
     from router.forges.building import Origin, Topic
-    from router.forges.http import Client
+    from router.forges.http import Client, Connection
+    from router.forges.writing import RepoWriter
 
 Cause = Literal["no_secret", "no_signature", "bad_signature", "not_json", "too_deep", "wrong_shape"]
 _UNAUTHORIZED = ("no_secret", "no_signature", "bad_signature")
@@ -37,7 +38,9 @@ class Forge(Protocol):
     delivery_headers: tuple[str, ...]  # the first of these that a webhook has is its id, which a retry keeps
     read_scopes: str  # what a token needs for polling and look-ups, in words
     hook_scopes: str  # the same for installing a webhook
+    write_scopes: str  # the same for `write_back`
 
+    longest_post: int = 65_535  # in bytes
     nests_groups: bool = False  # a repository's path may have more than two parts
     closing_keyword: str = "(?i:close[sd]?|fix(?:e[sd])?|resolve[sd]?)"  # a pattern: what precedes "#15"
     closing_filler: str = ""  # a pattern: what may stand between the keyword and "#15"
@@ -51,7 +54,14 @@ class Forge(Protocol):
     def api(self) -> type[RepoApi]:
         """Import and return the class that speaks to this forge's API."""
 
+    def writer(self) -> type[RepoWriter]:
+        """Import and return the class that writes to this forge."""
+
     def auth_headers(self, token: str) -> dict[str, str]: ...
+
+    def app_token(self, connection: Connection, repo: Repo, renew: bool) -> str:
+        """Return the configured App's token for a repository. With `renew`, not the one from before."""
+        raise ForgeError(f"{self.title} has no Apps")
 
     def web_path(self, ref: Ref, pull: bool) -> str:
         """Return the path of an item's web page, below that of its repository."""
@@ -92,6 +102,12 @@ class RepoApi(ABC):
 
     def __init__(self, client: Client, origin: Origin) -> None:
         self.client, self.origin = client, origin
+        client.connection.repo = origin.repo
+
+    @property
+    @abstractmethod
+    def url(self) -> str:
+        """The repository's address in the API."""
 
     @abstractmethod
     def identify(self) -> RepoIdentity:

@@ -1,4 +1,4 @@
-"""Installs a webhook through a REST API that lists hooks under one URL, as those of all three forges do."""
+"""Installs and removes webhooks through a REST API that lists hooks under one URL, as those of all three forges do."""
 
 from msgspec import Struct
 
@@ -20,12 +20,24 @@ class _Hook(Struct):
         return ((self.config.url if self.config else self.url) or "").rstrip("/")
 
 
+def installed(client: Client, hooks_url: str) -> dict[int, str]:
+    """Return each hook's URL, by its id."""
+    return {hook.id: hook.target for hook in client.pages(hooks_url, _Hook, page=1)}
+
+
+def remove(client: Client, hooks_url: str, target: str) -> None:
+    """Delete the hooks to `target`."""
+    for number, url in installed(client, hooks_url).items():
+        if url == target:
+            client.send("DELETE", f"{hooks_url}/{number}")
+
+
 def install(client: Client, hooks_url: str, target: str, settings: object, update_method: str | None) -> bool:
     """Leave one hook to `target`, and return True if there was one before. Hooks to other URLs are left alone.
 
     With no `update_method`, a new hook is made before the old one goes, so that no event falls between.
     """
-    existing = [hook.id for hook in client.pages(hooks_url, _Hook, page=1) if hook.target == target]
+    existing = [number for number, url in installed(client, hooks_url).items() if url == target]
     if existing and update_method:
         client.send(update_method, f"{hooks_url}/{existing[0]}", settings)
     else:

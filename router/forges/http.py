@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 import httpx
@@ -16,6 +17,7 @@ import msgspec
 import truststore
 from msgspec import Raw, Struct
 
+from registry.refs import Repo
 from router.config.settings import ForgeConfig
 from router.errors import ConfigError
 from router.forges import FORGES
@@ -86,6 +88,8 @@ class PauseStore(Protocol):
 class RateLimits:
     """Stops requests while a forge's rate limit is reached. The pause is stored, so that it binds other runs too."""
 
+    TABLE = "rate limits"
+
     def __init__(self, pauses: PauseStore | None) -> None:
         """With no store, a rate limit is still reported as one, but is not remembered."""
         self._pauses = pauses
@@ -146,7 +150,8 @@ class Connection:
 
     def __init__(self, name: str, forge: ForgeConfig, limits: RateLimits, pool: httpx.Client | None = None) -> None:
         self.name, self.forge, self._limits = name, forge, limits
-        self._credentials = _credentials(name, forge)
+        self._token = "" if forge.app_id else _configured_token(name, forge)
+        self.repo: Repo | None = None  # the one being asked about, since an App has a token for each
         self._http = pool or new_pool()
         self.deadline = float("inf")  # for all requests together, by `time.monotonic`
         self.clock: ForgeClock | None = None  # from the first reply since it was cleared
@@ -165,12 +170,25 @@ class Connection:
         home = httpx.URL(self.forge.api)
         return (url.scheme, url.host, url.port) == (home.scheme, home.host, home.port)
 
-    def request(self, method: str, url: str, *, json: object = None, etag: str = "", log: bool = False) -> Answer:
+    def request(
+        self, method: str, url: str, *, json: object = None, etag: str = "", log: bool = False, token: str = ""
+    ) -> Answer:
         """Send a request and follow redirects. A `log` may be on another host, which gets no token, and is cut."""
+        if token := token or self._token:
+            return self._follow(method, url, json, etag, log, token)
+        if not self.repo:
+            raise ForgeError("an App has tokens only for repositories; list one under [[repos]]")
+        app_token = partial(FORGES[self.forge.kind].app_token, self, self.repo)
+        token = app_token(renew=False)
+        with tolerating(401):  # it was revoked before its time
+            return self._follow(method, url, json, etag, log, token)
+        return self._follow(method, url, json, etag, log, app_token(renew=True))
+
+    def _follow(self, method: str, url: str, json: object, etag: str, log: bool, token: str) -> Answer:
         try:
             target = httpx.URL(url)
             for _ in range(_MAX_REDIRECTS):
-                answer = self._exchange(method, target, json, etag, log)
+                answer = self._exchange(method, target, json, etag, log, token)
                 if not answer.reply.has_redirect_location:
                     return answer
                 target, self.redirected = target.join(answer.reply.headers["location"]), True
@@ -181,10 +199,11 @@ class Connection:
             raise ForgeError(f"no answer from {self.forge.api}: {one_line(str(error) or 'timed out', 200)}") from None
         raise ForgeError("the API redirects in a circle")
 
-    def _exchange(self, method: str, url: httpx.URL, json: object, etag: str, log: bool) -> Answer:
+    def _exchange(self, method: str, url: httpx.URL, json: object, etag: str, log: bool, token: str) -> Answer:
         budget = f"{self.name}/graphql" if url.path.endswith("/graphql") and method == "POST" else self.name
         self._limits.check(budget)
-        headers = (self._credentials if self.is_own_host(url) else {}) | ({"If-None-Match": etag} if etag else {})
+        credentials = FORGES[self.forge.kind].auth_headers(token) if self.is_own_host(url) else {}
+        headers = credentials | ({"If-None-Match": etag} if etag else {})
         deadline, asked = min(self.deadline, time.monotonic() + 2 * TIMEOUT), time.time()
         with self._http.stream(method, url, headers=headers, json=json, timeout=_time_left(deadline)) as reply:
             self.clock = self.clock or ForgeClock.read(reply.headers.get("date", ""), asked, time.time())
@@ -211,7 +230,7 @@ def new_pool() -> httpx.Client:
         raise ForgeError(f"the environment's proxy or certificate settings cannot be used: {cause}") from None
 
 
-def _credentials(name: str, forge: ForgeConfig) -> dict[str, str]:
+def _configured_token(name: str, forge: ForgeConfig) -> str:
     try:
         token = forge.token()
     except ConfigError as error:
@@ -222,7 +241,7 @@ def _credentials(name: str, forge: ForgeConfig) -> dict[str, str]:
         raise ForgeError(f"there is no token: {unset}{advice}")
     if not re.fullmatch(r"[!-~]+", token):  # httpx would quote it in its own error
         raise ForgeError("the token must be one word of ASCII characters")
-    return FORGES[forge.kind].auth_headers(token)
+    return token
 
 
 def _time_left(deadline: float) -> float:
@@ -273,13 +292,16 @@ class Client:
         self.replies: dict[str, CachedReply] = {}  # those worth keeping, by URL
 
     def get(self, url: str, shape: type[T]) -> T:
-        return _decode(url, self._fetch(url)[0], shape)
+        return decode_reply(url, self._fetch(url)[0], shape)
 
     def send(self, method: str, url: str, body: object = None) -> None:
         self.connection.request(method, url, json=body)
 
     def post(self, url: str, body: object, shape: type[T]) -> T:
-        return _decode(url, self.connection.request("POST", url, json=body).body, shape)
+        return self.call("POST", url, body, shape)
+
+    def call(self, method: str, url: str, body: object, shape: type[T]) -> T:
+        return decode_reply(url, self.connection.request(method, url, json=body).body, shape)
 
     def log_end(self, url: str) -> str:
         return self.connection.request("GET", url, log=True).body.decode(errors="replace")
@@ -290,8 +312,8 @@ class Client:
         for _ in range(MAX_PAGES):
             body, following, total = self._fetch(url)
             if within:
-                body = bytes(_decode(url, body, dict[str, Raw]).get(within, b"null"))
-            entries = [] if body.strip() == b"null" else _decode(url, body, list[Raw])
+                body = bytes(decode_reply(url, body, dict[str, Raw]).get(within, b"null"))
+            entries = [] if body.strip() == b"null" else decode_reply(url, body, list[Raw])
             yield from _readable(url, entries, shape)
             count += len(entries)
             # Some of Gitea's lists have a count and no Link. A full last page keeps its ETag when another follows.
@@ -347,7 +369,7 @@ def _next_page(url: str) -> str:
     return str(asked.copy_set_param("page", int(asked.params.get("page", 1)) + 1))
 
 
-def _decode(url: str, body: bytes, shape: type[T]) -> T:
+def decode_reply(url: str, body: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(body, type=shape)
     except (ValueError, RecursionError) as error:
@@ -358,6 +380,6 @@ def _decode(url: str, body: bytes, shape: type[T]) -> T:
 def _readable(url: str, entries: list[Raw], shape: type[T]) -> Iterator[T]:
     for entry in entries:
         try:
-            yield _decode(url, bytes(entry), shape)
+            yield decode_reply(url, bytes(entry), shape)
         except ForgeError as error:
             log.warning("one entry is skipped: %s", error)

@@ -121,7 +121,7 @@ class Lookups:
         if not repo or name not in self._config.forges or backing_off:
             return None
         with suppress(ConfigError):
-            return name if self._config.forges[name].token() else None
+            return name if self._config.forges[name].app_id or self._config.forges[name].token() else None
         return None
 
     def item(self, event: Event) -> Item | None:

@@ -40,7 +40,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
 class PollState:
     def __init__(self, db: Database) -> None:
-        self.limits = RateLimits(KVTable(db, "rate limits", Pause))
+        self.limits = RateLimits(KVTable(db, RateLimits.TABLE, Pause))
         self.outcomes = KVTable(db, "poll outcomes", Outcome)  # by the repository's name in the config
         self.cursors = KVTable(db, "poll cursors", Cursor)  # likewise
         self.texts = KVTable(db, "poll texts", str)  # a digest of each item's title and body

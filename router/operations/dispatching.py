@@ -13,6 +13,7 @@ def dispatch(app: App, timeout: float = DISPATCH_TIMEOUT) -> None:
         app.dispatcher.nudge()
     elif app.inbox.has_work() or app.runs.items() or app.questions.queued.items() or app.loops:  # it may begin or end
         app.dispatcher.drain(timeout)
+        app.outbound.start()
 
 
 def poll(app: App) -> list[str]:
@@ -20,4 +21,6 @@ def poll(app: App) -> list[str]:
     app.check_config()
     faults = app.poller.poll(WAIT_FOR_OTHER_POLL)
     dispatch(app, WAIT_FOR_AGENTS)
+    app.notices.queue_unsent()
+    app.outbound.flush()
     return faults

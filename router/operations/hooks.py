@@ -1,6 +1,7 @@
-"""Installs a repository's webhook on its forge."""
+"""Installs and removes a repository's webhook on its forge."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -8,8 +9,8 @@ from registry import RefError, Repo
 from router.app import App
 from router.config import Config, ForgeConfig
 from router.errors import ConfigError, UsageError
-from router.forges import forge_of, repo_api
-from router.forges.base import ForgeError
+from router.forges import forge_of, hooks, repo_api
+from router.forges.base import ForgeError, RepoApi
 from router.forges.building import Origin
 from router.forges.http import Client, Connection
 from router.ingest.state import PollState
@@ -28,14 +29,33 @@ def install(app: App, repository: str, url: str) -> Installed:
     forge, url = app.config.forges[name], _webhook_url(url.strip(), name)
     if not (secrets := forge.secrets()):
         raise ConfigError(f"the forge {name} has no webhook secret: set forges.{name}.secret_file or secret_env")
+    with _administering(app, name, repo, "install") as api:
+        return Installed(forge, repo, url, api.install_hook(url, secrets[0]))
+
+
+def remove(app: App, repository: str, url: str | None) -> tuple[Repo, str | None]:
+    """Remove the webhook to `url`, or else the only one to this forge's route. Return its URL, if there was one."""
+    name, repo = _find_repo(app.config, repository.strip())
+    wanted = url and _webhook_url(url.strip(), name)
+    with _administering(app, name, repo, "remove") as api:
+        targets = set(hooks.installed(api.client, f"{api.url}/hooks").values())
+        ours = sorted(one for one in targets if (one == wanted if wanted else one.endswith(f"/webhooks/{name}")))
+        if len(ours) > 1:  # the others may be other seats'
+            raise UsageError(f"say with --url which webhook you mean: {' or '.join(ours)}")
+        if ours:
+            hooks.remove(api.client, f"{api.url}/hooks", ours[0])
+    return repo, next(iter(ours), None)
+
+
+@contextmanager
+def _administering(app: App, name: str, repo: Repo, verb: str) -> Iterator[RepoApi]:
     try:
-        with closing(Connection(name, forge, PollState(app.inbox.db).limits)) as connection:
-            replaced = repo_api(Client(connection), Origin(name, repo)).install_hook(url, secrets[0])
+        with closing(Connection(name, app.config.forges[name], PollState(app.inbox.db).limits)) as connection:
+            yield repo_api(Client(connection), Origin(name, repo))
     except ForgeError as error:
         scopes = forge_of(repo).hook_scopes
         needs = f"; it takes an administrator's token with {scopes}" if error.status in (403, 404) else ""
-        raise ForgeError(f"cannot install the webhook on {repo}: {error}{needs}") from None
-    return Installed(forge, repo, url, replaced)
+        raise ForgeError(f"cannot {verb} the webhook on {repo}: {error}{needs}") from None
 
 
 def _find_repo(config: Config, text: str) -> tuple[str, Repo]:

@@ -101,6 +101,7 @@ url = {{ remote.url | toml }}
 {% endif %}
 secret_file = "{{ kind }}.secret"
 token_file = "{{ kind }}.token"   # for polling and look-ups; webhooks work while it is empty
+write_back = "status"   # react, keep a status comment, and let agents reply; "off" writes nothing
 
 # The repositories that are polled, and that agents may be started for.
 {% if remote %}

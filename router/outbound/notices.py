@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterator
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from registry import Ref, Store, StoreError
 from router import principals
 from router.config import Config
+from router.outbound.queue import Message, OutboundQueue, Result
 from router.storage import Inbox, KVTable
 from router.storage.kv import damaged_values
 from router.text import one_line
@@ -80,13 +80,14 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class _Unsent(Struct, frozen=True):
+    """How version 0.1.0 stored a notice that it had yet to send."""
+
     channels: tuple[str, ...]
-    attempts: int = 0
 
 
 class Notices:
-    def __init__(self, config: Config, inbox: Inbox, store: Store) -> None:
-        self._config, self._inbox, self._store = config, inbox, store
+    def __init__(self, config: Config, inbox: Inbox, store: Store, queue: OutboundQueue) -> None:
+        self._config, self._inbox, self._store, self._queue = config, inbox, store, queue
         self._notices = KVTable(inbox.db, "notices", Notice)
         self._unsent = KVTable(inbox.db, "unsent notices", _Unsent)
 
@@ -97,7 +98,7 @@ class Notices:
         with self._inbox.db.transaction():
             if not self._notices.get(key):
                 self._notices.put(key, notice)
-                self._unsent.put(key, _Unsent(_configured_channels(self._config) if audience == "human" else ()))
+                self._enqueue(notice, _configured_channels(self._config) if audience == "human" else ())
 
     def resolve(self, key: str) -> None:
         """Record that this notice's cause has gone, so that it is told again if it comes back. It stays listed."""
@@ -122,17 +123,23 @@ class Notices:
             if key not in told:
                 self.tell(key, ref, text)
 
-    def send(self) -> None:
-        """Try each unsent notice. The attempt is counted first, so an inbox that cannot be written causes no flood."""
+    def queue_unsent(self) -> None:
+        """Move to the outbound queue the notices that version 0.1.0 left unsent."""
         for key, unsent in self._unsent.items():
-            notice = self._notices.get(key)
-            if notice and unsent.attempts < ATTEMPTS:
-                attempt = replace(unsent, attempts=unsent.attempts + 1)
-                self._unsent.put(key, attempt)
-                if failed := tuple(channel for channel in unsent.channels if not self._sent(channel, notice)):
-                    self._unsent.put(key, replace(attempt, channels=failed))
-                    continue
-            self._unsent.delete(key)
+            with self._inbox.db.transaction():
+                if notice := self._notices.get(key):
+                    self._enqueue(notice, unsent.channels)
+                self._unsent.delete(key)
+
+    def send(self, message: Message, earlier_id: str) -> Result:
+        """Send a notice through one channel, for the outbound queue."""
+        notice, channel = self._notices.get(message.payload), message.destination
+        if not notice or message.key != _message_key(notice, channel):
+            return Result(state="failed", error="its cause went before it was sent")
+        if fault := _send_through(self._config, channel, notice.ref, notice.text):
+            log.warning("notify.%s failed: %s", channel, fault)
+            return Result(state="pending" if message.attempts < ATTEMPTS else "failed", error=fault)
+        return Result(state="sent")
 
     def prune(self, before: float) -> None:
         """Forget old notices. One about a queue stays while its cause does, or it would be sent again."""
@@ -168,7 +175,11 @@ class Notices:
             return False
         return bool(record and record.status == "paused")
 
-    def _sent(self, channel: str, notice: Notice) -> bool:
-        if fault := _send_through(self._config, channel, notice.ref, notice.text):
-            log.warning("notify.%s failed: %s", channel, fault)
-        return not fault
+    def _enqueue(self, notice: Notice, channels: tuple[str, ...]) -> None:
+        for channel in channels:
+            key = _message_key(notice, channel)
+            self._queue.put(Message(key=key, lane=f"notify/{channel}", destination=channel, payload=notice.key))
+
+
+def _message_key(notice: Notice, channel: str) -> str:
+    return f"notice {channel} {notice.key} {notice.at}"

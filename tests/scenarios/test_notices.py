@@ -10,7 +10,8 @@ from tests.support.waiting import until
 
 ISSUE = ref(15)
 QUICK_TASKS = (
-    "from router.dispatch import scheduler; from router.outbound import notices; notices.TOO_LONG = 0;"
+    "from router.dispatch import scheduler; from router.outbound import notices, queue; notices.TOO_LONG = 0;"
+    " queue.FIRST_BACKOFF = 0.01;"
     " Task = scheduler.PeriodicTask; scheduler.PeriodicTask = lambda every, run: Task(every / 20, run)"
 )
 
@@ -42,7 +43,7 @@ def test_a_notice_is_not_sent_while_that_could_not_be_recorded(seat):
         for read_only in (True, True, False, False):
             parts.inbox.db.execute(f"PRAGMA query_only = {read_only}")
             with suppress(StorageError):
-                parts.notices.send()
+                parts.outbound.flush()
     assert notified(seat) == ["look"]
 
 

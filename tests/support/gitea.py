@@ -110,6 +110,17 @@ class GiteaRepo:
     def edit_comment(self, comment, text):
         self.call("PATCH", f"issues/comments/{comment}", "rev", body=text)
 
+    def delete_comment(self, comment):
+        self.call("DELETE", f"issues/comments/{comment}")
+
+    def said(self, number):
+        """The texts of an item's comments, and then of its inline ones."""
+        comments = self.call("GET", f"issues/{number}/comments")
+        if self.call("GET", f"issues/{number}")["pull_request"]:
+            for review in self.call("GET", f"pulls/{number}/reviews"):
+                comments += self.call("GET", f"pulls/{number}/reviews/{review['id']}/comments")
+        return [comment["body"] for comment in comments]
+
     def rename(self, name):
         self.name = self.call("PATCH", "", name=f"{name}{next(_names)}")["full_name"]
 

@@ -1,8 +1,15 @@
-"""A stand-in for GitHub Enterprise, written from GitHub's docs. People act on it as they do on `GiteaRepo`."""
+"""A stand-in for GitHub Enterprise, written from GitHub's docs. People act on it as they do on `GiteaRepo`.
+
+Writes follow docs.github.com/rest (issues/comments, pulls/comments, pulls/pulls, reactions), and Apps follow
+"Generating an installation access token for a GitHub App" there.
+"""
 
 import hashlib
 import hmac
 import json
+import time
+
+import jwt
 
 from tests.support.standin import TOKEN, StandIn, answer, post_hook
 
@@ -18,6 +25,10 @@ class GitHub(StandIn):
         self.repos, self.former_names = {}, {}
         self.spent = 0  # of the rate limit
         self.routes = [(f"(\\w+) {_REPO}(.*)", self._repository), ("POST /api/graphql", self._graph)]
+        self.routes.append(("GET /api/v3/user", lambda _: {"login": "octo"}))
+        self.scopes = "repo"  # None for a fine-grained token
+        self.app_key, self.app_tokens, self.app_token_lasts = None, {}, 3600  # the App's public key; logins by token
+        self.app_permissions = {"issues": "write", "pull_requests": "write"}
 
     def new_repo(self):
         name = f"octo/repo{len(self.repos) + 1}"
@@ -25,16 +36,35 @@ class GitHub(StandIn):
         return self.repos[name]
 
     def handle(self, request):
-        if request.headers["Authorization"] not in (f"Bearer {TOKEN}", f"token {TOKEN}"):
+        token = (request.headers["Authorization"] or "").partition(" ")[2]
+        if self.app_key and token.count(".") == 2:
+            return self._serve_app(request, jwt.decode(token, self.app_key, ["RS256"]))
+        request.login = ({TOKEN: "octo"} | self.app_tokens).get(token)
+        if not request.login:
             return answer(401, {"message": "Bad credentials"})
         reply = super().handle(request)
+        if self.scopes is not None and token == TOKEN:
+            reply.headers["X-OAuth-Scopes"] = self.scopes
         if reply.status == 200 and request.method == "GET":
-            etag = reply.headers["ETag"] = f'W/"{hashlib.sha256(reply.body).hexdigest()}"'
+            etag = reply.headers["ETag"] = f'W/"{hashlib.sha256(token.encode() + reply.body).hexdigest()}"'
             if request.headers["If-None-Match"] == etag:
                 return answer(304, b"", ETag=etag, X_RateLimit_Remaining=5000 - self.spent)
         self.spent += 1
         reply.headers["X-RateLimit-Remaining"] = str(5000 - self.spent)
         return reply
+
+    def _serve_app(self, request, claims):
+        assert claims["iss"] == "7" and claims["exp"] <= time.time() + 600
+        match request.method, request.path.split("/")[3:]:
+            case "GET", ["app"]:
+                return answer(200, {"slug": "helper"})
+            case "GET", ["repos", owner, name, "installation"] if f"{owner}/{name}" in self.repos:
+                return answer(200, {"id": 5})
+            case "POST", ["app", "installations", "5", "access_tokens"]:
+                self.app_tokens[token := f"ghs_{next(self.ids)}"] = "helper[bot]"
+                end = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.time() + self.app_token_lasts))
+                return answer(201, {"token": token, "expires_at": end, "permissions": self.app_permissions})
+        return answer(404, {"message": "Not Found"})
 
     def _repository(self, request, method, name, rest):
         if name in self.former_names:
@@ -46,6 +76,10 @@ class GitHub(StandIn):
 
     def _graph(self, request):
         asked = request.json["variables"]
+        if "addReaction" in request.json["query"]:
+            name, review = asked["id"].split()
+            self.repos[name].reactions.add((int(review), asked["content"].lower()))
+            return {"data": {"addReaction": {"clientMutationId": None}}}
         repo = self.repos[f"{asked['owner']}/{asked['name']}"]
         nodes = [
             {"number": n, "repository": {"nameWithOwner": repo.name}} for n in repo.closing.get(asked["number"], ())
@@ -61,7 +95,7 @@ class GitHubRepo:
         self.server, self.name, self.id = server, name, next(server.ids)
         self.issues, self.pulls, self.jobs, self.logs, self.closing, self.hooks = {}, {}, {}, {}, {}, {}
         self.comments, self.inline, self.reviews, self.events, self.checks, self.statuses = [], [], [], [], [], []
-        self.drafts, self.edited_at = {}, {}
+        self.drafts, self.edited_at, self.reactions = {}, {}, set()
 
     def ref(self, number):
         return f"github:{self.server.host}/{self.name}#{number}"
@@ -92,6 +126,14 @@ class GitHubRepo:
     def edit_comment(self, comment, text):
         next(one for one in self.comments if one["id"] == comment).update(body=text, updated_at=self.server.now())
 
+    def delete_comment(self, comment):
+        self.comments.remove(_by_id(self.comments, comment))
+
+    def said(self, number):
+        """The texts of an item's comments, and then of its inline ones."""
+        urls = [(one.get("issue_url") or one["pull_request_url"], one["body"]) for one in self.comments + self.inline]
+        return [body for url, body in urls if url.endswith(f"/{number}")]
+
     def edit(self, number, by="octo", state=None, **fields):
         self.issues[number].update(fields)
         if fields:
@@ -110,6 +152,7 @@ class GitHubRepo:
         review = {"id": next(self.server.ids), "state": "PENDING", "user": {"login": by}, "body": text, "pull": number}
         place = {"pull_request_url": f"{self.server.url}/pulls/{number}", "pull_request_review_id": review["id"]}
         self.reviews.append(review)
+        review["node_id"] = f"{self.name} {review['id']}"
         self.drafts[review["id"]] = [
             self._words(words, by, path=path, line=line, **place) for path, line, words in inline
         ]
@@ -173,15 +216,56 @@ class GitHubRepo:
     def serve(self, request, method, path):
         if path[0] == "hooks":
             return self._serve_hooks(request, method, path)
+        if method != "GET":
+            return self._write(request, method, path)
         if (one := self._one(path)) is not None:
             return one
         entries, within = self._many(request.query, path)
         return self.server.page(request, entries, 30, within)
 
+    def _write(self, request, method, path):
+        fields, by, lists = request.json, request.login, {"issues": self.comments, "pulls": self.inline}
+        if len(fields.get("body", "")) > 65536:
+            return answer(422, {"message": "Body is too long (maximum is 65536 characters)"})
+        match method, path:
+            case "POST", ["issues", number, "comments"] if int(number) in self.issues:
+                return answer(201, _by_id(self.comments, self.comment(int(number), fields["body"], by)))
+            case "PATCH", [kind, "comments", comment]:
+                _by_id(lists[kind], comment).update(body=fields["body"], updated_at=self.server.now())
+                return _by_id(lists[kind], comment)
+            case "POST", [kind, "comments", comment, "reactions"]:
+                self.reactions.add((_by_id(lists[kind], comment)["id"], fields["content"]))
+                return answer(201, {"content": fields["content"]})
+            case "POST", ["pulls", number, "comments", comment, "replies"]:
+                return self._reply(int(number), _by_id(self.inline, comment), fields["body"], by)
+            case "POST", ["pulls"]:
+                return self._create_pull(fields, by)
+        raise KeyError(path)
+
+    def _reply(self, number, first, text, by):
+        """GitHub wraps each reply in a review of its own."""
+        if "in_reply_to_id" in first:
+            return answer(422, {"message": "Replies to replies are not supported"})
+        draft = self.review(number, "PENDING", inline=[(first["path"], first["line"], text)], by=by)
+        self.drafts[draft][0]["in_reply_to_id"] = first["id"]
+        self.submit(number, draft, "COMMENT", "")
+        return answer(201, self.drafts[draft][0])
+
+    def _create_pull(self, fields, by):
+        owner, _, branch = fields["head"].rpartition(":")
+        home = {"full_name": f"{owner or 'octo'}/{self.name.partition('/')[2]}"}
+        if any((one["head"]["ref"], one["head"]["repo"]) == (branch, home) for one in self.pulls.values()):
+            return answer(422, {"message": "A pull request already exists"})
+        pull = self.pulls[number := self.open_pull(fields["body"], branch, fields["title"], by)]
+        pull["head"]["repo"], pull["base"]["ref"], pull["draft"] = home, fields["base"], fields.get("draft", False)
+        return answer(201, self._pull(number))
+
     def _one(self, path):
         match path:
             case [""]:
-                return {"id": self.id, "full_name": self.name}
+                return {"id": self.id, "full_name": self.name, "default_branch": "main", "private": True}
+            case ["pulls", _, "reviews", review]:
+                return _by_id(self.reviews, review)
             case ["issues", number] if number.isdecimal():
                 return self.issues[int(number)]
             case ["pulls", number] if number.isdecimal():
@@ -206,6 +290,8 @@ class GitHubRepo:
                 return [event | {"issue": self.issues[event["issue"]]} for event in reversed(self.events)], None
             case ["issues", number, "comments"]:
                 return [one for one in self.comments if one["issue_url"].endswith(f"/{number}")], None
+            case ["pulls", number, "comments"]:
+                return [one for one in self.inline if one["pull_request_url"].endswith(f"/{number}")], None
             case ["pulls", number, "reviews"]:
                 return [review for review in self.reviews if review["pull"] == int(number)], None
             case ["pulls", _, "reviews", review, "comments"]:
@@ -278,6 +364,10 @@ class GitHubRepo:
                 post_hook(
                     hook["config"]["url"], body, {"X-GitHub-Event": kind, "X-Hub-Signature-256": f"sha256={signature}"}
                 )
+
+
+def _by_id(entries, wanted):
+    return {one["id"]: one for one in entries}[int(wanted)]
 
 
 def _select(entries, query):

@@ -1,6 +1,7 @@
 """A stand-in for GitLab, written from its docs. People act on it as they do on `GiteaRepo`.
 
 A merge request's number is given as a negative one here, since issues and merge requests count apart.
+Writes follow lib/api/{notes,discussions,award_emoji}.rb in GitLab's source.
 """
 
 import json
@@ -19,6 +20,9 @@ class GitLab(StandIn):
         super().__init__()
         self.repos, self.former_names = {}, {}
         self.routes = [(r"(\w+) /api/v4/projects/([^/]+)(.*)", self._project)]
+        self.routes.append(("GET /api/v4/user", lambda _: _user("octo")))
+        self.routes.append(("GET /api/v4/personal_access_tokens/self", lambda _: {"scopes": [self.scopes]}))
+        self.scopes = "api"
 
     def new_repo(self):
         name = f"group/sub/repo{len(self.repos) + 1}"
@@ -45,7 +49,7 @@ class GitLabRepo:
     def __init__(self, server, name):
         self.server, self.name, self.id = server, name, next(server.ids)
         self.items, self.details, self.pipelines, self.logs, self.commits, self.hooks = {}, {}, {}, {}, {}, {}
-        self.closing, self.has_requests = {}, True
+        self.closing, self.has_requests, self.reactions = {}, True, set()
 
     def ref(self, number):
         return f"gitlab:{self.server.host}/{self.name}{'!' if number < 0 else '#'}{abs(number)}"
@@ -87,6 +91,13 @@ class GitLabRepo:
                 note.update(body=text, updated_at=self.server.now())
                 self.items[number]["updated_at"] = self.server.now()
 
+    def delete_comment(self, comment):
+        for details in self.details.values():
+            details["notes"] = [note for note in details["notes"] if note["id"] != comment]
+
+    def said(self, number):
+        return [note["body"] for note in self.details[number]["notes"] if not note["system"]]
+
     def edit(self, number, by="octo", state=None, **fields):
         fields = {"description" if name == "body" else name: value for name, value in fields.items()}
         self.items[number].update(fields)
@@ -125,7 +136,7 @@ class GitLabRepo:
         if merged_results:
             run |= {"sha": f"{pipeline:040}", "ref": f"refs/merge-requests/{-number}/merge"}
             self.commits[run["sha"]] = {"parent_ids": ["0" * 40, item["sha"]]}
-        self.pipelines[pipeline], self.logs[pipeline] = run, log
+        self.pipelines[pipeline], self.logs[pipeline], item["head_pipeline"] = run, log, run
         self._send("pipeline", "octo", run)
 
     def set_conflict(self, number, conflicted):
@@ -145,9 +156,41 @@ class GitLabRepo:
         return [hook["url"] for hook in self.hooks.values()]
 
     def serve(self, request, method, path):
+        if path[0] in _LISTS and (method != "GET" or path[-1] == "award_emoji"):
+            return self._write(request.json, method, path) if path[1:] else self._create_request(request.json)
+        return self._read(request, method, path)
+
+    def _write(self, fields, method, path):
+        number = int(path[1]) * _LISTS[path[0]]
+        notes = {str(note["id"]): note for note in self.details[number]["notes"]}
+        match method, path[2:]:
+            case "POST", ["notes"]:
+                self.comment(number, fields["body"], "octo", internal=fields.get("internal", False))
+            case "POST", ["discussions", thread, "notes"] if thread in [n.get("discussion_id") for n in notes.values()]:
+                self.comment(number, fields["body"], "octo", discussion_id=thread)
+            case "PUT", ["notes", note]:
+                self.edit_comment(notes[note]["id"], fields["body"])
+                return notes[note]
+            case "GET", ["notes", note, "award_emoji"]:
+                return [{"name": name, "user": _user("octo")} for on, name in self.reactions if on == notes[note]["id"]]
+            case "POST", ["notes", note, "award_emoji"] if (int(note), fields["name"]) not in self.reactions:
+                self.reactions.add((notes[note]["id"], fields["name"]))
+                return answer(201, {"name": fields["name"]})
+            case _:
+                raise KeyError(path)
+        return answer(201, self.details[number]["notes"][-1])
+
+    def _create_request(self, fields):
+        target = {repo.id: repo for repo in self.server.repos.values()}[fields.get("target_project_id", self.id)]
+        request = target.items[target.open_pull(fields["description"], fields["source_branch"], fields["title"])]
+        request.update(target_branch=fields["target_branch"], source_project_id=self.id, target_project_id=target.id)
+        return answer(201, request)
+
+    def _read(self, request, method, path):
         match path:
             case [""]:
-                return {"id": self.id, "path_with_namespace": self.name, "merge_requests_enabled": self.has_requests}
+                settings = {"merge_requests_enabled": self.has_requests, "default_branch": "main"}
+                return {"id": self.id, "path_with_namespace": self.name, **settings}
             case ["merge_requests", *_] if not self.has_requests:
                 return answer(403, {"message": "403 Forbidden"})
             case ["hooks", *number]:
@@ -229,7 +272,7 @@ def _user(name):
 
 
 def _select(entries, query):
-    wanted = {name: query[name] for name in ("state", "status") if name in query}
+    wanted = {name: query[name] for name in ("state", "status", "source_branch") if name in query}
     chosen = [
         one for one in entries if wanted.items() <= one.items() and one["updated_at"] >= query.get("updated_after", "")
     ]

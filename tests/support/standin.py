@@ -52,6 +52,21 @@ class StandIn:
         """Answer so to the next requests whose URL matches. A function is called, and may give None to go on."""
         self._faults.append(SimpleNamespace(pattern=pattern, reply=reply, times=times))
 
+    def lose_answer(self, method, pattern):
+        """Do what the next such request asks, and then answer as a proxy does that has given up waiting."""
+
+        def lose(request):
+            if request.method != method:
+                fault.times += 1
+                return None
+            self.handle(request)
+            return answer(504, b"")
+
+        self._faults.append(fault := SimpleNamespace(pattern=pattern, reply=lose, times=1))
+
+    def writes(self):
+        return [request for request in self.requests if request.method != "GET"]
+
     def mend(self):
         self._faults.clear()
 

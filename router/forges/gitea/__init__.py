@@ -1,9 +1,15 @@
 """Gitea and Forgejo."""
 
+from __future__ import annotations
+
 import ipaddress
+from typing import TYPE_CHECKING
 
 from registry.refs import Ref, Repo
 from router.forges.base import Forge, RepoApi, Webhook
+
+if TYPE_CHECKING:
+    from router.forges.writing import RepoWriter
 
 
 class Gitea(Forge):
@@ -14,6 +20,7 @@ class Gitea(Forge):
     delivery_headers = ("x-gitea-delivery", "x-forgejo-delivery")
     read_scopes = "the scopes read:issue and read:repository"
     hook_scopes = "the scope write:repository"
+    write_scopes = "the scopes write:issue, write:repository and read:user"
     lists_closing_references = False
     sends_review_ids = False
 
@@ -26,6 +33,11 @@ class Gitea(Forge):
         from router.forges.gitea.api import GiteaApi
 
         return GiteaApi
+
+    def writer(self) -> type[RepoWriter]:
+        from router.forges.gitea.writer import GiteaWriter
+
+        return GiteaWriter
 
     def auth_headers(self, token: str) -> dict[str, str]:
         return {"Authorization": f"token {token}"}

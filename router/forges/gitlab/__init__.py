@@ -1,7 +1,14 @@
 """GitLab."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from registry.refs import Ref, Repo
 from router.forges.base import Forge, RepoApi, Webhook
+
+if TYPE_CHECKING:
+    from router.forges.writing import RepoWriter
 
 
 class GitLab(Forge):
@@ -12,6 +19,8 @@ class GitLab(Forge):
     delivery_headers = ("idempotency-key", "x-gitlab-event-uuid")
     read_scopes = "the scope read_api"
     hook_scopes = "the scope api"
+    write_scopes = "the scope api"
+    longest_post = 1_000_000
     nests_groups = True
     closing_keyword = "(?:(?:[Cc]los|[Rr]esolv)(?:e[sd]?|ing)|[Ff]ix(?:e[sd]|ing)?|[Ii]mplement(?:s|ed|ing)?)"
     closing_filler = r"(?:issues?\s++)?"
@@ -27,6 +36,11 @@ class GitLab(Forge):
         from router.forges.gitlab.api import GitLabApi
 
         return GitLabApi
+
+    def writer(self) -> type[RepoWriter]:
+        from router.forges.gitlab.writer import GitLabWriter
+
+        return GitLabWriter
 
     def auth_headers(self, token: str) -> dict[str, str]:
         return {"PRIVATE-TOKEN": token}

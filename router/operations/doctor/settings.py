@@ -8,7 +8,7 @@ from registry import Repo, Store, Unreadable
 from registry.records import timestamp
 from router.config import Config, ForgeConfig
 from router.errors import ConfigError
-from router.forges import FORGES, repo_api
+from router.forges import FORGES, repo_api, repo_writer
 from router.forges.base import LIMITED, ForgeError, tolerating
 from router.forges.building import Origin
 from router.forges.http import Client, Connection, RateLimits
@@ -115,7 +115,7 @@ def tokens(context: CheckContext) -> Iterator[Finding]:
     limits = PollState(context.inbox.db).limits if context.inbox else RateLimits(None)
     for name, forge in config.forges.items():
         repos = [config.repo_of(entry) for entry in config.repos if entry.forge == name]
-        if not forge.token():
+        if not (forge.app_id or forge.token()):
             say = fault if config.polling.every and repos else note
             yield say(f"{name}: there is no token, so no polling and no look-ups", _token_advice(name, forge))
             continue
@@ -159,10 +159,23 @@ def _try_repository(connection: Connection, repo: Repo) -> Finding:
     next(api.open_items(), None)
     if path and path.lower() != repo.path.lower():
         return fault(f"{connection.name}: {repo.path} is now {path}", "correct its `name` under [[repos]]")
-    return ok(f"{connection.name}: the token reads {repo.path}")
+    if connection.forge.write_back == "off":
+        return ok(f"{connection.name}: the token reads {repo.path}")
+    return _try_write_access(connection, repo)
+
+
+def _try_write_access(connection: Connection, repo: Repo) -> Finding:
+    allowed, reason = repo_writer(Client(connection), Origin(connection.name, repo)).write_access()
+    reads = f"{connection.name}: the token reads {repo.path}"
+    needs = f"write_back takes a token with {FORGES[connection.forge.kind].write_scopes}"
+    if allowed is None:
+        return note(f"{reads}; whether it may write is unknown, as {reason}", needs)
+    return ok(f"{reads}, and may write") if allowed else fault(f"{reads}, but may not write: {reason}", needs)
 
 
 def _token_advice(name: str, forge: ForgeConfig) -> str:
+    if forge.app_id:
+        return f"check forges.{name}.app_id and app_key_file, and install the App on the repository"
     place = forge.token_file or (
         f"${forge.token_env}" if forge.token_env else f"a file named by forges.{name}.token_file"
     )

@@ -59,7 +59,10 @@ def records(context: CheckContext) -> Iterator[Finding]:
 
 def modes(context: CheckContext) -> Iterator[Finding]:
     home, forges = context.home, context.config.forges.values()
-    secret = {home.inbox, *(file for forge in forges for file in (forge.secret_file, forge.token_file) if file)}
+    secret = {
+        home.inbox,
+        *(file for forge in forges for file in (forge.secret_file, forge.token_file, forge.app_key_file) if file),
+    }
     paths = {home.config_file.parent, home.config_file, home.state, home.sessions, *secret}
     findings = [finding for path in sorted(paths) if path.exists() and (finding := _exposure(path, path in secret))]
     yield from findings or [ok("other users can read nothing")]
