@@ -271,7 +271,9 @@ class App:
     def dispatcher(self) -> Dispatcher:
         from router.dispatch.scheduler import Dispatcher
 
-        return Dispatcher(self.home, self.inbox, self.store, self.planner, self.delivery_worker, self._tasks())
+        return Dispatcher(
+            self.home, self.inbox, self.store, self.planner, self.delivery_worker, self.tmux, self._tasks()
+        )
 
     def _sender_for(self, lane: str) -> Sender:
         if lane.startswith("notify/"):

@@ -24,6 +24,7 @@ class Outbox:
         self._inbox, self._store = inbox, store
         self._lock_file = inbox.db.path.with_name("outbox.lock")  # commands apply changes too, beside the dispatcher
         self._changes = KVTable[Change](inbox.db, "changes", Change)
+        self.applied = 0  # how many changes this process has written
         self._stuck: dict[Ref | None, str] = {}  # None stands for every record
 
     def add(self, seq: int, changes: Iterable[Change]) -> None:
@@ -81,6 +82,7 @@ class Outbox:
             self._withdraw_paused(change)
         if stopped := apply(self._store, change):
             self._withdraw_and_interrupt(stopped)
+        self.applied += 1
 
     def _withdraw_paused(self, close: SetStatus) -> None:
         """Withdraw what a pause holds back, which the close would otherwise release."""

@@ -71,14 +71,14 @@ class Planner:
         follower: Follower | None = None,
         claims: Claims | None = None,
     ) -> None:
-        self._inbox, self._outbox, self._contexts, self.enricher = inbox, outbox, contexts, enricher
+        self._inbox, self.outbox, self._contexts, self.enricher = inbox, outbox, contexts, enricher
         self._follower, self._claims, self._next_retry = follower, claims, 0.0
         self._blocked: dict[Ref, str] = {}  # items and records whose events queue behind a held one, with its reason
 
     def run(self, records_changed: bool) -> bool:
         """Plan a batch of events, held ones first. Return True if there may be more."""
         if records_changed or clock.monotonic() >= self._next_retry:
-            self._outbox.flush()
+            self.outbox.flush()
             self._next_retry = clock.monotonic() + RETRY_HELD_EVERY
             if self._retry_held():
                 self._next_retry = 0
@@ -184,12 +184,12 @@ class Planner:
         if event.repo_id or event.moved_from:
             with self._inbox.db.transaction(durable=False):
                 if move := routing_context.follow_rename(self._inbox, event):
-                    self._outbox.add(entry.seq, [move])
+                    self.outbox.add(entry.seq, [move])
             if move:
                 self._blocked |= {
                     ref.within(move.new): why for ref, why in self._blocked.items() if ref.repo == move.old
                 }
-                self._outbox.flush()
+                self.outbox.flush()
                 log.info("%s", move, extra={"key": entry.key})
         return event
 
@@ -216,12 +216,12 @@ class Planner:
             if event.deleted and event.ref:
                 self._inbox.deliveries.withdraw_comment(event.ref, event.subject, event.reason)
                 self._inbox.item_cache.versions.put(event.subject, Version(deleted=True))  # a version may yet come late
-            self._outbox.add(entry.seq, changes)
+            self.outbox.add(entry.seq, changes)
             if event != stored:
                 self._inbox.event_log.amend(entry.seq, event)
             self._inbox.event_log.settle(entry.seq, "done", reason, "\n".join(map(str, changes)), awaits)
         if changes:
-            self._outbox.flush()
+            self.outbox.flush()
         outcome = "; ".join([*map(str, changes), reason or f"for {', '.join(str(t.conversation) for t in tells)}"])
         log.info("event %s (%s): %s", event.key, event.kind, outcome, extra={"key": event.key})
 

@@ -1,9 +1,8 @@
-"""The dispatcher's loop: plans what is new, and gives each conversation's delivery and each chore its turn."""
+"""The dispatcher's loop: plans new events, and schedules each conversation's deliveries and the periodic tasks."""
 
 import logging
 import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -11,24 +10,30 @@ from pathlib import Path
 
 from registry import Ref, Store, StoreError
 from registry.files import try_lock
+from router import clock
 from router.dispatch.delivery import DeliveryWorker
 from router.dispatch.planner import Planner
 from router.errors import RouterError, StorageError, Wait
 from router.home import Home
 from router.storage import Inbox
+from router.tmux import TmuxError, TmuxServer
+from router.tmux.pasting import InCopyMode
 
 log = logging.getLogger(__name__)
 
 TICK = 0.25  # how soon we notice what another process wrote
-GIVE_WAY = 2.0
+YIELD_TO_WEBHOOKS = 2.0  # at most, between two steps
 WORKERS = 16
 STUCK_AFTER = 60.0
-FIRST_PAUSE, LONGEST_SHORT_PAUSE, LONGEST_PAUSE = 0.02, 0.5, 5.0
+FIRST_BACKOFF = 0.02
+# The longest backoff in seconds, and the retries a second that all conversations share, which stretch it in a crowd.
+SHORT_WAIT, LONG_WAIT = (0.5, 20), (5.0, 4)
+COPY_MODE_BACKOFF, COPY_MODE_CHECK_EVERY = 300.0, 0.5
 
 
 @dataclass
 class PeriodicTask:
-    """Work that comes round every so many seconds, and once at the start."""
+    """Work that runs at the start, and then every so many seconds."""
 
     every: float
     run: Callable[[], object]
@@ -37,12 +42,23 @@ class PeriodicTask:
 
 
 @dataclass
-class _Turn:
-    newest: int  # the delivery that was last in line at this attempt
+class _Retry:
+    """When a conversation that has pending deliveries is tried next."""
+
+    newest: int  # the delivery that was last in line at the latest attempt
     attempt: Future[Wait | None] | None = None
-    pause: float = 0.0
+    wait: Wait | None = None  # why the latest attempt failed
+    backoff: float = 0.0
     due: float = 0.0
-    soon: bool = False
+    woken: bool = False  # what it waits for may have changed since the latest attempt began
+
+    def back_off(self, wait: Wait, crowd: int) -> None:
+        seconds, rate = SHORT_WAIT if wait.soon else LONG_WAIT
+        self.wait, self.backoff = wait, min(max(seconds, crowd / rate), max(FIRST_BACKOFF, self.backoff * 2))
+        self.due = clock.monotonic() + (COPY_MODE_BACKOFF if isinstance(wait, InCopyMode) else self.backoff)
+
+    def is_due(self, newest: int) -> bool:
+        return not self.attempt and (self.woken or newest != self.newest or clock.monotonic() >= self.due)
 
 
 class Dispatcher:
@@ -55,20 +71,24 @@ class Dispatcher:
         store: Store,
         planner: Planner,
         worker: DeliveryWorker,
+        tmux: TmuxServer,
         tasks: Sequence[PeriodicTask],
     ) -> None:
         self._home, self._inbox, self._store = home, inbox, store
-        self._planner, self._worker, self._tasks = planner, worker, tasks
-        self._turns: dict[Ref, _Turn] = {}
+        self._planner, self._worker, self._tmux, self._tasks = planner, worker, tmux, tasks
+        self._retries: dict[Ref, _Retry] = {}
+        self._copy_mode_check = PeriodicTask(COPY_MODE_CHECK_EVERY, self._check_copy_mode)
+        self._stamps: Mapping[str, object] = {}  # of the records' files, as we last saw them
+        self._changes_applied = 0
         self._versions = (-1, -1)
         self._nudged = False
         self._stopping = threading.Event()
-        self._stepped_at = time.monotonic()
+        self._stepped_at = clock.monotonic()
         self._locked_out = False
         self._fault: str | None = None  # why the latest step failed
 
     def run(self) -> None:
-        """Until `stop`. What is in flight then is finished."""
+        """Dispatch until `stop` is called, and then finish what is in flight."""
         while not self._stopping.is_set():
             try:
                 self._inbox.db.check_files()
@@ -80,11 +100,11 @@ class Dispatcher:
                 self._back_off(error)
 
     def drain(self, timeout: float) -> None:
-        """Do what is due, unless another process dispatches. Waits `patience` seconds for what is about to pass."""
-        deadline = time.monotonic() + timeout
+        """Do what is due, unless another process dispatches. Wait up to `timeout` for causes that pass soon."""
+        deadline = clock.monotonic() + timeout
 
         def done(busy: bool) -> bool:
-            return (not busy and (time.monotonic() > deadline or not self._expects())) or self._serve_waits()
+            return (not busy and (clock.monotonic() > deadline or not self._expects())) or self._serve_waits()
 
         while True:
             with try_lock(self._home.dispatch_lock) as taken:
@@ -97,7 +117,7 @@ class Dispatcher:
                 return
 
     def nudge(self) -> None:
-        """Something changed within this process: try again what waits."""
+        """Tell the dispatcher that this process has changed a record or the inbox."""
         self._nudged = True
         self._inbox.wakeup.set()
 
@@ -107,7 +127,7 @@ class Dispatcher:
 
     def is_stuck(self) -> bool:
         """Return True if no step has succeeded for long, or a suspended process keeps us from making one."""
-        overdue = time.monotonic() - self._stepped_at > STUCK_AFTER
+        overdue = clock.monotonic() - self._stepped_at > STUCK_AFTER
         return overdue or (self._locked_out and bool(suspended_holders(self._home.dispatch_lock)))
 
     def _back_off(self, error: Exception) -> bool:
@@ -119,12 +139,12 @@ class Dispatcher:
 
     def _work_until(self, done: Callable[[bool], bool], strict: bool = False) -> None:
         with (
-            ThreadPoolExecutor(WORKERS, "courier") as workers,
-            ThreadPoolExecutor(WORKERS, "chore") as helpers,
+            ThreadPoolExecutor(WORKERS, "delivery") as workers,
+            ThreadPoolExecutor(WORKERS, "task") as helpers,
             closing(self._planner.enricher),
         ):
             while True:
-                self._give_way()
+                self._yield_to_webhooks()
                 self._inbox.wakeup.clear()
                 try:
                     more = self._step(workers, helpers)
@@ -136,11 +156,11 @@ class Dispatcher:
                     return
                 self._inbox.wakeup.wait(0 if more else self._time_to_next())
 
-    def _give_way(self) -> None:
-        """A forge waits ten seconds and never tries again, while an event on disk can wait. So accepting goes first."""
-        deadline = time.monotonic() + GIVE_WAY
-        while (left := self._inbox.rush_left()) > 0 and time.monotonic() < deadline:
-            time.sleep(left)
+    def _yield_to_webhooks(self) -> None:
+        """Pause during a burst of webhooks: a forge gives up after ten seconds, while a stored event can wait."""
+        deadline = clock.monotonic() + YIELD_TO_WEBHOOKS
+        while (left := self._inbox.rush_left()) > 0 and clock.monotonic() < deadline:
+            clock.sleep(left)
 
     def _step(self, workers: ThreadPoolExecutor, helpers: ThreadPoolExecutor) -> bool:
         self._inbox.db.check_files()
@@ -148,59 +168,81 @@ class Dispatcher:
         changed = self._nudged or versions != self._versions
         self._nudged, self._versions = False, versions
         more = self._planner.run(changed)
-        self._collect(changed)
-        self._send_out(workers)
+        self._collect_attempts()
+        if changed or self._changes_applied != self._planner.outbox.applied:
+            self._wake_for_changed_records()
+        self._start_attempts(workers)
         self._start_tasks(helpers)
-        self._stepped_at, self._fault = time.monotonic(), None
+        self._stepped_at, self._fault = clock.monotonic(), None
         return more
 
-    def _collect(self, changed: bool) -> None:
-        """Take in the finished attempts. A change from outside may be what a conversation waited for."""
-        now = time.monotonic()
-        for conversation, turn in list(self._turns.items()):
-            if turn.attempt and turn.attempt.done():
-                attempt, turn.attempt = turn.attempt, None
-                if (wait := _outcome(attempt)) is None:
-                    del self._turns[conversation]
-                    continue
-                longest = LONGEST_SHORT_PAUSE if wait.soon else max(LONGEST_PAUSE, len(self._turns) / 4)
-                turn.pause, turn.soon = min(longest, max(FIRST_PAUSE, turn.pause * 2)), wait.soon
-                turn.due = now + turn.pause
-            if changed:
-                turn.pause, turn.due = 0.0, min(turn.due, now + FIRST_PAUSE)
+    def _collect_attempts(self) -> None:
+        crowd = len(self._retries) - len(self._in_copy_mode())
+        for conversation, retry in list(self._retries.items()):
+            if retry.attempt and retry.attempt.done():
+                attempt, retry.attempt = retry.attempt, None
+                if wait := _outcome(attempt):
+                    retry.back_off(wait, crowd)
+                else:
+                    del self._retries[conversation]
 
-    def _send_out(self, workers: ThreadPoolExecutor) -> None:
+    def _wake_for_changed_records(self) -> None:
+        """Retry at once the conversations whose own record has changed, and no others."""
+        self._changes_applied = self._planner.outbox.applied
+        before, self._stamps = self._stamps, self._store.stamps()
+        changed = {key for key, _ in before.items() ^ self._stamps.items()}
+        for conversation in self._inbox.waiting_on(changed) & self._retries.keys():
+            self._retries[conversation].woken, self._retries[conversation].backoff = True, 0.0
+
+    def _in_copy_mode(self) -> list[tuple[_Retry, str]]:
+        """Return the retries that wait for a pane to leave copy mode, each with the pane's id."""
+        retries = list(self._retries.values())  # a copy, as a task's thread calls this too
+        return [(retry, wait.pane_id) for retry in retries if isinstance(wait := retry.wait, InCopyMode)]
+
+    def _check_copy_mode(self) -> None:
+        """Wake the conversations whose panes have left copy mode. One tmux command answers for all of them."""
+        waiting, still_in_mode = self._in_copy_mode(), set[str]()
+        with suppress(TmuxError):  # each conversation's own attempt reports it
+            still_in_mode = self._tmux.panes_in_mode()
+        for retry, pane_id in waiting:
+            if pane_id not in still_in_mode:
+                retry.woken = True
+
+    def _start_attempts(self, workers: ThreadPoolExecutor) -> None:
         waiting = self._inbox.due()
-        self._turns = {ref: turn for ref, turn in self._turns.items() if turn.attempt or ref in waiting}
+        self._retries = {ref: retry for ref, retry in self._retries.items() if retry.attempt or ref in waiting}
         for conversation, newest in waiting.items():
-            turn = self._turns.setdefault(conversation, _Turn(newest))
-            if not turn.attempt and (newest != turn.newest or time.monotonic() >= turn.due):
-                turn.newest, turn.attempt = newest, workers.submit(self._worker.deliver, conversation)
-                turn.attempt.add_done_callback(lambda _: self._inbox.wakeup.set())
+            retry = self._retries.setdefault(conversation, _Retry(newest))
+            if retry.is_due(newest):
+                retry.newest, retry.woken = newest, False
+                retry.attempt = workers.submit(self._worker.deliver, conversation)
+                retry.attempt.add_done_callback(lambda _: self._inbox.wakeup.set())
 
     def _start_tasks(self, helpers: ThreadPoolExecutor) -> None:
-        for task in self._tasks:
+        for task in (*self._tasks, self._copy_mode_check):
+            needed = task is not self._copy_mode_check or self._in_copy_mode()
             if task.running and task.running.done():
                 _report(task.running)
                 task.running = None  # not started again in this step, or a slow one would keep `drain` from ending
-            elif not task.running and time.monotonic() >= task.due:
-                task.due, task.running = time.monotonic() + task.every, helpers.submit(task.run)
+            elif needed and not task.running and clock.monotonic() >= task.due:
+                task.due, task.running = clock.monotonic() + task.every, helpers.submit(task.run)
                 task.running.add_done_callback(lambda _: self._inbox.wakeup.set())
 
     def _serve_waits(self) -> bool:
-        """One that has started since we took the lock. It could keep us busy for ever."""
+        """Return True if a `serve` has started and wants the lock. Its events could keep us busy for ever."""
         with try_lock(self._home.serve_lock, timeout=0.05) as free:  # `doctor` takes it for a moment too
             return not free
 
     def _busy(self) -> bool:
-        return any(turn.attempt for turn in self._turns.values()) or any(task.running for task in self._tasks)
+        tasks = (*self._tasks, self._copy_mode_check)
+        return any(retry.attempt for retry in self._retries.values()) or any(task.running for task in tasks)
 
     def _expects(self) -> bool:
-        return any(turn.soon for turn in self._turns.values())
+        return any(retry.wait and retry.wait.soon for retry in self._retries.values())
 
     def _time_to_next(self) -> float:
-        now = time.monotonic()
-        return max(0.005, min([TICK, *(turn.due - now for turn in self._turns.values() if not turn.attempt)]))
+        now = clock.monotonic()
+        return max(0.005, min([TICK, *(retry.due - now for retry in self._retries.values() if not retry.attempt)]))
 
 
 def suspended_holders(lock: Path) -> list[int]:

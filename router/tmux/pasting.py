@@ -17,6 +17,14 @@ class Refused(Wait):
     """A guard stopped the prompt before any of it was typed."""
 
 
+class InCopyMode(Wait):
+    """The pane is in copy mode. The dispatcher watches all such panes at once, and retries when one leaves it."""
+
+    def __init__(self, pane: Pane) -> None:
+        super().__init__(obstacle(pane), soon=True, code="blocked")
+        self.pane_id = pane.id
+
+
 class Flushed(Wait):
     """The terminal threw away typed text that the program had not read, as it does at Ctrl-C and Ctrl-Z."""
 

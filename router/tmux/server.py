@@ -261,6 +261,10 @@ class TmuxServer:
         shown = parse(self._ask(chain(script, command("display-message", "-p", "-t", pane_id, FORMAT))))
         return next((pane for pane in shown if pane.id == pane_id), None)
 
+    def panes_in_mode(self) -> set[str]:
+        """Return the ids of the panes that are in copy mode. This costs tmux far less than a full listing."""
+        return set(self._ask(command("list-panes", "-a", "-F", "#{?pane_in_mode,#{pane_id},}")).split())
+
     def _ask(self, script: str) -> str:
         """Run the script and return its output, which is empty when no server runs."""
         try:
