@@ -246,17 +246,22 @@ class App:
         from router.agents.panes import Panes
         from router.dispatch.recipients import Recipients
 
-        launcher = Launcher(self.inbox.deliveries, self.store, self.tmux, self.runs, self.workspaces, self.capacity)
+        parts = (self.store, self.tmux, self.runs, self.workspaces, self.capacity)
+        launcher = Launcher(self.inbox.deliveries, *parts, self.config.routing.trust_router_tools)
         panes, instructions = Panes(self.store, self.tmux), Instructions(self.inbox, self.runs)
         return Recipients(self.runs, self.agents, panes, launcher, self.readiness, instructions)
 
     @cached_property
     def transports(self) -> list[Transport]:
         """The ways for a prompt to enter a conversation, the best first."""
+        from router.transports.native import NativeTransport
         from router.transports.paste import PasteTransport
 
-        queue, instructions = self.inbox.deliveries, self.recipients.instructions
-        return [PasteTransport(queue, self.tmux, self.runs, self.readiness, instructions, self.notices)]
+        shared = (self.readiness, self.recipients.instructions, self.notices)
+        return [
+            NativeTransport(self.inbox, self.runs, self.agents, *shared),
+            PasteTransport(self.inbox.deliveries, self.tmux, self.runs, *shared),
+        ]
 
     @cached_property
     def delivery_worker(self) -> DeliveryWorker:

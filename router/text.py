@@ -49,6 +49,13 @@ def disarm(prompt: str) -> str:
     return "\n".join([OURS.strip(), *map(_mark, lines)])
 
 
+def escape_mentions(prompt: str) -> str:
+    """Return the prompt cleaned, with no `@path` outside its quotes that a harness could take for a file to attach."""
+    return "\n".join(
+        line if line.startswith("> ") else _MENTION.sub(r"\\@", line) for line in clean(prompt).split("\n")
+    )
+
+
 def _mark(line: str) -> str:
     if line.startswith("> "):
         return QUOTED + line.removeprefix("> ")

@@ -21,7 +21,7 @@ class Instructions:
 
     def are_due(self, session: Session, agent: Agent, process: str) -> bool:
         compactions, given = self._compactions(session, agent), self._given.get(session.ref.key)
-        if not given or given.to != (agent.activity.session_id or process):
+        if not given or agent.run.reminder or given.to != (agent.activity.session_id or process):
             return True
         return agent.activity.compacted_at > given.at or compactions > given.compactions
 

@@ -10,7 +10,8 @@ from router.agents.runs import Runs
 from router.agents.state import Agent, Agents
 from router.errors import Wait
 from router.harnesses import screens
-from router.storage import Inbox, Interrupt
+from router.harnesses.channel import ChannelError
+from router.storage import Delivery, Inbox, Interrupt
 from router.tmux import TmuxServer, in_foreground
 
 log = logging.getLogger(__name__)
@@ -36,14 +37,14 @@ class Interrupter:
         agent = self._running_agent(record, session) if record and session else None
         if agent and _is_taking_prompt(agent):
             raise Wait("its agent is being stopped", soon=True)
-        self._settle_in_flight(order, agent)
         try:
+            self._settle_in_flight(order, agent)
             if agent and not self._serves_others(agent, order.owner):
                 self._interrupt(agent)
-                self._erase_own_prompt(agent)
-        except Wait as cause:
+        except (Wait, ChannelError) as cause:
             if 0 <= time.time() - order.at < GIVE_UP_AFTER:
                 raise
+            self._settle_in_flight(order, None)
             log.warning("the agent of %s was not interrupted: %s", conversation, cause)
         self._inbox.interrupts.delete(conversation.key)
 
@@ -60,7 +61,7 @@ class Interrupter:
         queue = self._inbox.deliveries
         if not (batch := [delivery for delivery in queue.pending(order.conversation, 1) if delivery.stage != "queued"]):
             return
-        if agent and batch[0].prompt in agent.activity.taken:
+        if agent and _has_taken(agent, batch[0]):
             queue.finish(batch)
         else:
             queue.withdraw(batch, order.reason)
@@ -72,11 +73,12 @@ class Interrupter:
     def _interrupt(self, agent: Agent) -> None:
         """An agent that we started is about to end anyway. An adopted one must survive: Ctrl-C might end it."""
         ours, harness = agent.run.spawned, agent.harness
-        at_known_dialog = agent.state == "needs-input" and bool(harness and harness.reads_screen and agent.sight.dialog)
+        shows_dialog = bool(harness and harness.reads_screen and agent.sight.dialog)
+        at_known_dialog = agent.state == "needs-input" and (agent.linked or shows_dialog)
         if ours and agent.state in ("starting", "needs-input") and not agent.pane.attached:
             self._tmux.kill(agent.pane)  # no one key gets every program out of these
         elif agent.state == "working" or at_known_dialog or (ours and agent.state == "unknown" and not agent.in_use):
-            self._tmux.press(agent.pane, agent.interrupt_key)
+            end_turn(self._tmux, agent)
         else:
             return
         log.info("interrupted the agent of %s", agent.run.ref)
@@ -103,6 +105,26 @@ class Interrupter:
             return False
         now = self._agents.look_at(pane, before.run, before.harness)
         return bool(now.sight.draft) and screens.box_holds(now.view, before.run.prompt)
+
+
+def end_turn(tmux: TmuxServer, agent: Agent) -> bool:
+    """End the agent's turn, through its channel or else by a key. Return False if it says that it was in none.
+
+    Raises Wait or ChannelError if that cannot be done now.
+    """
+    if agent.channel and agent.has_channel:  # an Escape would make Claude Code refuse our later prompts
+        return agent.channel.interrupt()
+    tmux.press(agent.pane, agent.interrupt_key)
+    return True
+
+
+def _has_taken(agent: Agent, delivery: Delivery) -> bool:
+    """Return True if the delivery's prompt has entered the conversation. Raise Wait while a channel still holds it."""
+    if not (delivery.transport == "native" and agent.channel):
+        return delivery.prompt in agent.activity.taken
+    if (state := agent.channel.receipt(delivery.prompt).state) == "in-flight":
+        raise Wait("its agent is being stopped", soon=True)
+    return state == "entered"
 
 
 def _is_taking_prompt(agent: Agent) -> bool:

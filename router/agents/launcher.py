@@ -21,6 +21,7 @@ from router.agents.runs import Run, Runs
 from router.agents.workspaces import Workspaces, last_output
 from router.errors import Undeliverable, Wait, Withdrawn
 from router.harnesses import Harness, Launch, Start, activity, hook
+from router.harnesses.channel import Channel
 from router.home import Home
 from router.storage import Delivery
 from router.storage.deliveries import Backlog, Deliveries, new_prompt_id
@@ -98,6 +99,7 @@ class Launcher:
     runs: Runs
     workspaces: Workspaces
     capacity: Capacity
+    trust_router_tools: bool = False
     counting: threading.Lock = field(default_factory=threading.Lock)
 
     def launch(self, record: Record, session: Session, harness: Harness | None, batch: Sequence[Delivery]) -> None:
@@ -181,14 +183,25 @@ class Launcher:
             run.starts = max(run.starts, 1) if run.cut_short else run.starts + 1
             run.launched_at, run.shows_box, run.cut_short = time.time(), False, True
             run.harness, run.reminder, run.confirms = harness.name, reminder, start.prompted
+            run.channel, run.paste_reason = start.channel, self._paste_reason(stamp, harness, start)
             if start.prompted:
                 run.prompt, run.sent_at, run.in_box = prompt_id, run.launched_at, False
-                self.queue.begin_at_launch(batch, prompt_id)
+                self.queue.begin_at_launch(batch, prompt_id, run.paste_reason)
         env = environment(self.runs.home, session.ref, self.runs.activity_file(stamp)) | dict(start.env)
         pane = self.tmux.spawn(session_name(str(session.ref)), stamp, start.argv, Path(run.cwd), env)
         with self.runs.changing(stamp, record.ref, session.ref) as run:
             run.cut_short = False
         bind(self.store, record, session, pane.session, binding._replace(id=pane.id))
+
+    def _paste_reason(self, stamp: str, harness: Harness, start: Start) -> str:
+        """Return why this start has no channel, or an empty string if it has one."""
+        if start.channel:
+            return ""
+        if harness.transport == "paste":
+            return f'harnesses.{harness.name}.transport is "paste"'
+        if (folder := self.runs.channel_folder(stamp)).exists():
+            return f"its channel is unavailable: {Channel(folder).status().reason}"
+        return f"the harness {harness.name} offers no channel"
 
     def _count_so_far(self, session: Session, stamp: str, harness: Harness, start: Start) -> None:
         """Before another session hides the earlier one. This also notes a kind that cannot count."""
@@ -207,7 +220,9 @@ class Launcher:
             text = prompts.compose(prompt_id, batch, first, "\n\n".join(filter(None, [reminder, run.note])))
             fits = len(text.encode()) <= ARGUMENT_BYTES and not prompts.says_nothing(batch)
             line, mcp = hook.command(harness.kind_name), mcp_command(self.runs.home)
-            return Launch(session.ref, session_id, Path(run.cwd), text if fits else "", line, mcp)
+            plain = Launch(session.ref, session_id, Path(run.cwd), text if fits else "", line, mcp)
+            channel = self.runs.channel_folder(stamp) if harness.transport == "native" else None
+            return replace(plain, channel=channel, trust_router_tools=self.trust_router_tools)
 
         known, reminder = self.runs.activity(stamp), self._reminder(session, stamp, run, batch)
         if (earlier := known.session_id or session.session_id) and run.starts < STARTS - 1:

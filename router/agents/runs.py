@@ -11,6 +11,7 @@ from registry import Ref, Session
 from router.events import digest
 from router.harnesses import activity
 from router.harnesses.activity import Activity
+from router.harnesses.channel import Channel
 from router.harnesses.ledger import Ledger
 from router.home import Home
 from router.storage import Inbox, KVTable
@@ -30,6 +31,9 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     last_output: str = ""  # of the starts that failed
     note: str = ""  # about its worktree, for its next prompt
     reminder: str = ""  # of its task, for its next prompt
+    channel: bool = False  # its last start was given one
+    paste_reason: str = ""  # or else why not
+    drops: int = 0  # prompts in a row that it was handed through its channel, and threw away
     confirms: bool = False  # its hooks say when it has taken a prompt
     shows_box: bool = False  # its input box has been recognised, so a screen without one is something else
     prompt: str = ""  # the id of the latest
@@ -81,6 +85,11 @@ class Runs:
 
     def channel_folder(self, stamp: str) -> Path:
         return self.folder(stamp) / "channel"
+
+    def channel(self, stamp: str) -> Channel | None:
+        """Return a client for this agent's channel, or None if it was started without one."""
+        run = self.get(stamp)
+        return Channel(self.channel_folder(stamp)) if run and run.channel else None
 
     def ledger(self, session: Session) -> Ledger:
         return Ledger(self.ledger_file(session.ref, session.created_at))

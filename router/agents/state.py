@@ -1,14 +1,16 @@
-"""An agent at one moment. Hooks miss some changes, such as an Esc, so what the screen shows outranks them."""
+"""An agent at one moment. Its channel outranks its screen, which outranks its hooks, since they miss an Escape."""
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from registry import Record, Session
 from router.agents.runs import Run, Runs
 from router.harnesses import Harness, Harnesses, Screen, Sight, State, kinds, screens
 from router.harnesses.activity import Activity
+from router.harnesses.channel import Channel, ChannelError, Status
 from router.tmux import Pane, TmuxServer
 from router.tmux.programs import is_relay
 
@@ -19,7 +21,10 @@ SCREEN_START = 5.0  # an input box may show before it takes input
 SLOW_START = 60.0
 LIMIT_LASTS = 3600.0  # if its notice names no time
 READY_SCROLLBACK = 2000
+STATUS_TIMEOUT = 2.0  # every listing asks each agent's channel
+STOPPED = "was stopped by a person"
 
+_NO_CHANNEL = {False: "its pane was adopted", True: "its agent was started by an earlier version of the router"}
 _CLOCK_TIME = re.compile(r"\b(1[0-2]|0?[1-9])(?::([0-5]\d))? ?([ap])m\b", re.IGNORECASE)
 
 
@@ -34,6 +39,41 @@ class Agent:
     ready: bool  # it has shown its harness's `ready` pattern, if there is one
     now: float
     has_box: bool = False  # it is a known harness, which takes its input in a box
+    channel: Channel | None = None  # if it was started with one; see `linked`
+
+    @cached_property
+    def link(self) -> Status | None:
+        """What its channel says. One that gives no answer counts as `starting`, with the error as its reason."""
+        if not self.channel or self.pane.dead:
+            return None
+        try:
+            return replace(self.channel, timeout=STATUS_TIMEOUT).status()
+        except ChannelError as error:
+            return Status("starting", str(error))
+
+    @property
+    def has_channel(self) -> bool:
+        """Whether its channel works, or may yet. Such an agent is sent no key."""
+        return bool(self.link and self.link.link != "unavailable")
+
+    @property
+    def linked(self) -> bool:
+        """Whether its channel has just answered, and is ready."""
+        return bool(self.link and self.link.link == "ready")
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a person's Escape has made it refuse prompts from its channel, until one is typed in its pane."""
+        return bool(self.link and self.link.stopped)
+
+    @property
+    def paste_reason(self) -> str:
+        """Why a prompt would have to be pasted. Empty if it would go through the channel."""
+        if not self.link:
+            return self.run.paste_reason or _NO_CHANNEL[self.run.spawned]
+        if not self.has_channel:
+            return f"its channel is unavailable: {self.link.reason}"
+        return f"its agent {STOPPED}, and then resumed" if self.stopped else ""
 
     @property
     def view(self) -> Screen:
@@ -55,9 +95,10 @@ class Agent:
         limit = self.sight.limit
         if limit and (self.sight.dialog or self.now < _lifts_at(limit, self.run.limit_since or self.now)):
             return f"is at a usage limit: {limit}"
-        if self.sight.dialog and self.has_box and not screens.asks(self.view):
+        left_its_box = self.sight.dialog and self.has_box and not screens.asks(self.view)
+        if left_its_box and not self.linked:
             return "needs input: the cursor has left its input box, for a dialog or another program"
-        if self.sight.dialog or self._reported() == "needs-input":
+        if (self.sight.dialog and not left_its_box) or self._reported() == "needs-input":
             return "needs input: it shows a dialog"
         if self.starting and self.run.spawned and self.now - self.run.launched_at > SLOW_START:
             return "needs input: it has not become ready"
@@ -74,7 +115,9 @@ class Agent:
 
     @property
     def starting(self) -> bool:
-        if not self.ready:
+        if self.linked:
+            return False
+        if not self.ready or (self.has_channel and self.run.starts):
             return True
         if not self.run.starts:  # it was adopted, or has heard a prompt
             return False
@@ -95,7 +138,7 @@ class Agent:
 
     @property
     def _taking_a_prompt(self) -> bool:
-        if self.run.prompt in self.activity.taken:
+        if self.linked or self.run.prompt in self.activity.taken:
             return False
         if self.run.confirms or 0 < self.activity.heard_at < self.run.sent_at:
             return self.within(CONFIRM_WITHIN, self.run.sent_at)
@@ -103,7 +146,8 @@ class Agent:
 
     def _reported(self) -> State | None:
         fresh = self.activity.state != "idle" and self.within(SCREEN_LAG, self.activity.heard_at)
-        return (self.activity.state if fresh else None) or self.sight.state or self.activity.state
+        told = self.link.state if self.link else None
+        return (self.activity.state if fresh else None) or told or self.sight.state or self.activity.state
 
 
 class Agents:
@@ -137,7 +181,8 @@ class Agents:
             reader, sight = self._recognise(screen) or (reader, sight)
         is_known = not program or bool(sight.state or self._harnesses.running(program))
         has_box = bool(reader and is_known and screens.is_input_box(reader.kind.read_screen))
-        return Agent(pane, named or reader, run, activity, sight, styled, ready, time.time(), has_box)
+        channel = self._runs.channel(pane.stamp) if run.channel else None
+        return Agent(pane, named or reader, run, activity, sight, styled, ready, time.time(), has_box, channel)
 
     def _recognise(self, screen: Screen) -> tuple[Harness, Sight] | None:
         """Return the built-in harness whose input box is on the screen. Behind `ssh`, nothing else names it."""

@@ -173,6 +173,7 @@ class Supervisor:
     def _remove(self, stamp: str, run: Run, found: tuple[Record, Session] | None) -> None:
         for pane in filter(None, map(self._tmux.find, (stamp, setup_stamp(stamp)))):
             self._tmux.kill(pane)
+        shutil.rmtree(self._runs.channel_folder(stamp), ignore_errors=True)
         self._cleanup.add(run)
         log.info("ended the agent of %s", run.ref)
         if found:

@@ -161,6 +161,7 @@ def _row(status: SessionStatus) -> list[object]:
     if status.pane or (status.backlog.pending and status.presence != "unknown"):
         condition = agents.condition(current_app(), status.record, session, status.pane)
         state, error = condition.true_state, one_line(condition.failure.error, 200) if condition.failure else ""
+        error = error or (f"its agent {condition.reason}" if condition.reason and not status.backlog.pending else "")
     notes = "; ".join(filter(None, [error, _waiting(status.backlog), _kept_worktree(session)]))
     return [name, session.status, session.harness, session.target, status.presence, state, notes]
 

@@ -54,6 +54,7 @@ class Routing:
     label: str = "agent"
     harness: str = "claude-code"
     max_agents: int | None = None
+    trust_router_tools: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ class Harness:
     argv: Argv | None = None
     ready: Pattern | None = None
     settle: float | None = None
+    transport: Literal["native", "paste"] = "native"  # an agent that offers no channel is pasted to either way
 
 
 @dataclass(frozen=True)

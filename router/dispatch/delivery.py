@@ -12,6 +12,7 @@ from router.agents.launcher import DiesAtStart
 from router.dispatch.outbox import Outbox, stop_reason
 from router.dispatch.recipients import Recipients
 from router.errors import StorageError, Undeliverable, Wait, Withdrawn
+from router.harnesses.channel import ChannelError
 from router.outbound.notices import Notices
 from router.storage import Delivery, Inbox, KVTable
 from router.text import one_line
@@ -80,10 +81,10 @@ class DeliveryWorker:
         try:
             self._interrupter.run(conversation)
             if (batch := self._next_batch(conversation)) and (pending := self._send(batch)):
-                return self._postpone(conversation, batch, Wait(pending.reason, soon=True))
+                return self._postpone(conversation, batch, Wait(pending.reason, soon=True, code=pending.code))
         except Wait as cause:
             return self._postpone(conversation, batch, cause)
-        except (TmuxError, StoreError, OSError) as cause:
+        except (ChannelError, TmuxError, StoreError, OSError) as cause:
             return self._postpone(conversation, batch, Wait(str(cause)))
         except Withdrawn as cause:
             self._queue.withdraw(batch, str(cause))
@@ -144,7 +145,7 @@ class DeliveryWorker:
             return transport.recover(record, session, batch), None
         if not to:
             self._recipients.start(record, session, batch)
-            return Pending("its agent is starting"), None
+            return Pending("its agent is starting", "starting"), None
         if prompts.says_nothing(batch):
             self._recipients.require_ready(to, batch)
             return Heard(""), to

@@ -80,6 +80,8 @@ class Outbox:
     def _apply(self, change: Change) -> None:
         if isinstance(change, SetStatus) and change.status == "closed":
             self._withdraw_paused(change)
+        if isinstance(change, SetStatus) and change.status == "active" and change.commanded:
+            self._inbox.resumes.put(change.owner.key, clock.now())
         if stopped := apply(self._store, change):
             self._withdraw_and_interrupt(stopped)
         self.applied += 1

@@ -49,7 +49,7 @@ class Recipients:
         if not session.binding:
             return
         with self.runs.changing(session.binding.stamp, record.ref, session.ref) as run:
-            run.starts = 0
+            run.starts = run.drops = 0
             if to and run.prompt:
                 run.note = run.reminder = ""
-                self.instructions.note(session, to.agent.activity, to.process, run.sent_at)
+                self.instructions.note(session, self.runs.activity(session.binding.stamp), to.process, run.sent_at)

@@ -25,6 +25,7 @@ TICK = 0.25  # how soon we notice what another process wrote
 YIELD_TO_WEBHOOKS = 2.0  # at most, between two steps
 WORKERS = 16
 STUCK_AFTER = 60.0
+AGENT_STARTS_WITHIN = 60.0
 FIRST_BACKOFF = 0.02
 # The longest backoff in seconds, and the retries a second that all conversations share, which stretch it in a crowd.
 SHORT_WAIT, LONG_WAIT = (0.5, 20), (5.0, 4)
@@ -100,11 +101,16 @@ class Dispatcher:
                 self._back_off(error)
 
     def drain(self, timeout: float) -> None:
-        """Do what is due, unless another process dispatches. Wait up to `timeout` for causes that pass soon."""
-        deadline = clock.monotonic() + timeout
+        """Do what is due, unless another process dispatches. Wait up to `timeout` for causes that pass soon.
+
+        An agent that is starting gets longer, since nobody else may be there to hand it its first prompt.
+        """
+        began = clock.monotonic()
 
         def done(busy: bool) -> bool:
-            return (not busy and (clock.monotonic() > deadline or not self._expects())) or self._serve_waits()
+            starting = timeout and any(each.wait and each.wait.code == "starting" for each in self._retries.values())
+            overdue = clock.monotonic() - began > (max(timeout, AGENT_STARTS_WITHIN) if starting else timeout)
+            return (not busy and (overdue or not self._expects())) or self._serve_waits()
 
         while True:
             with try_lock(self._home.dispatch_lock) as taken:

@@ -19,6 +19,7 @@ class Harness:
         self.kind = kinds.load(self.kind_name)
         self.argv: tuple[str, ...] = entry.argv or self.kind.ARGV
         self.settle = self.kind.SETTLE if entry.settle is None else entry.settle
+        self.transport = entry.transport
         self.ready = re.compile(entry.ready, re.MULTILINE) if entry.ready else None
 
     @property

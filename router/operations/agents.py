@@ -8,13 +8,15 @@ from typing import NamedTuple
 from registry import NoRecord, Record, Ref, Session
 from registry.records import timestamp
 from router import clock
+from router.agents.interrupter import end_turn
 from router.agents.results import Result
-from router.agents.state import Agent, Agents
+from router.agents.state import STOPPED, Agent, Agents
 from router.app import App
 from router.errors import RouterError, UsageError, Wait
 from router.events import Event
 from router.harnesses import Harness, State, Usage
 from router.harnesses.activity import Failure
+from router.harnesses.channel import ChannelError
 from router.harnesses.ledger import Count
 from router.operations import callers
 from router.operations.dispatching import dispatch
@@ -26,7 +28,7 @@ START_TIMEOUT = 30.0
 
 class Condition(NamedTuple):
     state: State
-    reason: str = ""  # why it needs input
+    reason: str = ""  # why it needs a person
     failure: Failure | None = None  # of its latest turn
 
     @property
@@ -69,7 +71,7 @@ def condition(app: App, record: Record, session: Session, pane: Pane | None = No
     if agent := _running_agent(app.agents, record, session, pane or app.tmux.pane_of(session)):
         in_turn = agent.state in ("working", "starting")
         failure = None if in_turn else app.watcher.activity(agent.pane.stamp, agent.run).failure
-        return Condition(agent.state, agent.trouble, failure)
+        return Condition(agent.state, agent.trouble or (STOPPED if agent.stopped else ""), failure)
     will_start = not session.target or (session.binding and session.binding.spawned)
     if will_start and record.status == "active" and app.inbox.deliveries.pending(session.ref, 1):
         return Condition("starting")
@@ -84,10 +86,9 @@ def interrupt(app: App, ref: Ref) -> bool:
     if agent.state not in ("working", "unknown"):
         return False
     try:
-        app.tmux.press(agent.pane, agent.interrupt_key)
-    except Wait as cause:
+        return end_turn(app.tmux, agent)
+    except (Wait, ChannelError) as cause:
         raise RouterError(f"{ref} cannot be interrupted: {cause}") from None
-    return True
 
 
 def compactions(app: App, ref: Ref) -> Count:

@@ -48,6 +48,7 @@ class Story(NamedTuple):
             "reason": self.entry.reason,
             "deliveries": [
                 {"conversation": str(d.conversation), "state": d.state, "reason": d.reason}
+                | {"transport": d.transport or None}
                 | ({"evidence": d.evidence} if d.evidence else {})
                 for d in self.deliveries
             ],
@@ -74,6 +75,7 @@ _UNROUTED = {
 }
 _EVIDENCE = {
     "report": "The agent reported that it took the prompt.",
+    "transcript": "The agent's transcript holds the prompt.",
     "screen": "The agent's input box showed the prompt, and then gave it up.",
     "read": "The program read every line of it.",
     "none": "It was typed, and Enter pressed, but the router could not tell whether the program took it as a prompt.",
@@ -126,6 +128,12 @@ def _story(app: App, entry: Entry) -> Story:
     return Story(entry, event, [told._replace(event=event) for told in app.inbox.deliveries.of_event(entry.seq)])
 
 
+def _transport_in_words(delivery: Delivery) -> str:
+    if delivery.transport == "native":
+        return "It went through the agent's own channel."
+    return delivery.paste_reason and f"It went by the paste transport, as {delivery.paste_reason}."
+
+
 def _delivery_in_words(delivery: Delivery) -> str:
     to = delivery.conversation
     if delivery.state == "delivered" and not delivery.prompt:
@@ -133,7 +141,7 @@ def _delivery_in_words(delivery: Delivery) -> str:
     if delivery.state == "delivered":
         repeat = ", marked as a possible repeat" if delivery.repeat else ""
         told = f"It was delivered to {to} at {timestamp(delivery.finished_at)}, as {delivery.prompt}{repeat}."
-        return f"{told} {_EVIDENCE.get(delivery.evidence, '')}".strip()
+        return " ".join(filter(None, [told, _transport_in_words(delivery), _EVIDENCE.get(delivery.evidence)]))
     if delivery.state == "dead":
         return f"Its delivery to {to} is dead: {delivery.reason}. `router events retry` puts it back in line."
     return f"It waits for {to}: {delivery.reason or 'it is next in line'}."

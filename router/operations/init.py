@@ -90,6 +90,8 @@ allow = [{{ allow | map("toml") | join(", ") }}]
 # spawn = "labeled"
 # label = "agent"
 # harness = "claude-code"   # or "codex", "pi", or a name under [harnesses]
+# The agent does not ask before it calls the router's own tools. `[coordinator] approve` still applies.
+trust_router_tools = true
 
 # This name makes the webhook's route: /webhooks/{{ kind }}
 [forges.{{ kind }}]

@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from registry import Record, Ref, Session
+from router import clock
 from router.agents import panes
 from router.app import App
 from router.dispatch import outbox
@@ -70,11 +71,13 @@ def pause(app: App, ref: Ref) -> None:
 
 
 def resume(app: App, ref: Ref) -> None:
-    """Make a paused or closed record active."""
+    """Make a paused or closed record active. After a person's resume, an agent that a person stopped goes on too."""
     if app.cluster:
         app.cluster.claims.adopt(app.store.require(ref).ref)
     with app.store.edit(ref) as record:
         record.set_status("active")
+    if not callers.who(app):
+        app.inbox.resumes.put(record.ref.key, clock.now())
     dispatch(app)
 
 

@@ -45,6 +45,7 @@ class SetStatus(Struct, frozen=True, tag="status"):
     ref: Ref  # the record itself, or one of its endpoints
     status: Status
     reason: str = ""
+    commanded: bool = False  # by a person, in so many words
 
     def __str__(self) -> str:
         where = f"the record of {self.ref}" if self.ref == self.owner else f"{self.ref} under {self.owner}"

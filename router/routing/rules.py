@@ -71,7 +71,7 @@ def _obey(command: str, context: RoutingContext, records: Sequence[Record], plan
     elif not records:
         plan.reason = owners.why_unowned(context)
     elif status := _COMMANDED_STATUS.get(command):
-        plan.changes += [SetStatus(record.ref, record.ref, status) for record in records if record.live]
+        plan.changes += [SetStatus(record.ref, record.ref, status, commanded=True) for record in records if record.live]
 
 
 def _is_allowed_news(context: RoutingContext, records: Sequence[Record], plan: Plan) -> bool:

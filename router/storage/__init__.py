@@ -42,6 +42,7 @@ class Inbox:
         self.deliveries = Deliveries(self.db, self.counters)
         self.item_cache = ItemCache(self.db)
         self.interrupts = KVTable(self.db, "interrupts", Interrupt)  # by conversation
+        self.resumes = KVTable(self.db, "resumes", float)  # when a person last resumed each record
         self.wakeup = threading.Event()  # tells this process's dispatcher that there is work
         self._rush_ends = self._probed_at = 0.0
 

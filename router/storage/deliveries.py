@@ -16,14 +16,14 @@ from router.storage.stats import Counters
 
 BACKLOG_CAP = 5000
 PENDING_BYTES = 4 << 20  # of stored events, read at once
-_QUEUED = "prompt = '', run = '', transport = ''"
+_QUEUED = "prompt = '', run = '', transport = '', paste_reason = ''"
 _UNSETTLED = f"reason = NULL, repeat = repeat OR prompt != '', {_QUEUED}"  # for a prompt whose fate nobody will learn
 _FRESH = f"state = 'pending', finished_at = NULL, overflow = 0, {_UNSETTLED}"
 _AT_LAUNCH = "launch"  # stored as the `run` of a prompt that is an argument of the program, which has no pid yet
 _THESE = "id IN (SELECT value FROM json_each(?))"
 
-# What shows that a delivery was heard: the agent's hook, its screen, its having read the lines, or nothing.
-Evidence = Literal["report", "screen", "read", "none", ""]
+# What shows that a delivery was heard: the agent's word, transcript or screen, its having read the lines, or nothing.
+Evidence = Literal["report", "transcript", "screen", "read", "none", ""]
 TransportName = Literal["native", "paste"]
 # A pending delivery is queued until a prompt carries it: one that was `launched` with the agent, or is `in-flight`.
 Stage = Literal["queued", "launched", "in-flight", "delivered", "dead"]
@@ -44,6 +44,7 @@ class Delivery(NamedTuple):
     finished_at: float | None
     evidence: Evidence = ""  # empty until it is delivered, and if there was nothing to tell
     transport: TransportName | Literal[""] = ""  # empty until a prompt carries it
+    paste_reason: str = ""  # why its prompt did not go through a channel
 
     @property
     def stage(self) -> Stage:
@@ -140,16 +141,25 @@ class Deliveries:
         query = "SELECT conversation, min(finished_at), reason FROM deliveries WHERE state = 'dead' GROUP BY 1, 3"
         return [(codec.stored_ref(conversation), at, reason) for conversation, at, reason in self._db.execute(query)]
 
-    def begin(self, batch: Sequence[Delivery], prompt: str, run: str, transport: TransportName = "paste") -> None:
+    def begin(
+        self,
+        batch: Sequence[Delivery],
+        prompt: str,
+        run: str,
+        transport: TransportName = "paste",
+        paste_reason: str = "",
+    ) -> None:
         """Store the prompt that will carry the batch. Raises Wait if some of it was withdrawn since it was read."""
         with self._db.transaction():
             if len(self._db.execute(f"SELECT 1 FROM deliveries WHERE {_THESE}", _ids(batch))) < len(batch):
                 raise Wait("what waits has just changed", soon=True)
-            self._update(batch, "prompt = ?, run = ?, transport = ?", prompt, run, transport)
+            self._update(
+                batch, "prompt = ?, run = ?, transport = ?, paste_reason = ?", prompt, run, transport, paste_reason
+            )
 
-    def begin_at_launch(self, batch: Sequence[Delivery], prompt: str) -> None:
+    def begin_at_launch(self, batch: Sequence[Delivery], prompt: str, paste_reason: str) -> None:
         """Store a prompt that is an argument of the program about to be started."""
-        self.begin(batch, prompt, _AT_LAUNCH)
+        self.begin(batch, prompt, _AT_LAUNCH, "paste", paste_reason)
 
     def requeue(self, batch: Sequence[Delivery], may_have_heard: bool = False) -> None:
         """Put the batch back in line for a new prompt, marked as a possible repeat if it may have been heard."""
@@ -228,8 +238,8 @@ class Deliveries:
     def _select(self, clause: str, *values: object) -> list[Delivery]:
         rows = self._db.execute(
             "SELECT id, owner, conversation, CAST(body AS BLOB), key, ref,"
-            " received_at, brief, d.state, d.reason, prompt, run, repeat,"
-            f" finished_at, evidence, transport FROM deliveries d JOIN events ON seq = event WHERE {clause}",
+            " received_at, brief, d.state, d.reason, prompt, run, repeat, finished_at, evidence, transport,"
+            f" paste_reason FROM deliveries d JOIN events ON seq = event WHERE {clause}",
             *values,
         )
         return [

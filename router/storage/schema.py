@@ -55,6 +55,7 @@ MIGRATIONS = [
     """
     ALTER TABLE deliveries ADD COLUMN transport TEXT NOT NULL DEFAULT '';
     UPDATE deliveries SET transport = 'paste' WHERE prompt != '';
+    ALTER TABLE deliveries ADD COLUMN paste_reason TEXT NOT NULL DEFAULT '';
     ALTER TABLE deliveries ADD COLUMN reason_code TEXT NOT NULL DEFAULT '';
     UPDATE deliveries SET reason_code = 'no-room' WHERE reason = 'it waits its turn: routing.max_agents are running';
     UPDATE deliveries SET reason_code = 'setting-up' WHERE reason = 'its worktree is being set up'

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from registry import Record, Session
 from router.agents.state import Agent
+from router.errors import WaitCode
 from router.storage import Delivery
 from router.storage.deliveries import Evidence, TransportName
 
@@ -35,6 +36,7 @@ class Pending(NamedTuple):
     """The prompt is on its way, and its receipt should come within moments."""
 
     reason: str
+    code: WaitCode = ""
 
 
 class Lost(NamedTuple):

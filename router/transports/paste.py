@@ -71,13 +71,13 @@ class PasteTransport:
         """Store the prompt, and type it from its start."""
         agent, in_box, keyboard = to.agent, to.agent.has_box, Keyboard.of(to.agent.pane)
         self._require_free(agent, batch, prompt_id, self._presence(to, in_box), keyboard)
-        instructs = self.instructions.are_due(to.session, agent, to.process)
+        instructs, paste_reason = self.instructions.are_due(to.session, agent, to.process), agent.paste_reason
         with self.runs.changing(agent.pane.stamp, to.record.ref, to.session.ref) as run:
             run.prompt, run.sent_at, run.limit_since = prompt_id, time.time(), 0
             run.instructs, run.in_box, run.line_mode = instructs, in_box, keyboard.line_mode
             run.read_before = {} if in_box or keyboard.relay else keyboard.read_counts()
             run.confirms = run.confirms or bool(agent.activity.taken)
-            self.queue.begin(batch, prompt_id, to.process, self.name)
+            self.queue.begin(batch, prompt_id, to.process, self.name, paste_reason)
         return self._type(to, batch, prompt_id, run, keyboard)
 
     def _type(self, to: Recipient, batch: Sequence[Delivery], prompt_id: str, run: Run, keyboard: Keyboard) -> Outcome:

@@ -102,12 +102,12 @@ def test_what_is_not_told_and_why(given, reason):
         ({"kind": "reopened", "number": 15, "own": record(15, "paused")}, [], []),
         (
             {"text": "/router pause", "listing": [record(15, pull="active")]},
-            [SetStatus(ref(15), ref(15), "paused")],
+            [SetStatus(ref(15), ref(15), "paused", commanded=True)],
             [],
         ),
         (
             {"text": "/router resume\nand go on", "number": 15, "own": record(15, "paused")},
-            [SetStatus(ref(15), ref(15), "active")],
+            [SetStatus(ref(15), ref(15), "active", commanded=True)],
             [(15, 15)],
         ),
         ({"text": "/router stop", "number": 15, "own": record(15), "actor": "stranger"}, [], []),

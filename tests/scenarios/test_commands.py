@@ -97,7 +97,9 @@ def test_a_dead_delivery_shows_and_is_revived_without_serve(seat):
     (event,) = seat.json("events", "list")
     assert {name: event[name] for name in ("key", "kind", "ref", "actor", "reason", "deliveries")} == {
         **{"key": key, "kind": "comment", "ref": ISSUE, "actor": "rev", "reason": None},
-        "deliveries": [{"conversation": ISSUE, "state": "dead", "reason": f"the record of {ISSUE} is gone"}],
+        "deliveries": [
+            {"conversation": ISSUE, "state": "dead", "reason": f"the record of {ISSUE} is gone", "transport": None}
+        ],
     }
     seat.stop()
     seat.run("sessions", "register", ISSUE, "--target", "issue-15")

@@ -1,6 +1,7 @@
 """The real pi, Claude Code and Codex, each with a clean environment, a throwaway home and a mock model."""
 
 import subprocess
+import tempfile
 import uuid
 from contextlib import suppress
 
@@ -37,7 +38,7 @@ class Scene:
         self.seat, self.model, self.kind = seat, model, kind
         self.checkout, _ = checkout_with_origin(seat.folder)
 
-    def serve(self, trusted=True, argv=None, after=""):
+    def serve(self, trusted=True, argv=None, after="", transport="paste"):
         seat = self.seat
         seat.env = agent_environment(seat.folder, self.model, trusted and self.checkout) | {
             "ROUTER_HOME": str(seat.home)
@@ -45,7 +46,7 @@ class Scene:
         seat.tmux.kill()  # the router starts another, which has that environment alone
         seat.configure(
             routing={"spawn": "labeled", "harness": "real"},
-            harnesses={"real": {"kind": self.kind, **({"argv": argv} if argv else {})}},
+            harnesses={"real": {"kind": self.kind, "transport": transport, **({"argv": argv} if argv else {})}},
             repos=[{"forge": "github", "name": "octo/repo", "checkout": str(self.checkout)}],
         )
         seat.serve(after)
@@ -101,10 +102,12 @@ class Scene:
 def scene(request, seat):
     model = Model()
     scene = Scene(seat, model, request.param)
-    yield scene
-    model.close()
-    with suppress(AssertionError):  # for a failure's report, if there still is a pane
-        print(scene.screen())
+    with tempfile.TemporaryDirectory(dir="/var/tmp", ignore_cleanup_errors=True) as outside:
+        (seat.home / "agents").symlink_to(outside)  # Codex gets no channel in /tmp, which its sandbox may write
+        yield scene
+        model.close()
+        with suppress(AssertionError):  # for a failure's report, if there still is a pane
+            print(scene.screen())
 
 
 def test_a_label_starts_it_and_it_is_back_after_its_tmux_server_died(scene):

@@ -12,10 +12,26 @@ from router.harnesses import Launch, activity, hook, kinds
 from router.harnesses.channel import Channel, prompt_entered
 from tests.support.waiting import until
 
+BEGIN, FINISH = "router.storage:Deliveries.begin", "router.storage:Deliveries.finish"
+SUBMIT, RECEIPT = "router.harnesses.channel:Channel.submit", "router.harnesses.channel:Channel.receipt"
+
 
 def prompt(text):
     prompt_id = secrets.token_hex(5)
     return prompt_id, f"{text}\n\n[router] End of delivery {prompt_id}"
+
+
+def dying_at(side, name):
+    """Python for `Seat.serve`, which makes it kill itself just `before` or `after` its first call of this function."""
+    holder, _, attribute = name.rpartition(".")
+    call = "real(*args, **options), " * (side == "after")
+    step = f"lambda *args, **options: ({call}os.kill(os.getpid(), 9))"
+    owner = f"import os, pkgutil; owner = pkgutil.resolve_name({holder!r})"
+    return f"{owner}; real = owner.{attribute}; owner.{attribute} = {step}"
+
+
+def command_lines():
+    return subprocess.run(["ps", "-Aww", "-o", "args="], capture_output=True, text=True, check=True).stdout
 
 
 class NativeAgent:

@@ -22,6 +22,7 @@ SETUP_CHECKS: dict[str, Check] = {
     "loops": settings.loops,
     "tmux": programs.tmux,
     "harnesses": programs.harnesses,
+    "transports": programs.transports,
     "reload": programs.reloaded,
     "cluster": programs.cluster,
     "last heard": settings.last_heard,

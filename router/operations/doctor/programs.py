@@ -3,12 +3,13 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.util import find_spec
 
 import httpx
 
 from registry import Store
+from router.agents.state import STOPPED
 from router.app import App
 from router.config.extras import how_to_add
 from router.dispatch.scheduler import suspended_holders
@@ -16,6 +17,7 @@ from router.errors import ConfigError
 from router.harnesses import Harnesses
 from router.operations import serving
 from router.operations.doctor.findings import CheckContext, Finding, fault, note, ok
+from router.operations.status import statuses
 from router.storage.database import rescue_files
 from router.tmux import TmuxError, TmuxServer
 
@@ -64,6 +66,32 @@ def harnesses(context: CheckContext) -> Iterator[Finding]:
             yield fault(f"{name}: {harness.program} is not on the PATH", fix)
     if names - {""} and not find_spec("mcp"):
         yield note("agents get no coordinator's tools without the mcp extra", how_to_add("mcp"))
+
+
+def transports(context: CheckContext) -> Iterator[Finding]:
+    """Say how each running agent gets its prompts. One that should have a channel, and is pasted to, is a note."""
+    if not context.inbox:
+        return
+    with closing(App(context.home)) as app, suppress(ConfigError, TmuxError):  # other checks report these
+        for status in statuses(app, [record for record in app.store.scan().records if record.live]):
+            if not (status.pane and status.presence == "alive"):
+                continue
+            ref, agent = status.session.ref, app.agents.look(status.record, status.session, status.pane)
+            if agent.stopped:
+                yield note(
+                    f"the agent of {ref} {STOPPED}", f"type to it, or run `router sessions resume {status.record.ref}`"
+                )
+            elif agent.has_channel:
+                yield ok(f"{ref}: native" if agent.linked else f"{ref}: native, once its channel answers")
+            elif (
+                agent.harness
+                and agent.harness.transport == "native"
+                and app.runs.channel_folder(agent.pane.stamp).exists()
+            ):
+                fix = f'mend that before its next start, or set harnesses.{agent.harness.name}.transport = "paste"'
+                yield note(f"{ref} is pasted to, as {agent.paste_reason}", fix)
+            else:
+                yield ok(f"{ref} is pasted to, as {agent.paste_reason}")
 
 
 def health(context: CheckContext) -> Iterator[Finding]:
