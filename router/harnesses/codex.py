@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import os
 import re
 import tempfile
+import tomllib
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -84,8 +87,21 @@ def _launch(argv: tuple[str, ...], launch: Launch, verb: tuple[str, ...] = (), s
     option = _local_only(argv, resuming=bool(session))
     obstacle = option and f"Codex does not take {option} beside its app-server; set that in Codex's config.toml"
     writable = (Path("/tmp"), Path(tempfile.gettempdir()))
-    client = (*argv, *verb, "--cd", str(launch.cwd), *session)  # without --cd, it skips the question of trust
+    # Beside an app-server, Codex asks for trust only with --cd, and then even in a worktree of a trusted checkout.
+    client = (*argv, *verb, *(() if _is_trusted(launch.cwd) else ("--cd", str(launch.cwd))), *session)
     return channel.set_up(launch, plain, client, app_server=server, writable=writable, obstacle=obstacle)
+
+
+def _is_trusted(cwd: Path) -> bool:
+    """Return True if Codex's config trusts this folder or, unless it names that, the checkout whose worktree it is."""
+    config = Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser() / "config.toml"
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        projects, folder = tomllib.loads(config.read_text("utf-8"))["projects"], cwd.resolve()
+        if str(folder) not in projects:
+            private = folder / (folder / ".git").read_text("utf-8").removeprefix("gitdir:").strip()
+            folder = private.resolve().parents[2]  # of CHECKOUT/.git/worktrees/NAME
+        return bool(projects[str(folder)]["trust_level"] == "trusted")
+    return False
 
 
 def _local_only(argv: tuple[str, ...], resuming: bool) -> str:
