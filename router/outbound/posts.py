@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
@@ -11,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from registry import Ref, Repo
+from router import clock
 from router.config import Config
 from router.events import Event
 from router.forges import forge_of, repo_writer
@@ -152,7 +152,7 @@ class ForgeSender:
         repo, refused = _repo_of(write), error.status in _REFUSED
         log.warning("cannot write to %s: %s", repo, error)
         hopeless = 400 <= error.status < 500 and error.status not in (*_REFUSED, 408, LIMITED)
-        final = hopeless or time.time() - message.queued_at > GIVE_UP_AFTER
+        final = hopeless or clock.now() - message.queued_at > GIVE_UP_AFTER
         if refused and message.attempts >= REFUSALS_BEFORE_NOTICE:
             needs = f"Writing takes a token with {forge_of(repo).write_scopes}"
             self._notices.tell(f"write/{repo.key}/refused", None, f"{repo} refuses our posts: {error}. {needs}")

@@ -6,7 +6,6 @@ one destination go in order. Any process may send; a lock file for each lane kee
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from typing import Literal, Protocol
 
@@ -14,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from registry.files import try_lock
+from router import clock
 from router.errors import RouterError
 from router.events import digest
 from router.home import Home
@@ -72,14 +72,14 @@ class OutboundQueue:
         with self._db.transaction():
             if waiting := self._pending.get(message.key):
                 if replaces and waiting.payload != message.payload:
-                    self._pending.put(message.key, replace(waiting, payload=message.payload, queued_at=time.time()))
+                    self._pending.put(message.key, replace(waiting, payload=message.payload, queued_at=clock.now()))
                 return
             last = self._results.get(message.key)
             if last and last.state == "sent" and (not replaces or last.version == digest(message.payload)):
                 return
             self._counter.put("", seq := (self._counter.get("") or 0) + 1)
             due = last.at + EDIT_INTERVAL if last and replaces else 0
-            self._pending.put(message.key, replace(message, seq=seq, queued_at=time.time(), due=due))
+            self._pending.put(message.key, replace(message, seq=seq, queued_at=clock.now(), due=due))
 
     def result(self, key: str) -> Result | None:
         """Return what has become of a message so far, or None if the key is unknown."""
@@ -88,10 +88,10 @@ class OutboundQueue:
 
     def wait(self, key: str, timeout: float) -> Result | None:
         """Send what is due, and return the message's result once it is settled or the time is up."""
-        deadline = time.monotonic() + timeout
-        while (result := self.result(key)) and result.state == "pending" and time.monotonic() < deadline:
+        deadline = clock.monotonic() + timeout
+        while (result := self.result(key)) and result.state == "pending" and clock.monotonic() < deadline:
             self.start()
-            time.sleep(0.05)
+            clock.sleep(0.05)
         return result
 
     def start(self) -> None:
@@ -119,18 +119,18 @@ class OutboundQueue:
                     self._results.delete(key)
 
     def _join(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+        deadline = clock.monotonic() + timeout
         with self._lock:
             threads = list(self._threads.values())
         for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
+            thread.join(max(0, deadline - clock.monotonic()))
 
     def _due(self) -> list[Message]:
         """Return the first message of each destination, if its time has come."""
         first: dict[tuple[str, str], Message] = {}
         for message in sorted(self._pending.values(), key=lambda message: message.seq):
             first.setdefault((message.lane, message.destination), message)
-        now = time.time()  # a wait longer than any that we set means that the clock was set back
+        now = clock.now()  # a wait longer than any that we set means that the clock was set back
         return [message for message in first.values() if not now < message.due <= now + LONGEST_BACKOFF]
 
     def _run(self, lane: str) -> None:
@@ -160,12 +160,12 @@ class OutboundQueue:
             if result.state == "pending":
                 self._pending.put(sent.key, replace(latest, error=result.error, due=_next_try(sent.attempts)))
                 return
-            self._results.put(sent.key, replace(result, at=time.time(), version=digest(sent.payload)))
+            self._results.put(sent.key, replace(result, at=clock.now(), version=digest(sent.payload)))
             if latest.payload == sent.payload:
                 self._pending.delete(sent.key)
             else:  # it was replaced while it was being sent
-                self._pending.put(sent.key, replace(latest, attempts=0, error="", due=time.time() + EDIT_INTERVAL))
+                self._pending.put(sent.key, replace(latest, attempts=0, error="", due=clock.now() + EDIT_INTERVAL))
 
 
 def _next_try(attempts: int) -> float:
-    return time.time() + min(FIRST_BACKOFF * 2.0 ** min(attempts - 1, 20), LONGEST_BACKOFF)
+    return clock.now() + min(FIRST_BACKOFF * 2.0 ** min(attempts - 1, 20), LONGEST_BACKOFF)

@@ -309,3 +309,11 @@ def test_an_app_posts_and_polls_with_tokens_that_it_renews(github, start, tmp_pa
         (tmp_path / "app.pem").write_text("not a key")
         with pytest.raises(ForgeError, match="app_key_file is not"):
             writer.default_branch()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"), [({"app_id": 7}, "needs both"), ({"app_id": 7, "app_key_file": "k"}, "GitHub only")]
+)
+def test_an_app_that_cannot_work_is_refused_in_the_config(gitlab, start, settings, message):
+    with pytest.raises(UsageError, match=message):
+        start(gitlab.new_repo(), **settings).check_config()

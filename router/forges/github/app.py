@@ -1,11 +1,10 @@
 """Authenticates as a GitHub App. Installation tokens are kept in memory only, and renewed before they expire."""
 
-import time
-
 import msgspec
 from msgspec import Struct
 
 from registry.refs import Repo
+from router import clock
 from router.errors import ConfigError
 from router.forges.base import ForgeError
 from router.forges.decoding import Id, Time, seconds
@@ -34,7 +33,7 @@ _tokens: dict[tuple[str, int | None, Repo], tuple[Token, float]] = {}  # each wi
 def installation_token(connection: Connection, repo: Repo, renew: bool = False) -> Token:
     """Return a token of the installation that covers `repo`."""
     key = (connection.forge.api, connection.forge.app_id, repo)
-    if renew or key not in _tokens or time.time() >= _tokens[key][1]:
+    if renew or key not in _tokens or clock.now() >= _tokens[key][1]:
         _tokens[key] = _new_token(connection, repo)
     return _tokens[key][0]
 
@@ -45,7 +44,7 @@ def login(connection: Connection) -> str:
 
 
 def _new_token(connection: Connection, repo: Repo) -> tuple[Token, float]:
-    api, signed, asked = connection.forge.api, _jwt(connection), time.time()
+    api, signed, asked = connection.forge.api, _jwt(connection), clock.now()
     url = f"{api}/repos/{repo.path}/installation"
     try:
         installation = decode_reply(url, connection.request("GET", url, token=signed).body, _Installation)
@@ -64,7 +63,7 @@ def _jwt(connection: Connection) -> str:
     """Sign a claim to be the App. GitHub allows it ten minutes, and advises a minute's margin for clock drift."""
     import jwt  # slow to import, and only an App needs it
 
-    forge, now = connection.forge, int(time.time())
+    forge, now = connection.forge, int(clock.now())
     try:
         return jwt.encode({"iss": str(forge.app_id), "iat": now - 60, "exp": now + 480}, forge.app_key(), "RS256")
     except ConfigError as error:
