@@ -6,9 +6,13 @@ import platform
 import signal
 from statistics import median
 
-from ops.benchmarks import hop, works
+from ops.benchmarks import costs, hop, works
 
-WORKS = ["accept", "latency", "burst", "records", "listing", "poll", "idle", "memory", "hop"]
+WORKS = {
+    **dict.fromkeys(["accept", "latency", "burst", "records", "listing", "poll", "idle", "memory"], works),
+    **dict.fromkeys(["stranger", "copymode", "held", "events", "prune"], costs),
+    "hop": hop,
+}
 
 
 def main():
@@ -22,7 +26,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that tmux and the router are ended too
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {options.rounds} rounds")
     for name in options.works or WORKS:
-        work = getattr(hop if name == "hop" else works, name)
+        work = getattr(WORKS[name], name)
         report(name, [work(10 if options.tenfold else 1) for _ in range(options.rounds)])
 
 
