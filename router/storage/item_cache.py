@@ -10,6 +10,8 @@ from router.events import Seen, Version
 from router.storage.database import Database
 from router.storage.kv import KVTable
 
+MAX_BODY = 70_000  # characters, which is more than routing reads; a huge row slows each look-up that passes it
+
 
 class RepoMove(Struct, frozen=True):
     to: Repo
@@ -29,6 +31,8 @@ class ItemCache:
         return self._items.get(ref.key) or Seen(ref=ref)
 
     def remember(self, seen: Seen) -> None:
+        if seen.item.body and not seen.linkage:
+            seen = replace(seen, item=replace(seen.item, body=seen.item.body[:MAX_BODY]))
         with self._db.transaction():
             before = self.seen(seen.ref)
             old, new = _pointers(before), _pointers(seen)

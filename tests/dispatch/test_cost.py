@@ -58,6 +58,7 @@ def test_a_strangers_text_is_not_parsed_until_its_author_is_allowed(desk, parser
     theirs = {"author": "eve", "body": "Closes #15\n\n/router start\n" + "[" * 1_000_000}
     desk.send(pull("opened", by="eve", **theirs), pull_comment("/router stop", by="eve", **theirs))
     assert (parser.call_count, desk.endpoints(ISSUE)) == (0, {})
+    assert len(desk.app.inbox.item_cache.seen(Ref.parse(PULL)).item.body) < 100_000
     config = desk.app.home.config_file
     config.write_text(config.read_text().replace('"rev"', '"rev", "eve"'))
     desk.restart()
