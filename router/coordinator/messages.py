@@ -2,11 +2,11 @@
 
 import math
 import secrets
-import time
 from typing import Annotated
 
 from msgspec import Meta
 
+from router import clock
 from router.app import App
 from router.coordinator import verbs
 from router.coordinator.verbs import Answer, Call, Verb
@@ -59,7 +59,7 @@ def send_notices(app: App) -> None:
 
 def _check_rate_limit(inbox: Inbox, sender: str) -> None:
     """Count one notice from the sender, or raise RouterError if it has sent too many."""
-    table, now = KVTable(inbox.db, "notified", list[float]), time.time()
+    table, now = KVTable(inbox.db, "notified", list[float]), clock.now()
     recent = [at for at in table.get(sender) or () if 0 <= now - at < RATE_WINDOW]
     if len(recent) >= RATE_LIMIT:
         raise RouterError(

@@ -4,13 +4,12 @@ import html
 import logging
 import os
 import subprocess
-import time
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from registry import Ref, Store, StoreError
-from router import principals
+from router import clock, principals
 from router.config import Config
 from router.outbound.queue import Message, OutboundQueue, Result
 from router.storage import Inbox, KVTable
@@ -94,7 +93,7 @@ class Notices:
     def tell(self, key: str, ref: Ref | None, text: str) -> None:
         """Keep and send a notice, once for each `key` until that is resolved. A tester's goes to the tester alone."""
         audience = "tester" if principals.is_testers(ref) else "human"
-        notice = Notice(key=key, at=time.time(), ref=ref, text=one_line(text, 2000), audience=audience)
+        notice = Notice(key=key, at=clock.now(), ref=ref, text=one_line(text, 2000), audience=audience)
         with self._inbox.db.transaction():
             if not self._notices.get(key):
                 self._notices.put(key, notice)
@@ -155,7 +154,7 @@ class Notices:
             thread = principals.tester_thread_of(entry.key)
             yield f"dead/{entry.key}", thread, f"The event {entry.key} is dead: {entry.reason}"
         for entry in self._inbox.event_log.first_held():
-            if time.time() - entry.received_at > TOO_LONG:
+            if clock.now() - entry.received_at > TOO_LONG:
                 thread = principals.tester_thread_of(entry.key)
                 yield f"held/{thread or ''}{entry.reason}", thread, f"Events have waited for long: {entry.reason}"
 
@@ -164,7 +163,7 @@ class Notices:
             yield f"dead/{ref.key}/{died_at}", ref, f"A delivery to {ref} is dead: {reason}"
         for ref, backlog in self._inbox.deliveries.backlogs().items():
             limit = BLOCKED_TOO_LONG if backlog.code == "blocked" else TOO_LONG
-            if backlog.pending and time.time() - backlog.since > limit and not self._is_paused(ref):
+            if backlog.pending and clock.now() - backlog.since > limit and not self._is_paused(ref):
                 text = f"{ref} has not heard an event for over {limit // 60} minutes: {backlog.reason}"
                 yield f"late/{ref.key}/{backlog.since}", ref, text
 

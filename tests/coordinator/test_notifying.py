@@ -2,7 +2,7 @@ from router.coordinator import messages
 from tests.support.coordinator import LEAD
 
 
-def test_notices_reach_the_human_at_a_limited_rate(seat, calls, monkeypatch):
+def test_notices_reach_the_human_at_a_limited_rate(seat, calls, clock):
     seat.configure(notify={"command": "cat >> told"})
     for n in range(5):
         calls("notify", message=f"Look {n}")
@@ -11,5 +11,5 @@ def test_notices_reach_the_human_at_a_limited_rate(seat, calls, monkeypatch):
     assert (seat.home / "told").read_text().splitlines() == told
     assert [notice["text"] for notice in seat.json("inbox")] == told[::-1]
     assert calls("notify", who="local:other", message="Mine")
-    monkeypatch.setattr(messages, "RATE_WINDOW", 0)
+    clock.advance(messages.RATE_WINDOW + 1)
     assert calls("notify", message="Later")
