@@ -157,7 +157,7 @@ class App:
 
             follower = LoopFollower(self.loops, self.inbox, self.store, self.outbox)
         claims = self.cluster.claims if self.cluster else None
-        return Planner(self.inbox, self.outbox, self.contexts, self.enricher, follower, claims)
+        return Planner(self.inbox, self.outbox, self.contexts, self.enricher, self.notices, follower, claims)
 
     @cached_property
     def cluster(self) -> ClusterClient | None:
@@ -180,7 +180,7 @@ class App:
     def enricher(self) -> Enricher:
         from router.ingest.enrich import Enricher
 
-        return Enricher(self.config, self.inbox, self.store, self.lookups)
+        return Enricher(self.config, self.inbox, self.store, self.lookups, self.notices)
 
     @cached_property
     def poller(self) -> Poller:

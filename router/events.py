@@ -19,6 +19,7 @@ Kind = Literal[
     "opened",
     "edited",
     "labeled",
+    "assigned",  # its assignees changed
     "pushed",
     "closed",
     "merged",
@@ -33,6 +34,7 @@ Kind = Literal[
     "ignored",
 ]
 State = Literal["open", "closed", "merged"]
+Role = Literal["none", "write", "maintain", "admin"]  # lowest first; "none" is anything below write
 Side = Literal["old", "new"]
 Verdict = Literal["approved", "changes_requested", "commented"]
 
@@ -51,6 +53,7 @@ class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
     url: str | None = None
     state: State | None = None
     labels: tuple[str, ...] | None = None
+    assignees: tuple[str, ...] | None = None
     branch: str | None = None
     base: str | None = None
     head: str | None = None
@@ -80,6 +83,10 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ref: Ref | None = None
     actor: str = ""
     author: str = ""  # of a text that someone else has edited
+    alias: str = ""  # another login under which the forge shows this actor
+    bot: bool | None = None  # None where nothing but the actor's name can tell
+    collaborator: bool = False  # on a review: its author is known to work on the repository
+    admitted: tuple[str, ...] | None = None  # the logins that were found to have `allow_role`; None before the look-up
     at: float = 0  # by the forge's clock
     url: str = ""
     text: str = ""  # a person's words, or the end of a CI log
@@ -98,6 +105,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     side: Side | None = None  # which version of the file `line` counts in
     hunk: str = ""  # the end of the diff that leads up to `line`
     labels: tuple[str, ...] = ()  # those just added; empty when the forge does not say which
+    assignees: tuple[str, ...] = ()  # likewise
     check: Check | None = None
     moved_from: Repo | None = None
     repo_id: str = ""  # from forges that do not announce a rename: a known id under a new name is one
@@ -140,6 +148,8 @@ class Seen(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pushed: bool = False  # we have heard of a push to it
     started_at: float = 0  # of the last event that started an agent for it
     labels: tuple[str, ...] = ()  # as of the last event about labels
+    assignees: tuple[str, ...] = ()  # likewise
+    author_has_role: bool = False  # as of the last event for which roles were looked up
     former_heads: tuple[str, ...] = ()
     linkage: tuple[Ref, ...] = ()  # the work items that it names now
     owners: tuple[Ref, ...] = ()  # the records that list it, in the order in which they came to

@@ -40,7 +40,7 @@ class Interrupter:
         try:
             self._settle_in_flight(order, agent)
             if agent and not self._serves_others(agent, order.owner):
-                self._interrupt(agent)
+                self._interrupt(agent, expendable=agent.run.spawned and not order.stays)
         except (Wait, ChannelError) as cause:
             if 0 <= time.time() - order.at < GIVE_UP_AFTER:
                 raise
@@ -58,6 +58,8 @@ class Interrupter:
 
     def _settle_in_flight(self, order: Interrupt, agent: Agent | None) -> None:
         """Count a prompt that the agent has taken as delivered, and withdraw any other."""
+        if order.stays:  # its transport goes on following it
+            return
         queue = self._inbox.deliveries
         if not (batch := [delivery for delivery in queue.pending(order.conversation, 1) if delivery.stage != "queued"]):
             return
@@ -70,27 +72,31 @@ class Interrupter:
         """Return True if another open record shares the pane, so that the turn may be that record's."""
         return any(record.live and record.ref != owner for record, _ in holders(self._store, agent.pane.stamp))
 
-    def _interrupt(self, agent: Agent) -> None:
-        """An agent that we started is about to end anyway. An adopted one must survive: Ctrl-C might end it."""
-        ours, harness = agent.run.spawned, agent.harness
+    def _interrupt(self, agent: Agent, expendable: bool) -> None:
+        """End the agent's turn. Only an `expendable` one, which is about to end anyway, may be ended by that."""
+        harness = agent.harness
         shows_dialog = bool(harness and harness.reads_screen and agent.sight.dialog)
         at_known_dialog = agent.state == "needs-input" and (agent.linked or shows_dialog)
-        if ours and agent.state in ("starting", "needs-input") and not agent.pane.attached:
+        if expendable and agent.state in ("starting", "needs-input") and not agent.pane.attached:
             self._tmux.kill(agent.pane)  # no one key gets every program out of these
-        elif agent.state == "working" or at_known_dialog or (ours and agent.state == "unknown" and not agent.in_use):
+        elif (
+            agent.state == "working"
+            or at_known_dialog
+            or (expendable and agent.state == "unknown" and not agent.in_use)
+        ):
             end_turn(self._tmux, agent)
         else:
             return
         log.info("interrupted the agent of %s", agent.run.ref)
 
-    def _erase_own_prompt(self, before: Agent) -> None:
+    def _erase_own_prompt(self, before: Agent, order: Interrupt) -> None:
         """Empty the input box of a prompt that was never submitted, or that the interrupt has put back there.
 
         It would pass for a person's draft, and hold up every later delivery. A person who is attached may keep it.
         """
         pane, run = before.pane, before.run
-        unsent = pane.receipt == f"{run.prompt}.pasted"
-        may_return = before.state == "working" and not before.sight.draft and not run.spawned
+        unsent = pane.receipt == f"{run.prompt}.pasted" and not order.stays
+        may_return = before.state == "working" and not before.sight.draft and (order.stays or not run.spawned)
         if not run.in_box or not (unsent or (may_return and before.harness and before.harness.kind.DISCARD)):
             return
         if any(self._box_holds_prompt(before) for _ in clock.ticks(0.1, REDRAWS_WITHIN)):

@@ -7,8 +7,10 @@ import re
 from collections.abc import Sequence
 
 from registry import Ref
-from router.events import SELF_MARKER, Event
+from router.events import SELF_MARKER, WORDS, Event, Item
 from router.harnesses.screens import PROMPT_END, TYPED_END
+from router.routing.commands import for_agent
+from router.routing.hidden import Visible, visible
 from router.storage import Delivery
 from router.text import clean, cut, disarm, escape_mentions, one_line, quote
 
@@ -22,6 +24,7 @@ you post on the forge, end your text with {SELF_MARKER} so that it is not sent b
 _TABS = "[router] In these messages, four spaces stand for each tab."
 _REPEAT = "[router] Possible repeat: the sending of this one event was interrupted, so you may have seen it before."
 _REPLY = '[router] They do not see this pane. Answer with the `reply` tool, or run: router reply "your answer"'
+_HIDDEN = "[router] Text that the forge's page hides, such as an HTML comment, is left out."
 _VERDICTS = {"approved": "approved", "changes_requested": "changes requested", "commented": "commented"}
 _HEADLINES = {
     "comment": "Comment by {actor} on {ref}",
@@ -52,12 +55,12 @@ def compose(prompt_id: str, batch: Sequence[Delivery], first: bool, opening: str
 
 
 def says_nothing(batch: Sequence[Delivery]) -> bool:
-    """A task with no first message starts an idle agent."""
+    """Return True for a task with no first message, which starts an idle agent."""
     return all(d.brief and (d.owner.is_local or d.event.for_child) and not d.event.text.strip() for d in batch)
 
 
 def reminder(ref: Ref, url: str, brief: str) -> str:
-    """For an agent that starts afresh where another has been."""
+    """Return the opening for an agent that starts afresh where another has worked."""
     lost = f"[router] You take over the work on {ref} from an earlier session, whose messages you may not have."
     return "\n".join(filter(None, [lost, _url(url), brief]))
 
@@ -84,14 +87,14 @@ def _brief(event: Event, ref: Ref) -> str:
     headline = f"[router] Your brief: {_name(event.actor)} asks you to work on {ref}"
     lines = [headline, _url(item.url or "" if item else "")]
     if item:
-        lines.append(_text(f"{item.title or ''}\n\n{item.body or ''}", event))
+        lines.append(_text(_title_and_body(item), event))
     if event.kind == "start":
-        lines.append(_text(event.text, event))
+        lines.append(_text(Visible(event.text), event))
     return "\n\n".join(["\n".join(filter(None, lines)), *_history(event.history)])
 
 
 def _history(comments: Sequence[Event]) -> list[str]:
-    """The newest that fit."""
+    """Return the newest comments that fit, after a note of how many do not."""
     kept: list[str] = []
     room = HISTORY_LIMIT
     for comment in reversed(comments):
@@ -121,19 +124,25 @@ def _hunk(event: Event) -> str:
     return f"[router] The diff there:\n{quote(clean(event.hunk))}\n[router] The comment:" if event.hunk.strip() else ""
 
 
-def _body(event: Event) -> str:
+def _body(event: Event) -> Visible:
     if event.kind == "edited" and event.item:
-        return f"{event.item.title or ''}\n\n{event.item.body or ''}"
-    return event.text
+        return _title_and_body(event.item)
+    return visible(for_agent(event.text)) if event.kind in WORDS else Visible(event.text)
 
 
-def _text(text: str, event: Event) -> str:
-    kept, left_out = cut(clean(text), TEXT_LIMIT)
-    quoted = quote(kept) if kept.strip() else ""
-    if not left_out:
-        return quoted
-    where = _url(event.url) or "the forge"
-    return f"{quoted}\n[router] The text was cut here: {left_out:,} more characters are at {where}"
+def _title_and_body(item: Item) -> Visible:
+    body = visible(item.body or "")
+    return body._replace(text=f"{item.title or ''}\n\n{body.text}")  # a title is not Markdown
+
+
+def _text(shown: Visible, event: Event) -> str:
+    """Return the text as a quote, with a note for what was hidden and for what was cut."""
+    kept, left_out = cut(clean(shown.text), TEXT_LIMIT)
+    lines = [quote(kept) if kept.strip() else "", _HIDDEN if shown.hid_some else ""]
+    if left_out := left_out + shown.unread:
+        where = _url(event.url) or "the forge"
+        lines.append(f"[router] The text was cut here: {left_out:,} more characters are at {where}")
+    return "\n".join(filter(None, lines))
 
 
 def _name(actor: str) -> str:

@@ -55,6 +55,8 @@ class Routing:
     harness: str = "claude-code"
     max_agents: int | None = None
     trust_router_tools: bool = False
+    allow_role: Literal["write", "maintain", "admin"] | None = None
+    assignee: Login | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from registry import Ref
 from router.app import App
@@ -58,11 +59,12 @@ class SendMessage(Struct, frozen=True, tag="say"):
     ref: Ref
     text: str
     actor: str
+    by_person: bool = False
 
     def run(self, app: App) -> Answer:
         key = f"{self.ref.key}/message/{secrets.token_hex(6)}"
         event = Event(key=key, kind="message", ref=self.ref, actor=self.actor, at=time.time(), text=self.text)
-        app.inbox.accept([event])
+        app.inbox.accept([replace(event, bot=False) if self.by_person else event])
         dispatch(app)
         return {"ref": str(self.ref), "queued": True, "event": key}
 

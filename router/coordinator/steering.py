@@ -56,7 +56,7 @@ class Send(Verb, frozen=True):
 
     def answer(self, call: Call) -> CallPlan:
         ref, text = ref_of(call.app, self.ref), verbs.checked_message(self.message)
-        return _plan_action(call, SendMessage(ref, text, callers.actor(call.caller)))
+        return _plan_action(call, SendMessage(ref, text, callers.actor(call.caller), not call.caller))
 
 
 class Cancel(Verb, frozen=True):

@@ -11,10 +11,11 @@ from router.agents.interrupter import Interrupter
 from router.agents.launcher import DiesAtStart
 from router.dispatch.outbox import Outbox, stop_reason
 from router.dispatch.recipients import Recipients
+from router.dispatch.runaway import RunawayGuard
 from router.errors import StorageError, Undeliverable, Wait, Withdrawn
 from router.harnesses.channel import ChannelError
 from router.outbound.notices import Notices
-from router.storage import Delivery, Inbox, KVTable
+from router.storage import Delivery, Inbox
 from router.text import one_line
 from router.tmux import TmuxError
 from router.transports.base import Heard, Lost, Outcome, Pending, Recipient, Transport
@@ -24,38 +25,6 @@ log = logging.getLogger(__name__)
 BATCH_EVENTS = 50
 BATCH_BYTES = 48 << 10
 REVIEW_GATHERS = 1.0  # a forge sends a review and each of its inline comments apart
-RUNAWAY_LIMIT = 10  # prompts in a row with no person's word in them
-
-
-class RunawayGuard:
-    """Pauses a conversation whose agent keeps waking its CI or a bot, and being woken by them."""
-
-    def __init__(self, inbox: Inbox, store: Store, notices: Notices) -> None:
-        self._counts, self._store, self._notices = KVTable(inbox.db, "wakes", int), store, notices
-
-    def require_under_limit(self, record: Record, session: Session, batch: Sequence[Delivery]) -> None:
-        another = session.live and batch[0].stage == "queued" and all(map(_from_machine, batch))
-        if not another or (self._counts.get(session.ref.key) or 0) < RUNAWAY_LIMIT:
-            return
-        with self._store.edit(record.ref) as current:
-            if (stored := current.session(session.ref)) and stored.live:
-                stored.set_status("paused")
-        self._counts.delete(session.ref.key)
-        cause = f"CI or a bot woke its agent {RUNAWAY_LIMIT} times in a row"
-        text = f"{session.ref} is paused: {cause}. `router sessions resume {record.ref}` lets it go on."
-        self._notices.tell(f"wakes/{batch[0].id}", session.ref, text)
-        raise Wait(f"{session.ref} is paused")
-
-    def count(self, session: Session, batch: Sequence[Delivery]) -> None:
-        if all(map(_from_machine, batch)):
-            self._counts.put(session.ref.key, (self._counts.get(session.ref.key) or 0) + 1)
-        elif any(delivery.event.kind != "message" and not _from_machine(delivery) for delivery in batch):
-            self._counts.delete(session.ref.key)
-
-
-def _from_machine(delivery: Delivery) -> bool:
-    event = delivery.event
-    return event.kind in ("ci_failed", "conflict") or event.actor.lower().endswith(("[bot]", "-bot", "_bot"))
 
 
 class DeliveryWorker:

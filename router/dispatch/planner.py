@@ -14,9 +14,10 @@ from router.dispatch.outbox import Behind, Outbox
 from router.dispatch.routing_context import ContextLoader
 from router.errors import StorageError, Wait
 from router.events import WORDS, Event, Version
+from router.outbound.notices import Notices
 from router.routing import rules, versions
 from router.routing.plans import Change, OpenRecord, Plan, RoutingContext
-from router.storage import Entry, Inbox
+from router.storage import Entry, Inbox, Interrupt
 
 log = logging.getLogger(__name__)
 
@@ -68,10 +69,12 @@ class Planner:
         outbox: Outbox,
         contexts: ContextLoader,
         enricher: Enricher,
+        notices: Notices,
         follower: Follower | None = None,
         claims: Claims | None = None,
     ) -> None:
         self._inbox, self.outbox, self._contexts, self.enricher = inbox, outbox, contexts, enricher
+        self._notices = notices
         self._follower, self._claims, self._next_retry = follower, claims, 0.0
         self._blocked: dict[Ref, str] = {}  # items and records whose events queue behind a held one, with its reason
 
@@ -236,6 +239,14 @@ class Planner:
             self._inbox.item_cache.versions.put(subject, plan.version)
         if plan.next_event:
             self._inbox.event_log.add(plan.next_event)
+        for owner, conversation, _ in plan.interrupts:
+            if not self._inbox.interrupts.get(conversation.key):  # a stop that is under way does more
+                reason = f"interrupted by {context.event.actor}"
+                self._inbox.interrupts.put(conversation.key, Interrupt(owner, conversation, reason, clock.now(), True))
+        if login := plan.unheard:
+            advice = f'To hear them from now on, add "{login}" to `allow`, or set `allow_role` to their role.'
+            text = f"The review of {context.ref} by {login}, a collaborator, was not told to its agent. {advice}"
+            self._notices.tell(f"unheard/{context.event.forge}/{login.lower()}", None, text)
 
     def _with_brief(self, event: Event, context: RoutingContext) -> Event:
         """Return the event with the item's text as it is now, and the allowed comments so far."""

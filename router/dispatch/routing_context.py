@@ -19,7 +19,7 @@ from router.storage import Inbox
 class ContextLoader:
     def __init__(self, config: Config, inbox: Inbox, store: Store, outbox: Outbox, harnesses: Harnesses) -> None:
         self._config, self._item_cache, self._store = config, inbox.item_cache, store
-        self._outbox, self._harnesses = outbox, harnesses
+        self._outbox, self._harnesses, self._deliveries = outbox, harnesses, inbox.deliveries
 
     def of(self, event: Event) -> list[RoutingContext]:
         """Return a context for each item that the event concerns. Raises Wait or Unreadable if a record is unusable."""
@@ -42,19 +42,24 @@ class ContextLoader:
 
     def _of_item(self, event: Event, ref: Ref) -> RoutingContext:
         before = self._item_cache.seen(ref)
-        policy = self.policy(ref.repo, event.forge)
+        policy = self.policy(ref.repo, event.forge).for_event(event)
         seen = observe(before, event, policy.may_link)
         subject = versions.subject_of(event)
         version = self._item_cache.versions.get(subject) if subject else None
         own = next(iter(self._records([ref])), None)
+        queued = self._queued_start(ref) if own and event.kind == "labeled" else None
         if event.item and not seen.item.pull:
-            return RoutingContext(event, policy, before, seen, version, own)
+            return RoutingContext(event, policy, before, seen, version, own, queued_start=queued)
         # Asking after its last known owners finds one whose file was broken beyond recognition.
         known = self._records(dict.fromkeys((*(r.ref for r in self._store.records_listing(ref)), *seen.owners)))
         listing = [record for record in known if record.endpoint(ref)]
         self._store.check_entries(ref)
         named = self._records(owners.names(seen, event)) if policy.may_link(seen.item.author) else []
-        return RoutingContext(event, policy, before, seen, version, own, listing, named)
+        return RoutingContext(event, policy, before, seen, version, own, listing, named, queued)
+
+    def _queued_start(self, ref: Ref) -> Event | None:
+        waiting = self._deliveries.pending(ref, 1)
+        return next((one.event for one in waiting if one.brief and one.stage == "queued" and not one.repeat), None)
 
     def _records(self, refs: Iterable[Ref]) -> list[Record]:
         records = []

@@ -15,7 +15,7 @@ from router.errors import RouterError
 
 if TYPE_CHECKING:
     from router.config.settings import ForgeConfig
-    from router.events import Check, Event
+    from router.events import Check, Event, Role
     from router.forges.building import Origin, Topic
     from router.forges.http import Client, Connection
     from router.forges.writing import RepoWriter
@@ -135,6 +135,10 @@ class RepoApi(ABC):
         """Return the CI results of a pull request's head, which include every failure after `since`."""
 
     @abstractmethod
+    def role(self, login: str) -> Role:
+        """Return a login's role in the repository, whether it is given there, by a team or by a group."""
+
+    @abstractmethod
     def failed_job(self, check: Check, url: str) -> FailedJob | None: ...
 
     @abstractmethod
@@ -159,12 +163,13 @@ class RepoApi(ABC):
 
 
 class HistoryEntry(NamedTuple):
-    """A change of an item's labels or state. Only the item's history says who made it."""
+    """A change of an item's labels, assignees or state. Only the item's history says who made it."""
 
-    kind: Literal["labeled", "closed", "merged", "reopened"]
+    kind: Literal["labeled", "unlabeled", "assigned", "closed", "merged", "reopened"]
     actor: str
     at: float
     label: str = ""
+    assignee: str = ""
 
 
 class ChangedItem(NamedTuple):

@@ -67,6 +67,8 @@ class Words(Struct, frozen=True, kw_only=True):
     author: str = ""  # if the forge names an editor, who is then the actor
     thread: str = ""
     internal: bool = False
+    bot: bool | None = None
+    alias: str = ""
 
 
 class Place(Struct, frozen=True, kw_only=True):
@@ -118,6 +120,10 @@ class Topic(Struct, frozen=True):
         event = self.origin.event(keys.change(self.ref, kind, self.item, at, added), kind, actor, at, self.item.url)
         return replace(event, ref=self.ref, item=self.item, labels=added)
 
+    def reassigned(self, actor: str, added: tuple[str, ...], at: float = 0) -> Event:
+        """Build the event for a change of assignees. `added` is empty for a removal, or if the forge does not say."""
+        return replace(self.changed("assigned", actor, at, added), labels=(), assignees=added)
+
     def relabeled(self, actor: str, added: tuple[str, ...]) -> Event:
         if not added and self.item.labels is None:
             return self.ignored("the change of labels names none", actor)
@@ -143,4 +149,6 @@ class Topic(Struct, frozen=True):
             comment_id=str(words.id),
             thread=words.thread,
             internal=words.internal,
+            bot=words.bot,
+            alias=words.alias,
         )

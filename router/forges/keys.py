@@ -32,6 +32,8 @@ def change(ref: Ref, kind: Kind, item: Item, at: float, added: tuple[str, ...]) 
             what = text_digest(item.title or "", item.body or "", item.base or "") + "/"
         case "labeled":
             what = (digest("added", *sorted(added)) if added else digest("all", *sorted(item.labels or ()))) + "/"
+        case "assigned":
+            what = (digest("added", *sorted(added)) if added else digest("all", *sorted(item.assignees or ()))) + "/"
         case "pushed":
             what = digest(item.head or "") + "/"
         case _:

@@ -3,24 +3,25 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import cast
 
 from msgspec.structs import replace
 
 from registry.refs import Ref
-from router.events import Event, Item, text_digest
+from router.events import Event, Item, Kind, text_digest
 from router.forges import forge_of
 from router.forges.base import NOT_OFFERED, ChangedItem, ForgeError, RepoApi, tolerating
 from router.forges.building import Topic
 from router.forges.http import ForgeClock
 from router.ingest.state import Cursor, OpenPull
 from router.ingest.subscriptions import Subscriptions
-from router.routing.commands import commands_in
 from router.routing.policy import Policy
+from router.routing.starting import words_ask_for_agent
 from router.storage import KVTable
 
 _SAME_MOMENT = 2  # an item's time and its history's are written one after the other
 _STATE_CHANGES = ("closed", "merged", "reopened")
-_RANKS = {"opened": 0, "edited": 2, "labeled": 3, "ci_failed": 5, "conflict": 7}
+_RANKS = {"opened": 0, "edited": 2, "labeled": 3, "assigned": 3, "ci_failed": 5, "conflict": 7}
 _REOPENING, _WORDS, _PULL_END, _ISSUE_END = 1, 4, 6, 8
 WITHHELD = (
     "(The router has left out the title and body. Their author is not in `allow`, and may have changed them after "
@@ -78,7 +79,7 @@ class Cycle:
         events = list(changes.words)
         for changed in changes.items:
             derived = list(item_events(changed, since, self._note_wording(changed.topic)))
-            events += derived
+            events += [*derived, *label_removals(changed, self._subscriptions.policy.label)]
             if changed.topic.item.pull:
                 self._note_pull(changed.topic, told=any(event.kind == "opened" for event in derived))
         for event in events:
@@ -157,7 +158,7 @@ class Cycle:
                 or event.item.state == "open"
                 or self._was_heard(event.item.updated_at, event.ref, event.item)
             )
-        if event.kind in ("opened", "labeled") and self._first:
+        if event.kind in ("opened", "labeled", "assigned") and self._first:
             return False
         if event.kind in ("closed", "merged", "reopened") and self._subscriptions.is_listed(event.ref):
             return True
@@ -204,7 +205,17 @@ def item_events(changed: ChangedItem, since: float, last_wording: str | None) ->
     for mark in changed.marks:
         if mark.kind == "labeled" and mark.label in (item.labels or ()):
             yield topic.changed("labeled", mark.actor, mark.at, (mark.label,))
+        elif mark.kind == "assigned" and mark.assignee in (item.assignees or ()):
+            yield topic.reassigned(mark.actor, (mark.assignee,), mark.at)
     yield from _state_changes(changed)
+
+
+def label_removals(changed: ChangedItem, label: str) -> list[Event]:
+    """Return an event for each removal of the label that starts agents, unless the item has it again."""
+    if label.lower() in map(str.lower, changed.topic.item.labels or ()):
+        return []
+    removals = (mark for mark in changed.marks if mark.kind == "unlabeled" and mark.label.lower() == label.lower())
+    return [changed.topic.changed("labeled", mark.actor, mark.at) for mark in removals]
 
 
 def snapshot(pull: Topic) -> Event:
@@ -216,7 +227,7 @@ def _opening(changed: ChangedItem) -> Event:
     """Build the `opened` event. Its labels count as the author's, so those that others may have added are left out."""
     item, added = changed.topic.item, {mark.label for mark in changed.marks}
     own = [label for label in item.labels or () if label not in added and item.updated_at == changed.created_at]
-    topic = replace(changed.topic, item=replace(item, labels=tuple(own)))
+    topic = replace(changed.topic, item=replace(item, labels=tuple(own), assignees=None))
     return topic.changed("opened", item.author or "", changed.created_at)
 
 
@@ -232,8 +243,9 @@ def _state_changes(changed: ChangedItem) -> Iterator[Event]:
             break
         actor = marks.pop().actor or actor
     for mark in marks:
-        if not (mark.kind == "closed" and any(other.kind == "merged" and other.at <= mark.at for other in marks)):
-            yield topic.changed(mark.kind, mark.actor, mark.at)
+        is_merge = mark.kind == "closed" and any(other.kind == "merged" and other.at <= mark.at for other in marks)
+        if not is_merge:
+            yield topic.changed(cast(Kind, mark.kind), mark.actor, mark.at)
     if changed.ended_at:
         yield topic.changed("merged" if topic.item.state == "merged" else "closed", actor, changed.ended_at)
 
@@ -263,8 +275,10 @@ def as_vouched(event: Event, api: RepoApi, policy: Policy) -> Event:
     Whoever asks for an agent vouches for the text as it stood then, but a poll sees the text only later.
     """
     item, ref = event.item, event.ref
-    asks = policy.label.lower() in map(str.lower, event.labels) or "start" in commands_in(event.text)
-    if not (item and ref and asks) or policy.may_link(item.author) or policy.objection(event):
+    marked = policy.label.lower() in map(str.lower, event.labels) or policy.assignee in map(str.lower, event.assignees)
+    if not (item and ref and (marked or words_ask_for_agent(event, policy))) or policy.may_link(item.author):
+        return event
+    if not policy.allow_role and policy.objection(event):  # a role that cannot be looked up now may be found later
         return event
     if item.updated_at <= event.at or not api.may_be_reworded(ref, event.at):
         return event

@@ -7,17 +7,22 @@ Look-ups run on worker threads. All else here runs on the planner's thread, and 
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from registry import Ref, Repo, Store
+from router import clock
 from router.config import Config
 from router.errors import StorageError
 from router.events import WORDS, Event
 from router.forges import forge_of
-from router.ingest.lookups import Lookups, Needs, ReviewDeduplicator, has_start_command, may_link_itself
+from router.ingest.lookups import Lookups, Needs, ReviewDeduplicator, may_link_itself, starts_by_words
+from router.ingest.roles import RoleAnswer, logins_to_look_up
 from router.ingest.subscriptions import Subscriptions
+from router.outbound.notices import TOO_LONG, Notices
 from router.routing.observe import observe
 from router.routing.plans import RoutingContext
 from router.routing.policy import Policy
@@ -26,9 +31,10 @@ from router.storage import Entry, Inbox
 
 log = logging.getLogger(__name__)
 
-WORKERS = 4  # for each forge's urgent look-ups, and as many for its others
+WORKERS = 4  # for each forge's urgent look-ups, and as many for its roles and for its others
 CLOSES_CACHED_FOR = 60  # seconds for which a linked pull request's closing references are not fetched again
 
+T = TypeVar("T")
 Lookup = Future[list[Event]]
 
 
@@ -38,16 +44,20 @@ class _Waiting(NamedTuple):
     waits_for: set[str]  # it stays behind every earlier event that blocks one of these
     blocks: set[str]
     lookup: Lookup | None = None
+    role: Future[RoleAnswer] | None = None
+    retry_at: float | None = None  # set while a role cannot be looked up, which may last
 
     def must_wait(self, blocked: set[str]) -> bool:
-        return bool(self.lookup and not self.lookup.done()) or not blocked.isdisjoint(self.waits_for)
+        running = any(future and not future.done() for future in (self.lookup, self.role))
+        return running or clock.now() < (self.retry_at or 0) or not blocked.isdisjoint(self.waits_for)
 
 
 class Enricher:
-    def __init__(self, config: Config, inbox: Inbox, store: Store, lookups: Lookups) -> None:
+    def __init__(self, config: Config, inbox: Inbox, store: Store, lookups: Lookups, notices: Notices) -> None:
+        self._notices = notices
         self._config, self._inbox, self._store, self._lookups = config, inbox, store, lookups
         self._reviews = ReviewDeduplicator(inbox.db)
-        self._workers: dict[tuple[str, bool], ThreadPoolExecutor] = {}  # by forge and urgency
+        self._workers: dict[tuple[str, str], ThreadPoolExecutor] = {}  # by forge and queue
         self._waiting: dict[str, _Waiting] = {}  # by the event's key
         self._finished: dict[str, Lookup] = {}  # that of the event which `ready` has just yielded
         self._closes_fetched: OrderedDict[Ref, float] = OrderedDict()  # oldest first
@@ -79,7 +89,8 @@ class Enricher:
         return [comment for comment in start.history if not self._comes_later(comment, start)]
 
     def is_waiting(self) -> bool:
-        return bool(self._waiting)
+        """Return True if some event will be ready soon. One that waits to retry a role may not be."""
+        return any(waiting.role or waiting.retry_at is None for waiting in self._waiting.values())
 
     def close(self) -> None:
         """Drop the look-ups that have not begun, and wait for the rest. `ready` would start them again."""
@@ -97,7 +108,12 @@ class Enricher:
             return
         lookup = before.lookup if before else None
         try:
-            waiting = self._reason_to_wait(entry.event, lookup, blocked)
+            event, waiting = entry.event, None
+            if not lookup and self._may_need_roles(event):
+                waiting = self._wait_for_roles(entry, blocked)
+                entry = self._inbox.event_log.get(key) or entry  # with the roles that were found
+                event = entry.event
+            waiting = waiting or self._reason_to_wait(event, lookup, blocked)
         except StorageError:
             raise
         except Exception:  # a bug of ours, or an unreadable event: the planner says what becomes of it
@@ -109,6 +125,67 @@ class Enricher:
         else:
             self._finished = {key: lookup} if lookup else {}
             yield entry
+
+    def _may_need_roles(self, event: Event) -> bool:
+        if not (event.ref and event.forge in self._config.forges) or event.admitted is not None:
+            return False
+        return bool(self._config.routing.allow_role or (event.kind == "review" and self._lookups.forge_to_ask(event)))
+
+    def _wait_for_roles(self, entry: Entry, blocked: set[str]) -> _Waiting | None:
+        """Store on the event who has `allow_role`, or return what that waits for.
+
+        A first look-up keeps the item's events in order. After a failure, only those that need the same role wait.
+        """
+        event = entry.event
+        assert event.ref
+        repo, roles = event.ref.repo, self._lookups.roles
+        subscriptions = self._subscriptions(event, repo)
+        logins = logins_to_look_up(event, self._inbox.item_cache.seen(event.ref), subscriptions)
+        needed = {f"role of {login} in {repo.key}": login for login, required in logins.items() if required}
+        for name in blocked & needed.keys():
+            return self._defer(
+                entry, needed[name], roles.last(repo, needed[name]), _Waiting({name}, {name}, retry_at=0)
+            )
+        if blocked and (in_line := self._ordering(event, None)).must_wait(blocked):
+            return in_line  # an earlier event may make the record for which a role matters
+        answers = {login: roles.last(repo, login) for login in logins}
+        for login, answer in answers.items():
+            if answer.is_stale():
+                role = self._submit(event.forge, "roles", self._lookups.fetch_role, event.forge, repo, login)
+                waiting = _Waiting(set(), set(needed)) if answer.fault else self._ordering(event, None)
+                return waiting._replace(role=role)
+            if answer.fault and logins[login]:
+                return self._defer(entry, login, answer, _Waiting(set(), set(needed), retry_at=answer.expires))
+        if answers:
+            self._admit(entry, answers, subscriptions.policy)
+        return None
+
+    def _defer(self, entry: Entry, login: str, answer: RoleAnswer, waiting: _Waiting) -> _Waiting:
+        """Store why the event waits, and tell the owner if it has waited for long."""
+        reason = f"the role of {login} cannot be looked up, and is asked for again: {answer.fault or 'no answer yet'}"
+        if reason != entry.reason:
+            self._inbox.event_log.note_wait(entry.seq, reason)
+            log.warning("event %s waits: %s", entry.key, reason, extra={"key": entry.key})
+        if clock.now() - entry.received_at > TOO_LONG:
+            self._notices.tell(f"roles/{entry.event.forge}", None, f"Events have waited for long: {reason}")
+        return waiting
+
+    def _admit(self, entry: Entry, answers: dict[str, RoleAnswer], policy: Policy) -> None:
+        event = entry.event
+        admitted = tuple(login for login, answer in answers.items() if answer.reaches(policy.allow_role))
+        reviewer = answers.get(event.actor.lower()) if event.kind == "review" else None
+        collaborator = event.collaborator or bool(reviewer and reviewer.reaches("write"))
+        with self._inbox.db.transaction(durable=False):
+            self._inbox.event_log.amend(entry.seq, replace(event, admitted=admitted, collaborator=collaborator))
+            if entry.reason:
+                self._notices.resolve(f"roles/{event.forge}")
+
+    def _submit(self, forge: str, queue: str, work: Callable[..., T], *arguments: object) -> Future[T]:
+        if (forge, queue) not in self._workers:
+            self._workers[forge, queue] = ThreadPoolExecutor(WORKERS, f"lookup-{forge}")
+        future = self._workers[forge, queue].submit(work, *arguments)
+        future.add_done_callback(lambda _: self._inbox.wakeup.set())
+        return future
 
     def _reason_to_wait(self, event: Event, lookup: Lookup | None, blocked: set[str]) -> _Waiting | None:
         if blocked:  # a look-up may have shown a link to a work item that has earlier events waiting
@@ -149,11 +226,8 @@ class Enricher:
             return None
         if needs.closes and event.ref:
             self._note_closes_fetched(event.ref)
-        if (forge, urgent) not in self._workers:
-            self._workers[forge, urgent] = ThreadPoolExecutor(WORKERS, f"lookup-{forge}")
-        lookup = self._workers[forge, urgent].submit(self._lookups.fetch, event, needs, subscriptions.policy)
-        lookup.add_done_callback(lambda _: self._inbox.wakeup.set())
-        return lookup
+        queue = "urgent" if urgent else "other"
+        return self._submit(forge, queue, self._lookups.fetch, event, needs, subscriptions.policy)
 
     def _needs(self, event: Event, subscriptions: Subscriptions) -> Needs:
         if event.check:
@@ -175,11 +249,11 @@ class Enricher:
     def _may_start_agent(self, event: Event, ref: Ref, subscriptions: Subscriptions) -> bool:
         """Return True if the rules are likely to start an agent. A wrong yes costs only a request."""
         policy = subscriptions.policy
-        if event.kind in ("opened", "labeled") and policy.spawn != "never" and not policy.objection(event):
+        if event.kind in ("opened", "labeled", "assigned") and not policy.objection(event):
             before = self._inbox.item_cache.seen(ref)
             asks = asks_for_agent(RoutingContext(event, policy, before, observe(before, event, policy.may_link)))
         else:
-            asks = event.kind in WORDS and has_start_command(event, policy)
+            asks = event.kind in WORDS and starts_by_words(event, policy)
         return event.kind == "start" or (asks and not subscriptions.has_live_record(ref))
 
     def _is_closes_stale(self, event: Event, ref: Ref, subscriptions: Subscriptions) -> bool:
@@ -216,5 +290,5 @@ class Enricher:
         return bool(start.forge) and comment.at > start.at > 0
 
     def _subscriptions(self, event: Event, repo: Repo) -> Subscriptions:
-        policy = Policy.of(self._config, repo, lambda _harness: False, event.forge)
+        policy = Policy.of(self._config, repo, lambda _harness: False, event.forge).for_event(event)
         return Subscriptions(self._store, self._inbox.item_cache, policy, ())

@@ -14,14 +14,18 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from registry import Repo
+from router import clock
 from router.config import Config
 from router.errors import ConfigError
-from router.events import Event, Item, text_digest
+from router.events import Event, Item, Role, text_digest
 from router.forges import ForgeError, repo_api
 from router.forges.base import RepoApi
 from router.forges.building import Origin, Topic
-from router.routing.commands import commands_in
+from router.ingest import roles
+from router.ingest.roles import RoleAnswer, Roles
 from router.routing.policy import Policy
+from router.routing.starting import words_ask_for_agent
 from router.storage import Database, KVTable
 
 if TYPE_CHECKING:
@@ -102,10 +106,11 @@ class Needs(NamedTuple):
 
 class Lookups:
     def __init__(self, config: Config, db: Database) -> None:
-        self._config, self._db = config, db
-        self._lock = threading.Lock()  # guards the two dicts, and is not held during a request
+        self._config, self._db, self.roles = config, db, Roles(db)
+        self._lock = threading.Lock()  # guards the dicts, and is not held during a request
         self._pools: dict[str, httpx.Client] = {}
         self._backoff_until: dict[str, float] = {}
+        self._role_faults: dict[str, tuple[float, str]] = {}  # by forge: until when it is not asked, and why
 
     def close(self) -> None:
         with self._lock:
@@ -117,7 +122,7 @@ class Lookups:
         repo = event.ref.repo if event.ref else event.repo
         name = event.forge or (repo and self._config.forge_name(repo)) or ""
         with self._lock:
-            backing_off = time.monotonic() < self._backoff_until.get(name, 0)
+            backing_off = clock.monotonic() < self._backoff_until.get(name, 0)
         if not repo or name not in self._config.forges or backing_off:
             return None
         with suppress(ConfigError):
@@ -136,11 +141,45 @@ class Lookups:
         reviews = self._ask(event, deadline, partial(_reviews_behind, event)) if needs.reviews else None
         if needs.item:
             event = self._with_item(event, deadline)
+            event = self._with_roles(event, [(event.item and event.item.author) or ""], policy)
+            policy = policy.for_event(event)
         if needs.closes and event.item and event.item.pull and may_link_itself(event.item.author, policy):
             event = self._with_closes(event, deadline)
-        if needs.comments or any(has_start_command(review, policy) for review in reviews or ()):
+        if needs.comments or any(starts_by_words(review, policy) for review in reviews or ()):
             event = self._with_comments(event, time.monotonic() + TIMEOUT)
-        return [replace(review, item=event.item, history=event.history) for review in reviews or ()] or [event]
+            event = self._with_roles(event, [comment.actor for comment in reversed(event.history)], policy)
+        shared: dict[str, object] = {"item": event.item, "history": event.history, "admitted": event.admitted}
+        shared |= {"collaborator": True} if event.collaborator else {}
+        return [replace(review, **shared) for review in reviews or ()] or [event]
+
+    def fetch_role(self, forge: str, repo: Repo, login: str) -> RoleAnswer:
+        """Return a login's role, or why it cannot be had, from the cache or else from the forge."""
+
+        def ask(name: str) -> Role:
+            with self._lock:
+                backoff_until, fault = self._role_faults.get(forge, (0, ""))
+            if clock.monotonic() < backoff_until:  # or each login of a crowd would wait for its own timeout
+                raise ForgeError(fault)
+            try:
+                return self._api(Origin(forge, repo), time.monotonic() + TIMEOUT).role(name)
+            except ForgeError as error:
+                if not error.status:
+                    with self._lock:
+                        self._role_faults[forge] = (clock.monotonic() + roles.RETRY_AFTER, str(error))
+                raise
+
+        return self.roles.fetch(repo, login, ask)
+
+    def _with_roles(self, event: Event, logins: list[str], policy: Policy) -> Event:
+        """Admit those of these logins who have `allow_role`, as far as that can be learned in time."""
+        repo, forge, deadline = event.ref and event.ref.repo, self.forge_to_ask(event), time.monotonic() + TIMEOUT
+        if not (policy.allow_role and repo and forge):
+            return event
+        admitted = list(event.admitted or ())
+        for login in dict.fromkeys(name.lower() for name in logins if name and not policy.may_link(name)):
+            if time.monotonic() < deadline and self.fetch_role(forge, repo, login).reaches(policy.allow_role):
+                admitted.append(login)
+        return replace(event, admitted=tuple(admitted))
 
     def _with_item(self, event: Event, deadline: float) -> Event:
         ref = event.ref
@@ -182,7 +221,7 @@ class Lookups:
             log.info("event %s goes without a look-up: %s", event.key, error, extra={"key": event.key})
             if error.status in (0, 401) or error.status >= 500:
                 with self._lock:
-                    self._backoff_until[name] = time.monotonic() + BACKOFF
+                    self._backoff_until[name] = clock.monotonic() + BACKOFF
             return None
 
     def _api(self, origin: Origin, deadline: float) -> RepoApi:
@@ -203,8 +242,9 @@ def may_link_itself(author: str | None, policy: Policy) -> bool:
     return not author or policy.may_link(author)
 
 
-def has_start_command(event: Event, policy: Policy) -> bool:
-    return not event.edit and not policy.objection(event) and "start" in commands_in(event.text)
+def starts_by_words(event: Event, policy: Policy) -> bool:
+    """Return True if someone allowed asks for an agent in this comment or review."""
+    return not policy.strangers(event) and words_ask_for_agent(event, policy) and not policy.objection(event)
 
 
 def _reviews_behind(hint: Event, api: RepoApi) -> list[Event]:

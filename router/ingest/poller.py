@@ -1,5 +1,6 @@
 """Polls every repository of the config, each on its own, and puts what it finds in the inbox."""
 
+import dataclasses
 import logging
 import threading
 import time
@@ -19,6 +20,7 @@ from router.forges.base import ForgeError
 from router.forges.building import Origin
 from router.forges.http import Client, Connection
 from router.ingest.cycle import Cycle
+from router.ingest.roles import Roles
 from router.ingest.state import Cursor, Outcome, PollState
 from router.ingest.subscriptions import Subscriptions
 from router.routing.policy import Policy
@@ -30,7 +32,7 @@ log = logging.getLogger(__name__)
 class Poller:
     def __init__(self, lock: Path, config: Config, inbox: Inbox, store: Store) -> None:
         self._lock, self._config, self._inbox, self._store = lock, config, inbox, store
-        self._state = PollState(inbox.db)
+        self._state, self._roles = PollState(inbox.db), Roles(inbox.db)
 
     def poll(self, timeout: float = 0) -> list[str]:
         """Poll once, and return a line for each fault. Do nothing if another poll still runs after `timeout`."""
@@ -106,8 +108,12 @@ class Poller:
     def _read(self, connection: Connection, listed: Repo, cursor: Cursor, former: Repo) -> Cycle:
         client = Client(connection, self._state.replies(cursor.scope))
         policy = Policy.of(self._config, listed, lambda _harness: False, connection.name)
-        subscriptions = Subscriptions(self._store, self._inbox.item_cache, policy, tuple({cursor.repo, former}))
         api = repo_api(client, Origin(connection.name, cursor.repo, cursor.id))
+        least = policy.allow_role
+        policy = dataclasses.replace(
+            policy, has_role=lambda login: self._roles.fetch(cursor.repo, login, api.role).reaches(least)
+        )
+        subscriptions = Subscriptions(self._store, self._inbox.item_cache, policy, tuple({cursor.repo, former}))
         cycle = Cycle(api, cursor, subscriptions, self._state.texts)
         try:
             cycle.run()

@@ -17,6 +17,9 @@ class Subscriptions:
         """`names` has the polled repository's name, and its former one while a rename is not yet applied."""
         self._store, self._item_cache, self.policy, self._names = store, item_cache, policy, names
 
+    def under(self, policy: Policy) -> "Subscriptions":
+        return Subscriptions(self._store, self._item_cache, policy, self._names)
+
     def first_registration(self) -> float | None:
         records = self._store.scan().records
         here = (r for r in records if any(s.live and s.ref.repo in self._names for s in (r, *r.endpoints)))
@@ -87,9 +90,8 @@ class Subscriptions:
 
     def _linkage(self, pull: Ref, item: Item | None) -> list[Ref]:
         seen = self._item_cache.seen(pull)
-        if not self.policy.may_link((item and item.author) or seen.item.author):
-            return []
-        return list(dict.fromkeys((*seen.linkage, *(linkage_of(pull, item) if item else ()))))
+        linkage = list(dict.fromkeys((*seen.linkage, *(linkage_of(pull, item) if item else ()))))
+        return linkage if linkage and self.policy.may_link((item and item.author) or seen.item.author) else []
 
     def _links(self, pull: Ref) -> list[tuple[bool, float]]:
         """For each record that lists the pull request, return whether it listens now, and when it was linked."""

@@ -17,7 +17,7 @@ from router.errors import StorageError, Wait
 from router.events import WORDS, Event
 from router.loops.gates import Decision, Verdict
 from router.loops.store import LoopStore
-from router.routing.commands import commands_in
+from router.routing.commands import has_command
 from router.routing.plans import Move, Plan, RoutingContext
 from router.storage import Entry, Inbox, KVTable
 from router.storage.event_log import EventLog
@@ -169,7 +169,7 @@ def _decision_in(context: RoutingContext) -> Decision | None:
         return None
     if event.verdict == "changes_requested":
         return "changes_requested"
-    return "approved" if event.verdict == "approved" or "approve" in commands_in(event.text) else None
+    return "approved" if event.verdict == "approved" or has_command(event.text, "approve") else None
 
 
 def _skew(event: Event, event_log: EventLog) -> float:

@@ -59,7 +59,9 @@ class Story(NamedTuple):
         what = f"{event.kind.replace('_', ' ')} on {event.ref or event.repo or 'no item'}"
         lines = [f"Received {timestamp(entry.received_at)}: {what}, by {event.actor or 'nobody named'}."]
         lines += [f"It {effect}." for effect in entry.effects.splitlines()]
-        if entry.state == "new":
+        if entry.state == "new" and entry.reason:
+            lines.append(_UNROUTED["held"].format(entry.reason))
+        elif entry.state == "new":
             lines.append("It is stored, and waits for `router serve` or `router poll` to route it.")
         elif entry.reason:
             lines.append(_UNROUTED[entry.state].format(entry.reason))

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from registry import Record, Ref, RefError, Unreadable
 from registry.records import timestamp
 from router import principals
@@ -121,7 +123,7 @@ def _say(app: App, thread: Record, kind: Literal["message", "reply"], actor: str
     event = Event(
         key=key, kind=kind, ref=thread.ref, actor=actor, at=time.time(), text=text, wants_reply=kind == "message"
     )
-    app.inbox.accept([event])
+    app.inbox.accept([replace(event, bot=kind == "reply")])
     return key
 
 

@@ -24,7 +24,7 @@ _BRANCH = re.compile(rf"(?<![^\W_])issue[-_/]?{_NUMBER}", re.IGNORECASE)
 
 
 def linked_items(pr: Ref, title: str, body: str, branch: str) -> tuple[Ref, ...]:
-    """In order of appearance, each once, never the PR itself, and the first `MAX_LINKS` at most."""
+    """Return the first `MAX_LINKS` items that the pull request names, in order, each once, and never itself."""
     found: dict[Ref, None] = {}
     for mention in _mentions(pr, title, body, branch):
         if (ref := _resolve(pr, mention.groupdict())) and ref != pr:

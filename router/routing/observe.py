@@ -27,8 +27,12 @@ def observe(before: Seen, event: Event, may_link: Callable[[str | None], bool] =
     if not linkage and may_link(item.author):  # also for the same text, whose author may have been allowed since
         linkage = linkage_of(before.ref, item)
     labels = event.item.labels if event.kind in ("opened", "labeled") else None
+    assignees = event.item.assignees if event.kind in ("opened", "assigned") else None
+    has_role = before.author_has_role if event.admitted is None else (item.author or "").lower() in event.admitted
     return replace(
         before,
+        assignees=before.assignees if assignees is None else assignees,
+        author_has_role=has_role,
         item=item,
         state_at=state_at,
         head_at=head_at,
@@ -41,13 +45,13 @@ def observe(before: Seen, event: Event, may_link: Callable[[str | None], bool] =
 
 
 def is_outdated(before: Seen, change: Event) -> bool:
-    """Whether a later close, merge or reopening has been applied already."""
+    """Return True if a later close, merge or reopening has been applied already."""
     undoes_merge = before.item.state == "merged" and change.kind != "merged"
     return undoes_merge or 0 < change.at < before.state_at
 
 
 def is_repeated(before: Seen, change: Event) -> bool:
-    """A webhook and a poll may give one change times that differ a little, and so different keys."""
+    """Return True if this change was applied already. A webhook and a poll may give it slightly different times."""
     applied = before.state_at > 0 and before.item.state == STATE_AFTER[change.kind]
     return applied and abs(change.at - before.state_at) <= SAME_MOMENT
 
@@ -60,13 +64,13 @@ def linkage_of(ref: Ref, item: Item) -> tuple[Ref, ...]:
 
 
 def _changed_at(before: Seen, change: Event) -> float:
-    """Forges count whole seconds. A reopening of what we knew as open has overtaken its close, and wins a tie."""
+    """Return the time of a change of state. A reopening of an open item has overtaken its close, and wins a tie."""
     overtook = change.kind == "reopened" and before.item.state == "open"
     return change.at + 0.5 if overtook and change.at else change.at
 
 
 def _newest_head(before: Seen, told: Item) -> tuple[str | None, float]:
-    """Dated apart from the rest: a comment names no head, and may overtake the push that it speaks of."""
+    """Return the head commit and its own time, since a comment names no head and may overtake a push."""
     if not told.head or 0 < told.updated_at < before.head_at:
         return before.item.head, before.head_at
     return told.head, max(told.updated_at, before.head_at)

@@ -11,7 +11,7 @@ from router.routing.policy import Policy
 
 
 def names(seen: Seen, event: Event) -> tuple[Ref, ...]:
-    """The linkage now and, should an opening or an edit have been overtaken, as that event had it."""
+    """Return the work items that the pull request names now, or named in this opening or edit if it comes late."""
     late = event.kind in ("opened", "edited") and event.item and 0 < event.item.updated_at < seen.item.updated_at
     earlier = linkage_of(seen.ref, event.item) if late and event.item else ()
     return tuple(dict.fromkeys((*earlier, *seen.linkage)))
@@ -22,7 +22,9 @@ def link_for(owner: Ref, pull: Seen) -> Link:
 
 
 def links_itself(pull: Seen, owner: Ref, policy: Policy) -> bool:
-    return policy.may_link(pull.item.author) and owner not in pull.unlinked
+    """Return True if the pull request's linkage is enough to link it to this record."""
+    trusted = policy.may_link(pull.item.author) or bool(policy.allow_role and pull.author_has_role)
+    return trusted and owner not in pull.unlinked
 
 
 def newly_linked(context: RoutingContext) -> list[Record]:
@@ -33,7 +35,7 @@ def newly_linked(context: RoutingContext) -> list[Record]:
 
 
 def owners(context: RoutingContext) -> list[Record]:
-    """The one that holds the pull request's conversation comes first."""
+    """Return the records that own the item. The one that holds the pull request's conversation comes first."""
     if context.own and context.own.live:
         return [context.own]
     listing = [record for record in context.listing if record.live or _still_listens(record, context)]
@@ -41,7 +43,7 @@ def owners(context: RoutingContext) -> list[Record]:
 
 
 def tells(context: RoutingContext, records: Sequence[Record]) -> list[Tell]:
-    """The first owner may hear in the pull request's conversation. Any other does in its own, if it is live."""
+    """Return the conversations that hear: the pull request's for the first owner, and its own for any other."""
     if records and _speaks_apart(records[0], context):
         return [Tell(records[0].ref, context.ref), *tells_to_work_items(records[1:])]
     return tells_to_work_items(records)
@@ -73,13 +75,13 @@ def why_unowned(context: RoutingContext) -> str:
 
 
 def _still_listens(closed: Record, context: RoutingContext) -> bool:
-    """An open pull request with a conversation of its own outlives its issue."""
+    """Return True if the pull request has a conversation of its own, which outlives its closed issue."""
     endpoint = closed.endpoint(context.ref)
     return bool(endpoint and endpoint.live and endpoint.target and context.policy.session_per_pr and not closed.stopped)
 
 
 def _seniority(record: Record, context: RoutingContext) -> tuple[bool, int]:
-    """The one with the pull request's pane, then in the order of linking. One that we did not link goes first."""
+    """Sort key: the record with the pull request's pane, then those that we did not link, then by order of linking."""
     endpoint, order = record.endpoint(context.ref), context.seen.owners
     return (not (endpoint and endpoint.target), order.index(record.ref) if record.ref in order else -1)
 

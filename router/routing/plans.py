@@ -1,4 +1,4 @@
-"""What routing is given, and what it answers."""
+"""The input of routing, `RoutingContext`, and its output, `Plan`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ from msgspec import Struct
 from registry.records import Record, Status
 from registry.refs import Ref, Repo
 from router.events import Event, Seen, Version
+from router.routing.commands import Command
 from router.routing.policy import Policy
 
 
@@ -24,6 +25,7 @@ class RoutingContext:
     own: Record | None = None
     listing: Sequence[Record] = ()  # the records that list it
     named: Sequence[Record] = ()  # the records that its linkage names
+    queued_start: Event | None = None  # on a change of labels: the event whose brief still waits for its agent
 
     @property
     def ref(self) -> Ref:
@@ -84,16 +86,31 @@ Change = Link | SetStatus | Stop | OpenRecord | Move
 
 
 class Tell(NamedTuple):
+    """A delivery to make: the event goes to this conversation of this record."""
+
     owner: Ref
     conversation: Ref
     brief: bool = False
 
 
+class CommandResult(NamedTuple):
+    """What came of one command from someone who is allowed."""
+
+    command: Command
+    sentence: str  # fit to post on the forge; empty for `status`, `allow`, `deny` and `answer`, which routing leaves
+    owners: tuple[Ref, ...] = ()  # the records that own the item
+
+
 @dataclass
 class Plan:
+    """All that is to be done about one event, for one item."""
+
     seen: Seen
     changes: list[Change] = field(default_factory=list)
     tells: list[Tell] = field(default_factory=list)
     reason: str | None = None  # why nobody is told
     version: Version | None = None  # to keep as the subject's latest
     next_event: Event | None = None
+    commands: list[CommandResult] = field(default_factory=list)  # in the comment's order
+    interrupts: list[Tell] = field(default_factory=list)  # the conversations whose present turn is to end
+    unheard: str = ""  # a collaborator whose review is dropped, which the owner should know

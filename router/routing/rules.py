@@ -1,4 +1,4 @@
-"""The routing rules: from a situation to a plan, one small function for each kind of event."""
+"""The routing rules: from a context to a plan, one small function for each kind of event."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,15 +8,15 @@ from registry.records import Record, Status
 from registry.refs import Ref
 from router.events import Seen
 from router.routing import owners, starting, versions
-from router.routing.commands import commands_in
+from router.routing.commands import USAGE, Command, commands_in, is_only_commands, mentions
 from router.routing.observe import is_outdated, is_repeated
-from router.routing.plans import Plan, RoutingContext, SetStatus, Stop, Tell
+from router.routing.plans import CommandResult, Plan, RoutingContext, SetStatus, Stop, Tell
 
 Rule = Callable[[RoutingContext, Sequence[Record], Plan], None]
-_COMMANDED_STATUS: dict[str, Status] = {"pause": "paused", "resume": "active"}
 
 
 def plan(context: RoutingContext) -> Plan:
+    """Return what is to be done about the event. It reads nothing but the context, and changes nothing."""
     links = [owners.link_for(record.ref, context.seen) for record in owners.newly_linked(context)]
     records = owners.owners(context)
     answer = Plan(_with_owners(context, [link.owner for link in links]), [*links])
@@ -32,7 +32,7 @@ def plan(context: RoutingContext) -> Plan:
 
 
 def _has_heard(context: RoutingContext, records: Sequence[Record], tell: Tell) -> bool:
-    """Records outlast an inbox that had to be replaced."""
+    """Return True if the record lists the event as heard, which it still does after the inbox was replaced."""
     sessions = (record.session(tell.conversation) for record in records if record.ref == tell.owner)
     return any(session and context.event.key in session.recent for session in sessions)
 
@@ -44,34 +44,77 @@ def _with_owners(context: RoutingContext, added: Sequence[Ref]) -> Seen:
 
 
 def _words(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    event = context.event
+    if records and event.kind == "review" and event.collaborator and (strangers := context.policy.strangers(event)):
+        plan.unheard = strangers[0]
     if not _is_allowed_news(context, records, plan):
         return
-    event = context.event
-    commands = () if event.edit or context.version else commands_in(event.text)
-    for command in commands:
-        _obey(command, context, records, plan)
+    is_first = not (event.edit or context.version)
+    for command in commands_in(event.text) if is_first else ():
+        sentence = _obey(command, context, records, plan)
+        plan.commands.append(CommandResult(command, sentence, tuple(record.ref for record in records)))
+    if is_first and not (records or plan.commands) and mentions(event.text, context.policy.assignee):
+        _start(context, records, plan)
     if stopped := [change.owner for change in plan.changes if isinstance(change, Stop)]:
         plan.tells, plan.reason = [], f"it stops {stopped[0]}, whose agent is told nothing more"
-    elif event.kind != "review" and _is_only_commands(event.text):
+    elif event.verdict in (None, "commented") and is_only_commands(event.text):
         plan.reason = plan.reason or "it holds only commands, and each runs once, when it is first posted"
+    elif records and event.verdict == "commented" and not (event.text.strip() or event.hint):
+        plan.reason = "the review has no text and no verdict; its inline comments are events of their own"
     elif not plan.tells:
         plan.tells += owners.tells(context, records)
 
 
-def _is_only_commands(text: str) -> bool:
-    return bool(commands_in(text)) and all(commands_in(line) for line in text.splitlines() if line.strip())
-
-
-def _obey(command: str, context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    if command == "start":
-        _start(context, records, plan)
-    elif command == "stop" and (stopped := records or ([context.own] if context.own else [])):
+def _obey(command: Command, context: RoutingContext, records: Sequence[Record], plan: Plan) -> str:
+    """Plan one command, and return a sentence that says what came of it."""
+    match command.verb:
+        case "unknown":
+            return f"That is not a command. After `/router` comes one of: {USAGE}."
+        case "status" | "allow" | "deny" | "answer":
+            return ""
+        case "start":
+            return _obey_start(context, records, plan)
         # A closed record too: its agent may still be working, and its pull requests listening.
-        plan.changes += [Stop(record.ref, f"stopped by {context.event.actor}") for record in stopped]
-    elif not records:
-        plan.reason = owners.why_unowned(context)
-    elif status := _COMMANDED_STATUS.get(command):
-        plan.changes += [SetStatus(record.ref, record.ref, status, commanded=True) for record in records if record.live]
+        case "stop" if stopped := records or ([context.own] if context.own else []):
+            plan.changes += [Stop(record.ref, f"stopped by {context.event.actor}") for record in stopped]
+            return f"Stopped the work on {_names(stopped)}. `/router start` begins it again."
+        case _ if not records:
+            plan.reason = owners.why_unowned(context)
+            return f"Nothing was done: {plan.reason}."
+        case "pause":
+            return _set_status(records, "paused", plan, "Paused {}. Events wait until `/router resume`.")
+        case "resume":
+            return _set_status(records, "active", plan, "Resumed {}.")
+        case "interrupt":
+            plan.interrupts += owners.tells(context, records)
+            return "If the agent is in a turn, that turn is ended. The agent stays, and hears what comes next."
+    return "Your approval is noted. It has an effect only where a loop has an approval gate."
+
+
+def _obey_start(context: RoutingContext, records: Sequence[Record], plan: Plan) -> str:
+    _start(context, records, plan)
+    if plan.tells:
+        return f"An agent is queued to start on {context.ref}."
+    if plan.next_event:
+        return f"An agent is asked for on {plan.next_event.ref}, the work item of this pull request."
+    return f"Nothing was done: {plan.reason}."
+
+
+def _set_status(records: Sequence[Record], status: Status, plan: Plan, done: str) -> str:
+    """Pause or resume the live records, and return `done` with the names of those that this changes."""
+    planned = {change.owner: change.status for change in plan.changes if isinstance(change, SetStatus)}
+    live = [record for record in records if record.live]
+    plan.changes += [SetStatus(record.ref, record.ref, status, commanded=True) for record in live]
+    changed = [record for record in live if planned.get(record.ref, record.status) != status]
+    if status == "active":  # which also resumes a record's paused pull requests
+        changed += [record for record in live if any(one.status == "paused" for one in record.endpoints)]
+    if changed:
+        return done.format(_names(changed))
+    return f"Nothing was done: {_names(live or records)} is {status if live else 'closed'} already."
+
+
+def _names(records: Sequence[Record]) -> str:
+    return ", ".join(dict.fromkeys(str(record.ref) for record in records))
 
 
 def _is_allowed_news(context: RoutingContext, records: Sequence[Record], plan: Plan) -> bool:
@@ -87,14 +130,20 @@ def _is_allowed_news(context: RoutingContext, records: Sequence[Record], plan: P
 
 def _opened(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
     plan.version = None if context.version else versions.text_version(context.event)
-    _labeled(context, records, plan)
+    _start_if_asked(context, records, plan)
 
 
-def _labeled(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
-    if starting.asks_for_agent(context):
-        plan.reason = context.policy.objection(context.event)
-        if not plan.reason:
-            _start(context, records, plan)
+def _start_if_asked(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
+    takes_back = starting.takes_back_start(context)
+    if not (takes_back or starting.asks_for_agent(context)):
+        return
+    if objection := context.policy.objection(context.event):
+        plan.reason = objection
+    elif takes_back:
+        plan.changes.append(Stop(context.ref, f"{context.event.actor} removed the label before an agent had its brief"))
+        plan.reason = "it takes back the start, which was still queued"
+    else:
+        _start(context, records, plan)
 
 
 def _start(context: RoutingContext, records: Sequence[Record], plan: Plan) -> None:
@@ -157,7 +206,7 @@ def _message(context: RoutingContext, records: Sequence[Record], plan: Plan) -> 
     plan.tells += owners.tells(context, records[:1])
 
 
-def _reply(_case: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
+def _reply(_context: RoutingContext, _records: Sequence[Record], plan: Plan) -> None:
     plan.reason = "it is the agent's answer, and is read in the console"
 
 
@@ -165,8 +214,8 @@ def _batch(context: RoutingContext, _records: Sequence[Record], plan: Plan) -> N
     plan.reason = context.event.reason
 
 
-def _nothing(_case: RoutingContext, _records: Sequence[Record], _plan: Plan) -> None:
-    """Observing the event was all that there was to do."""
+def _nothing(_context: RoutingContext, _records: Sequence[Record], _plan: Plan) -> None:
+    """Do nothing: the event only updates what we know of its item."""
 
 
 _RULES: dict[str, Rule] = {
@@ -175,7 +224,8 @@ _RULES: dict[str, Rule] = {
     "review_comment": _words,
     "opened": _opened,
     "edited": _edited,
-    "labeled": _labeled,
+    "labeled": _start_if_asked,
+    "assigned": _start_if_asked,
     "pushed": _nothing,
     "closed": _ended,
     "merged": _ended,

@@ -2,25 +2,54 @@
 
 from msgspec.structs import replace
 
-from router.events import Event
+from router.events import WORDS, Event
+from router.routing.commands import has_command, mentions
 from router.routing.plans import OpenRecord, Plan, RoutingContext, Tell
+from router.routing.policy import Policy
 
 
 def asks_for_agent(context: RoutingContext) -> bool:
-    """Whether an opening or a label calls for an agent under `[routing] spawn`."""
+    """Return True if an opening, a label or an assignment calls for an agent, whoever made it."""
+    event = context.event
+    if 0 < event.at <= context.before.started_at or (
+        event.kind == "opened" and (context.seen.item.pull or context.own)
+    ):
+        return False
+    return _asks_by_label(context) or _asks_assignee(context)
+
+
+def words_ask_for_agent(event: Event, policy: Policy) -> bool:
+    """Return True if a new comment or review has `/router start`, or mentions the assignee."""
+    asks = has_command(event.text, "start") or mentions(event.text, policy.assignee)
+    return asks and event.kind in WORDS and not event.edit
+
+
+def takes_back_start(context: RoutingContext) -> bool:
+    """Return True if the label is gone from an item whose start, by that label, is still queued."""
+    event, queued, label = context.event, context.queued_start, context.policy.label.lower()
+    if not (queued and queued.kind in ("opened", "labeled") and queued.item and event.item) or event.at < queued.at:
+        return False
+    had_label = label in map(str.lower, (*queued.labels, *(queued.item.labels or ())))
+    return had_label and event.item.labels is not None and label not in map(str.lower, event.item.labels)
+
+
+def _asks_by_label(context: RoutingContext) -> bool:
     event, policy = context.event, context.policy
-    if policy.spawn == "never" or 0 < event.at <= context.before.started_at:
+    if policy.spawn == "never" or event.kind == "assigned":
         return False
-    if event.kind == "opened" and (context.seen.item.pull or context.own):
-        return False
-    if event.kind == "opened" and policy.spawn == "always":
-        return True
     added = event.labels or set(context.seen.labels) - set(context.before.labels)
-    return policy.label.lower() in (label.lower() for label in added)
+    return (event.kind, policy.spawn) == ("opened", "always") or policy.label.lower() in map(str.lower, added)
+
+
+def _asks_assignee(context: RoutingContext) -> bool:
+    event, login = context.event, context.policy.assignee
+    added = event.assignees or set(context.seen.assignees) - set(context.before.assignees)
+    body = event.item.body or "" if event.kind == "opened" and event.item else ""
+    return login in map(str.lower, added) or mentions(body, login)
 
 
 def start(context: RoutingContext, plan: Plan) -> None:
-    """Start an agent for an item that nobody owns."""
+    """Plan the start of an agent for an item that nobody owns, or give the reason why none starts."""
     event, policy, item = context.event, context.policy, context.seen.item
     if item.state in ("closed", "merged") and event.forge:
         plan.reason = f"{context.ref} is {item.state}, so no agent is started"
@@ -36,7 +65,7 @@ def start(context: RoutingContext, plan: Plan) -> None:
 
 
 def _issue_behind(context: RoutingContext) -> Event | None:
-    """No record is made for a linked pull request: the agent is for its work item."""
+    """Return a start event for a linked pull request's work item, since the pull request itself gets no record."""
     linkage = context.seen.linkage if context.policy.may_link(context.seen.item.author) else ()
     named = [record.ref for record in context.listing] + [ref for ref in linkage if ref not in context.seen.unlinked]
     if context.own or not named:

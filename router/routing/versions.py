@@ -26,7 +26,7 @@ def why_not_news(last: Version | None, this: Version) -> str | None:
 
 
 def ci_version(last: Version | None, event: Event, check: Check) -> tuple[Version, bool]:
-    """The run with this report in it, and whether the report is of a new failure."""
+    """Return the run with this report in it, and whether the report is of a new failure."""
     if last and check.reporter not in last.reporters and not check.started_at > last.at > 0:
         return Version(at=last.at, reporters=(*last.reporters, check.reporter)), False
     return Version(at=event.at, reporters=(check.reporter,)), True

@@ -26,12 +26,13 @@ PROBE_EVERY = 1.0
 
 
 class Interrupt(Struct, frozen=True):
-    """A stop for which the conversation's agent has not been interrupted yet."""
+    """A stop, or a `/router interrupt`, for which the conversation's agent has not been interrupted yet."""
 
     owner: Ref
     conversation: Ref
     reason: str
     at: float
+    stays: bool = False  # only its turn ends: the agent, and the prompts on their way to it, stay
 
 
 class Inbox:

@@ -181,6 +181,10 @@ class EventLog:
         self._db.execute(update, state, reason, effects, awaits, seq)
         self._counters.event(state if state != "done" else "ignored" if reason else "routed")
 
+    def note_wait(self, seq: int, reason: str | None) -> None:
+        """Store why a new event is not planned yet. Unlike a held one, it holds back no later event."""
+        self._db.execute("UPDATE events SET reason = ? WHERE seq = ?", reason, seq)
+
     def amend(self, seq: int, event: Event) -> None:
         """Replace a stored event with a fuller version of it."""
         update = "UPDATE events SET ref = ?, body = ? WHERE seq = ?"

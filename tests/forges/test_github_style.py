@@ -93,7 +93,7 @@ def test_null_is_an_empty_body_and_absent_is_unknown(one):
         ("synchronized", {}, "pushed", AT1, "open"),
         ("closed", {"state": "closed", "closed_at": T0}, "closed", AT0, "closed"),
         ("closed", {"state": "closed", "merged": True, "merged_at": T0}, "merged", AT0, "merged"),
-        ("assigned", {}, "ignored", 0, "open"),
+        ("milestoned", {}, "ignored", 0, "open"),
     ],
 )
 def test_changes_of_a_pull_request(one, action, fields, kind, at, state):

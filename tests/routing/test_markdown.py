@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from registry.refs import Ref
-from router.routing.commands import commands_in
+from router.routing.commands import Command, commands_in
 from router.routing.linkage import linked_items
 from router.routing.markdown import MAX_CHARACTERS, MAX_LINES, prose
 
@@ -66,7 +66,7 @@ def test_what_shows(text, line_end):
 @given(soup)
 def test_any_text_is_read_and_a_fence_hides_it_all(text):
     pr = Ref.parse("gitlab:lab.test/a/b!1")
-    assert set(commands_in(text)) <= {"stop"}
+    assert {command.verb for command in commands_in(text)} <= {"stop", "unknown"}
     assert all(Ref.parse(str(ref)) == ref for ref in linked_items(pr, text, text, text))
     fence = "~" * 100
     assert prose(f"{fence}\n{text}\n{fence}\nafter") == ["after"]
@@ -75,7 +75,7 @@ def test_any_text_is_read_and_a_fence_hides_it_all(text):
 @pytest.mark.parametrize("text", ["> he wrote:\n/router stop", "<blockquote>\n/router stop\n</blockquote>"])
 def test_what_the_forge_shows_as_a_quote_is_no_command(text):
     assert commands_in(text) == ()
-    assert commands_in(f"{text}\n\n/router pause") == ("pause",)
+    assert commands_in(f"{text}\n\n/router pause") == (Command("pause"),)
 
 
 @pytest.mark.parametrize("filler", ["a\n" * (MAX_LINES - 1), "a" * (MAX_CHARACTERS - 20) + "\n"])

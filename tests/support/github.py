@@ -148,6 +148,12 @@ class GitHubRepo:
         self._mark(number, "labeled", by, label={"name": name})
         self._changed(number, "labeled", by, label={"name": name})
 
+    def assign(self, number, login, by="octo"):
+        """An issue's event names the assignee as its `actor`, and who did it as `assigner`."""
+        self.issues[number].setdefault("assignees", []).append(user := {"login": login})
+        self._mark(number, "assigned", login, assignee=user, assigner={"login": by})
+        self._changed(number, "assigned", by, assignee=user)
+
     def review(self, number, verdict, text="", inline=(), by="rev"):
         review = {"id": next(self.server.ids), "state": "PENDING", "user": {"login": by}, "body": text, "pull": number}
         place = {"pull_request_url": f"{self.server.url}/pulls/{number}", "pull_request_review_id": review["id"]}

@@ -119,6 +119,12 @@ class GitLabRepo:
         self._mark(number, "resource_label_events", by, action="add", label={"name": name})
         self._changed(number, "update", by, {"labels": {"previous": before, "current": [*before, name]}})
 
+    def assign(self, number, login, by="octo"):
+        before = self.items[number].get("assignees", [])
+        after = self.items[number]["assignees"] = [*before, _user(login)]
+        self.comment(number, f"assigned to @{login}", by, system=True)
+        self._changed(number, "update", by, {"assignees": {"previous": before, "current": after}})
+
     def review(self, number, verdict, text="", inline=(), by="rev"):
         """GitLab has no review as such: there is an approval, and there are notes."""
         if verdict == "APPROVED":

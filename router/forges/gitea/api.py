@@ -30,12 +30,16 @@ class _Entry(Struct):
     created_at: Time = None
     label: Label | None = None
     review_id: Id | None = None
+    assignee: User | None = None
+    removed_assignee: bool | None = None
 
     def mark(self) -> HistoryEntry | None:
         who, at = login(self.user), seconds(self.created_at)
         match self.type:
-            case "label" if self.label and self.body == "1":  # it is empty for a removal
-                return HistoryEntry("labeled", who, at, self.label.name)
+            case "label" if self.label:
+                return HistoryEntry("labeled" if self.body == "1" else "unlabeled", who, at, self.label.name)
+            case "assignees" if self.assignee and not self.removed_assignee:
+                return HistoryEntry("assigned", who, at, assignee=self.assignee.login)
             case "close":
                 return HistoryEntry("closed", who, at)
             case "merge_pull":

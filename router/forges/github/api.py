@@ -33,7 +33,7 @@ _HOOK_EVENTS = (
 )
 _PAGE = 100
 _WEEK = 7 * 24 * 3600
-_MARKS: dict[str, Any] = {kind: kind for kind in ("labeled", "closed", "merged", "reopened")}
+_MARKS: dict[str, Any] = {kind: kind for kind in ("labeled", "unlabeled", "assigned", "closed", "merged", "reopened")}
 _CLOSES = """pullRequest(number: $number) {
   closingIssuesReferences(first: 50) { nodes { number repository { nameWithOwner } } }
 }"""
@@ -47,6 +47,8 @@ class _IssueEvent(Struct):
     actor: User | None = None
     created_at: Time = None
     label: Label | None = None
+    assignee: User | None = None
+    assigner: User | None = None  # the `actor` of an assignment may be its assignee
     issue: Issue | None = None
 
 
@@ -135,9 +137,8 @@ class GitHubApi(GitHubStyleApi):
         for entry in reversed(list(recent)):
             if entry.issue and (kind := _MARKS.get(entry.event)):
                 label = entry.label.name if entry.label else ""
-                marks[entry.issue.number].append(
-                    HistoryEntry(kind, login(entry.actor), seconds(entry.created_at), label)
-                )
+                actor, at = login(entry.assigner or entry.actor), seconds(entry.created_at)
+                marks[entry.issue.number].append(HistoryEntry(kind, actor, at, label, login(entry.assignee)))
         return marks
 
     def _review_words(self, items: list[ChangedItem], since: float) -> Iterator[Event]:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from urllib.parse import quote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from registry.refs import Ref
-from router.events import Event, Item
+from router.events import Event, Item, Role
 from router.forges.base import (
     NOT_OFFERED,
     ChangedItem,
@@ -24,6 +25,7 @@ from router.forges.github_style.webhook import Comment, Issue, Repository
 
 HOOK_EVENTS = ("issues", "issue_comment", "pull_request", "status")
 _FAILED = ("failure", "timed_out")
+_ROLES: dict[str, Role] = {"write": "write", "admin": "admin", "owner": "admin"}
 _ITEM_URL = re.compile(r"/(?:issues|pulls?)/([1-9][0-9]{0,17})(?:#.*)?$")
 
 
@@ -50,6 +52,11 @@ class ListedComment(Comment):
 class PullRequest(Issue):
     mergeable: bool | None = None
     draft: bool | None = None
+
+
+class _Permission(Struct):
+    permission: str  # GitHub gives `write` for maintain, and a custom role's base role
+    role_name: str | None = None
 
 
 class _Step(Struct):
@@ -82,6 +89,16 @@ class GitHubStyleApi(RepoApi):
         if topic.ref != ref:
             raise ForgeError(f"{ref} was moved to another repository", 410)
         return self._pull_request(ref.number).topic(self.origin, pull=True) if topic.item.pull else topic
+
+    def role(self, login: str) -> Role:
+        try:
+            granted = self.client.get(f"{self.url}/collaborators/{quote(login, safe='')}/permission", _Permission)
+        except ForgeError as error:
+            if error.status == 404 and self.identify().path:  # no such user, and not a repository that we cannot see
+                return "none"
+            raise
+        role = _ROLES.get(granted.permission, "none")
+        return "maintain" if (role, granted.role_name) == ("write", "maintain") else role
 
     def _pull_request(self, number: int) -> PullRequest:
         return self.client.get(f"{self.url}/pulls/{number}", PullRequest)

@@ -20,15 +20,29 @@ _VERDICTS: dict[str, Verdict] = {
     "commented": "commented",
     "comment": "commented",
 }
+_GITEA_ACTIONS = -2  # the id of the user that Gitea Actions posts as
+_COPILOT = ("Copilot", "copilot-pull-request-reviewer[bot]")  # it comments inline as one, and reviews as the other
+_ALIASES = dict((_COPILOT, _COPILOT[::-1]))
+_COLLABORATORS = ("OWNER", "MEMBER", "COLLABORATOR")
 _SIDES: dict[str | None, Side] = {"LEFT": "old", "RIGHT": "new"}
 
 
 class User(Struct):
     login: Name = ""
+    type: str | None = None  # Gitea gives none
+    id: int | None = None
+
+    @property
+    def is_bot(self) -> bool | None:
+        return self.type == "Bot" if self.type else self.id == _GITEA_ACTIONS or None
 
 
 def login(user: User | None) -> str:
     return user.login if user else ""
+
+
+def _alias(topic: Topic, reviewer: User | None) -> str:
+    return _ALIASES.get(login(reviewer), "") if topic.ref.repo.provider == "github" else ""
 
 
 class Label(Struct):
@@ -67,6 +81,7 @@ class Issue(Struct):
     html_url: str | None = None
     state: str | None = None
     labels: list[Label] | UnsetType | None = UNSET
+    assignees: list[User | None] | UnsetType | None = UNSET
     created_at: Time = None
     updated_at: Time = None
     closed_at: Time = None
@@ -89,6 +104,7 @@ class Issue(Struct):
             url=self.html_url,
             state=self._state(),
             labels=None if self.labels is UNSET else tuple(label.name for label in self.labels or ()),
+            assignees=None if self.assignees is UNSET else tuple(login(user) for user in self.assignees or () if user),
             branch=head.name,
             base=base.ref,
             head=head.sha or None,
@@ -141,6 +157,7 @@ class Comment(Struct):
             at=updated or created,
             url=self.html_url,
             edit=0 < created < updated if edit is None else edit,
+            bot=self.user.is_bot if self.user else None,
         )
         if not self.path:
             return topic.comment(words)
@@ -148,7 +165,8 @@ class Comment(Struct):
         if topic.ref.repo.provider == "github":  # there, `position` counts the lines of the diff
             start, end = (self.start_line, self.line) if self.line else (self.original_start_line, self.original_line)
             place = replace(place, start_line=start, line=end, side=_SIDES.get(self.side))
-            return topic.inline_comment(replace(words, thread=str(self.in_reply_to_id or self.id)), place, "inline")
+            words = replace(words, thread=str(self.in_reply_to_id or self.id), alias=_alias(topic, self.user))
+            return topic.inline_comment(words, place, "inline")
         side: Side = "new" if self.position else "old"
         place = replace(place, line=self.position or self.original_position or None, side=side)
         return topic.inline_comment(replace(words, thread=str(self.pull_request_review_id or "")), place)
@@ -162,6 +180,8 @@ class Review(Struct):
     html_url: str | None = None
     submitted_at: Time = None
     commit_id: Name | None = None
+    author_association: str | None = None
+    official: bool | None = None  # Gitea's word for a review that counts
 
     def event(self, topic: Topic, edit: bool = False, editor: str = "") -> Event:
         author = login(self.user)
@@ -171,7 +191,9 @@ class Review(Struct):
         # A review has no time of its last edit; its pull request's is the nearest.
         at = max(seconds(self.submitted_at), topic.item.updated_at if edit else 0)
         words = Words(id=self.id, text=self.body or "", actor=actor, author=author, at=at, url=self.html_url, edit=edit)
-        return replace(topic.review(words, verdict), commit=self.commit_id or "")
+        words = replace(words, bot=self.user.is_bot if self.user else None, alias=_alias(topic, self.user))
+        collaborator = self.author_association in _COLLABORATORS or bool(self.official)
+        return replace(topic.review(words, verdict), commit=self.commit_id or "", collaborator=collaborator)
 
 
 class Status(Struct):
@@ -230,6 +252,7 @@ class ItemHook(Envelope):
     pull_request: Issue | None = None
     comment: Comment | None = None
     label: Label | None = None
+    assignee: User | None = None  # Gitea names none
     is_pull: bool = False
 
     @property
@@ -251,8 +274,14 @@ class ItemHook(Envelope):
                 return self.subject.ending(topic, self.actor)
             case "labeled":
                 return topic.relabeled(self.actor, (self.label.name,) if self.label else ())
-            case "unlabeled" | "label_updated" | "label_cleared":
+            case "unlabeled" | "label_updated":
                 return topic.relabeled(self.actor, ())
+            case "label_cleared":  # Gitea's payload still lists the labels
+                return replace(topic.relabeled(self.actor, ()), item=replace(topic.item, labels=()))
+            case "assigned" if self.assignee:
+                return topic.reassigned(self.actor, (self.assignee.login,))
+            case "assigned" | "unassigned":
+                return topic.reassigned(self.actor, ())
         return topic.ignored(unused(kind, self.action), self.actor)
 
     def commented(self, topic: Topic, kind: str) -> Event:

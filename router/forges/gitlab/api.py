@@ -10,7 +10,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from registry.refs import Ref, RefError
-from router.events import Check, Event
+from router.events import Check, Event, Role
 from router.forges import hooks
 from router.forges.base import (
     NOT_OFFERED,
@@ -35,6 +35,8 @@ _HOOK_EVENTS = ("issues", "confidential_issues", "note", "confidential_note", "m
 _LISTS = {False: "issues", True: "merge_requests"}
 _MARKS: dict[str, Any] = {"closed": "closed", "merged": "merged", "reopened": "reopened", "opened": "reopened"}
 _APPROVAL = "approved this merge request"
+_ASSIGNMENT = re.compile(r"assigned to (.*?)(?: and unassigned .*)?")
+_ROLES: dict[int, Role] = {50: "admin", 40: "maintain", 30: "write"}  # Owner, Maintainer, Developer
 _REWORDING = re.compile("changed (title|the description)")
 _UNCHECKED = ("unchecked", "checking", "preparing", "cannot_be_merged_recheck")
 
@@ -68,6 +70,12 @@ class _Change(Struct):
 class _Discussion(Struct):
     id: Name
     notes: list[Note] = []
+
+
+class _Member(User):
+    access_level: int = 0
+    state: str = "active"
+    membership_state: str = "active"  # or "awaiting" an owner's approval
 
 
 class _Commit(Struct):
@@ -149,6 +157,12 @@ class GitLabApi(RepoApi):
     def may_be_reworded(self, ref: Ref, after: float) -> bool:
         return any(note.system and _REWORDING.search(note.body or "") for note in self._notes(ref, after))
 
+    def role(self, login: str) -> Role:
+        members = self._list("members/all", _Member, query=login)  # the query also matches parts of names
+        member = next((one for one in members if one.username.lower() == login.lower()), _Member())
+        level = member.access_level if member.state == member.membership_state == "active" else 0
+        return next((role for least, role in _ROLES.items() if level >= least), "none")
+
     def failed_job(self, check: Check, url: str) -> FailedJob | None:
         jobs = self._list(f"pipelines/{check.job}/jobs", _Job, **{"scope[]": "failed"})
         job = min((j for j in jobs if j.status == "failed" and not j.allow_failure), key=lambda j: j.id, default=None)
@@ -187,8 +201,9 @@ class GitLabApi(RepoApi):
     def _marks(self, ref: Ref) -> list[HistoryEntry]:
         marks, url = [], f"{self.url}/{_path(ref)}"
         for change in self.client.pages_if_there(f"{url}/resource_label_events", _Change, per_page=100):
-            if change.action == "add" and change.label:
-                marks.append(HistoryEntry("labeled", login(change.user), seconds(change.created_at), change.label.name))
+            if change.label:
+                kind: Any = "labeled" if change.action == "add" else "unlabeled"
+                marks.append(HistoryEntry(kind, login(change.user), seconds(change.created_at), change.label.name))
         for change in self.client.pages_if_there(f"{url}/resource_state_events", _Change, per_page=100):
             if kind := _MARKS.get(change.state):
                 marks.append(HistoryEntry(kind, login(change.user), seconds(change.created_at)))
@@ -232,4 +247,8 @@ def _event(note: Note, topic: Topic) -> Event:
     if note.system and note.body == _APPROVAL:
         words = Words(id=note.id, text="", actor=login(note.author), at=seconds(note.created_at))
         return topic.review(words, "approved")
+    if note.system and (assignment := _ASSIGNMENT.fullmatch(note.body or "")):  # there is no other trace of who did it
+        assigned = set(re.findall(r"@([\w.-]+)", assignment[1])) & set(topic.item.assignees or ())
+        if assigned:
+            return topic.reassigned(login(note.author), tuple(sorted(assigned)), seconds(note.created_at))
     return note.event(topic)

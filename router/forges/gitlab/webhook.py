@@ -25,6 +25,7 @@ _STATES: dict[str | None, State] = {
     "closed": "closed",
     "merged": "merged",
 }
+_BOT_NAME = re.compile(r"(?:project|group)_[0-9]+_bot[0-9]*(?:_[0-9a-f]+)?|service_account_\w+|GitLabDuo")
 _MERGE_REQUEST_REF = re.compile(r"refs/merge-requests/([1-9][0-9]{0,17})/(head|merge|train)")
 
 
@@ -80,6 +81,12 @@ def parse(name: str, forge: ForgeConfig, headers: Mapping[str, str], payload: by
 class User(Struct):
     id: Id | None = None
     username: Name = ""
+    bot: bool | None = None
+
+    @property
+    def is_bot(self) -> bool | None:
+        """A note's author has no `bot`, but GitLab makes the names of tokens' users and of service accounts."""
+        return bool(_BOT_NAME.fullmatch(self.username)) or None if self.bot is None else self.bot
 
 
 def login(user: User | None) -> str:
@@ -110,6 +117,7 @@ class Issue(Struct):
     url: str | None = None
     web_url: str | None = None
     labels: list[Label | str] | None = None
+    assignees: list[User] | None = None
     created_at: Time = None
     updated_at: Time = None
     closed_at: Time = None
@@ -132,6 +140,7 @@ class Issue(Struct):
             url=self.web_url or self.url,
             state=_STATES.get(self.state),
             labels=None if self.labels is None else titles(self.labels),
+            assignees=None if self.assignees is None else tuple(map(login, self.assignees)),
             branch=self.source_branch,
             base=self.target_branch,
             head=self.last_commit.id if self.last_commit else self.sha,
@@ -191,6 +200,7 @@ class Note(Struct):
             at=updated or created,
             url=self.url or (topic.item.url and f"{topic.item.url}#note_{self.id}"),
             edit=0 < created < updated if edit is None else edit,
+            bot=self.author.is_bot if self.author else None,
             thread=self.discussion_id or "",
             internal=bool(self.internal or self.confidential),
         )
@@ -282,17 +292,24 @@ class _LabelChange(Struct):
     current: list[Label | str] | None = None
 
 
+class _AssigneeChange(Struct):
+    previous: list[User] | None = None
+    current: list[User] | None = None
+
+
 class _Changes(Struct):
     title: _Changed | None = None
     description: _Changed | None = None
     target_branch: _Changed | None = None
     labels: _LabelChange | None = None
+    assignees: _AssigneeChange | None = None
 
 
 class _ItemHook(Struct):
     object_attributes: _Attributes
     user: User | None = None
     labels: list[Label | str] | None = None
+    assignees: list[User] | None = None
     changes: _Changes | None = None
 
     def events(self, origin: Origin, kind: str) -> list[Event]:
@@ -316,7 +333,7 @@ class _ItemHook(Struct):
         return [topic.ignored(unused(kind, issue.action or "test"), actor)]
 
     def _snapshot(self) -> Issue:
-        issue = self.object_attributes
+        issue = replace(self.object_attributes, assignees=self.assignees or [])
         if issue.labels is None:
             changed = self.changes.labels if self.changes else None
             issue = replace(issue, labels=changed.current if changed and self.labels is None else self.labels)
@@ -329,6 +346,10 @@ class _ItemHook(Struct):
         if changes.labels:
             before = set(titles(changes.labels.previous))
             events.append(topic.relabeled(actor, tuple(t for t in titles(changes.labels.current) if t not in before)))
+        if changes.assignees:
+            before = set(map(login, changes.assignees.previous or ()))
+            added = tuple(name for name in map(login, changes.assignees.current or ()) if name not in before)
+            events.append(topic.reassigned(actor, added))
         if self.object_attributes.oldrev:
             events.append(topic.changed("pushed", actor))
         return events

@@ -56,7 +56,10 @@ def checkouts(context: CheckContext) -> Iterator[Finding]:
 def _audience(config: Config, name: str, forge: ForgeConfig) -> Iterator[Finding]:
     key, allow = ("routing", config.routing.allow) if forge.allow is None else (f"forges.{name}", forge.allow)
     agents = config.routing.agents if forge.agents is None else forge.agents
-    if heard := [login for login in allow if login not in agents]:
+    role = config.routing.allow_role
+    if role and not forge.token():
+        yield fault(f"{name}: `allow_role` admits nobody without a token", f"set forges.{name}.token_file")
+    if heard := [login for login in allow if login not in agents] + ([f"anyone with the role {role}"] if role else []):
         yield ok(f"{name}: {forge.web}, hearing {', '.join(heard)}")
     else:
         yield fault(f"{name}: nobody's words may reach an agent", f"add your login to {key}.allow")
@@ -97,7 +100,7 @@ def loops(context: CheckContext) -> Iterator[Finding]:
 
 def _approvers(context: CheckContext, repo: Repo) -> Iterator[Finding]:
     policy = Policy.of(context.config, repo, lambda _harness: False)
-    if not set(policy.allow) - set(policy.agents):
+    if not (policy.allow_role or set(policy.allow) - set(policy.agents)):
         yield fault(f"nobody can open an approval gate in {repo}", "put a login in `allow` that is not in `agents`")
     elif not policy.agents:
         yield note(
