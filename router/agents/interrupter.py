@@ -1,4 +1,4 @@
-"""Interrupts the agents of a record that a person has stopped."""
+"""Interrupts the agents of a record that a person has stopped, or whose turn a person ends."""
 
 import logging
 import time
@@ -40,7 +40,8 @@ class Interrupter:
         try:
             self._settle_in_flight(order, agent)
             if agent and not self._serves_others(agent, order.owner):
-                self._interrupt(agent, expendable=agent.run.spawned and not order.stays)
+                self._interrupt(agent, order.stays)
+                self._erase_own_prompt(agent, order)
         except (Wait, ChannelError) as cause:
             if 0 <= time.time() - order.at < GIVE_UP_AFTER:
                 raise
@@ -72,18 +73,14 @@ class Interrupter:
         """Return True if another open record shares the pane, so that the turn may be that record's."""
         return any(record.live and record.ref != owner for record, _ in holders(self._store, agent.pane.stamp))
 
-    def _interrupt(self, agent: Agent, expendable: bool) -> None:
-        """End the agent's turn. Only an `expendable` one, which is about to end anyway, may be ended by that."""
-        harness = agent.harness
+    def _interrupt(self, agent: Agent, stays: bool) -> None:
+        """End the agent's turn. Ctrl-C might end one that reports no state, so only one that we can restart gets it."""
+        ours, harness = agent.run.spawned, agent.harness
         shows_dialog = bool(harness and harness.reads_screen and agent.sight.dialog)
         at_known_dialog = agent.state == "needs-input" and (agent.linked or shows_dialog)
-        if expendable and agent.state in ("starting", "needs-input") and not agent.pane.attached:
+        if ours and not stays and agent.state in ("starting", "needs-input") and not agent.pane.attached:
             self._tmux.kill(agent.pane)  # no one key gets every program out of these
-        elif (
-            agent.state == "working"
-            or at_known_dialog
-            or (expendable and agent.state == "unknown" and not agent.in_use)
-        ):
+        elif agent.state == "working" or at_known_dialog or (ours and agent.state == "unknown" and not agent.in_use):
             end_turn(self._tmux, agent)
         else:
             return

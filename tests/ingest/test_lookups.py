@@ -62,12 +62,7 @@ def test_a_gitea_review_gets_its_inline_comments_and_no_older_review(desk, gitea
     for line in (1, 2):
         repo.review(pull, "COMMENT", "", [("work.txt", line, f"line {line}")])
     desk.let_in(2)
-    assert [(event.kind, event.line) for event in desk.events(ref)] == [
-        ("review", None),
-        ("review_comment", 1),
-        ("review", None),
-        ("review_comment", 2),
-    ]
+    assert [(event.kind, event.line) for event in desk.events(ref)] == [("review_comment", 1), ("review_comment", 2)]
 
 
 @pytest.mark.parametrize("forge", ["gitea", "gitlab"], indirect=True)

@@ -56,6 +56,13 @@ def test_a_close_withdraws_what_waits_and_spares_an_idle_adopted_agent(working):
     assert seat.json("inbox") == []
 
 
+def test_an_interrupt_ends_the_turn_and_leaves_the_record_open(busy):
+    """Given a working agent, when a person comments `/router interrupt`, then it gets its key and stays listed."""
+    busy.serve().send(comment("/router interrupt"))
+    until((busy.logs / "interrupted").exists, "the interrupt")
+    assert busy.record(ISSUE)["status"] == "active"
+
+
 @pytest.mark.parametrize("how", ["command", "command under serve", "comment", "command that is killed"])
 def test_a_stop_interrupts_the_agent(busy, how):
     """Given a working agent, when a person stops it in any way, then it is interrupted."""
