@@ -97,15 +97,18 @@ def test_the_role_counts_for_labels_links_commands_and_the_brief(desk, stand_in)
     assert desk.record(ref).status == "paused" and len(desk.record(ref).endpoints) == 1
 
 
-def test_a_poll_withholds_what_a_stranger_changed_after_a_role_holders_label(desk, github):
+def test_a_poll_withholds_what_a_stranger_changed_after_a_label_whose_role_is_found_later(desk, github, monkeypatch):
     repo = connected(desk, github, allow_role="write", spawn="labeled")
-    grant(github, ann="write")
+    github.fail(ROLE_PATH, lambda _request: answer(502), times=100)
     desk.poll()
     ref = repo.ref(repo.open_issue(by="eve"))
     repo.label(1, "agent", by="ann")
     desk.next_second()
     repo.edit(1, by="eve", body="Something else")
     desk.poll()
+    grant(github, ann="write")
+    later(monkeypatch, roles.RETRY_AFTER)
+    desk.plan()
     assert "has left out the title and body" in desk.events(ref)[0].item.body
 
 
