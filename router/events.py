@@ -8,8 +8,6 @@ from msgspec.structs import replace
 
 from registry.refs import Ref, Repo
 
-# One thing that happened, in the same shape whichever forge it came from and however it got here.
-
 SELF_MARKER = "<!-- router:self -->"
 
 Kind = Literal[
@@ -76,6 +74,8 @@ class Check(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One thing that happened, in the same shape whichever forge it came from and however it got here."""
+
     key: str  # made from what happened, so that a webhook, its replay and a poll agree on it
     kind: Kind
     forge: str = ""  # its name under [forges]; empty for what happened on this seat
@@ -126,20 +126,17 @@ def abridged(event: Event) -> Event:
 
 
 def digest(*parts: str) -> str:
-    """A short fingerprint for use in keys."""
+    """Return a short fingerprint for use in keys."""
     return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:12]
 
 
 def text_digest(*parts: str) -> str:
-    """A fingerprint of words that is the same however a forge spells line ends."""
+    """Return a fingerprint of words that is the same however a forge spells line ends."""
     return digest(*(part.replace("\r\n", "\n").strip() for part in parts))
 
 
-# What we remember between events. The inbox stores it, and routing reads and advances it.
-
-
 class Seen(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An issue or pull request, whether or not a record owns it."""
+    """What we remember of an issue or pull request between events, whether or not a record owns it."""
 
     ref: Ref
     item: Item = field(default_factory=Item)  # the newest that any event said of each field
@@ -157,7 +154,7 @@ class Seen(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Version(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The latest of a subject: a comment's text, or the reports of a CI run."""
+    """What we remember of an event's `subject`: a comment's latest text, or the reports of a CI run."""
 
     at: float = 0
     digest: str = ""

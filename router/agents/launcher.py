@@ -68,7 +68,7 @@ class Capacity:
     runs: Runs
 
     def has_room(self, ref: Ref | None = None) -> bool:
-        """Whether this conversation's agent could start now, or with no `ref`, one that joined the line."""
+        """Return True if this conversation's agent could start now. With no `ref`, one at the end of the line."""
         if self.limit is None:
             return True
         live = {pane.stamp for pane in self.tmux.panes() if not pane.dead}
@@ -83,7 +83,7 @@ class Capacity:
 
 
 def _is_in_line(backlog: Backlog) -> bool:
-    """Return True if it is untried, or waits only to be started. What waits for another reason holds nobody up."""
+    """Return True if the backlog is untried, or waits only for its agent to start. No other holds up a start."""
     return backlog.reason is None or backlog.code in ("no-room", "setting-up")
 
 
@@ -110,7 +110,7 @@ class Launcher:
         briefed = any(delivery.brief for delivery in batch)
         self._require_room(record, session, batch[0])
         self._require_earlier_ended(session)
-        stamp = self._name(record, session)
+        stamp = self._reserve_stamp(record, session)
         self._require_another_try(record, session, stamp)
         try:
             self._prepare(record, session, stamp, harness, anew=briefed or not session.session_id)
@@ -123,14 +123,17 @@ class Launcher:
             self._spawn(record, session, stamp, harness, batch)
 
     def _require_room(self, record: Record, session: Session, oldest: Delivery) -> None:
-        """The agents that take the room may all await their pull requests, which then must not await room for ever."""
+        """Raise Wait if `max_agents` are running, or Undeliverable if a pull request has waited too long for room.
+
+        The running agents may all be waiting for their pull requests, so those must not wait for ever.
+        """
         overdue = session is not record and record.live and time.time() - oldest.received_at > PULL_WAITS_AT_MOST
         if overdue and not self.capacity.has_room(session.ref):
             raise Undeliverable("routing.max_agents has left no room for its own agent")
         self.capacity.require_room(session.ref)
 
     def _require_earlier_ended(self, session: Session) -> None:
-        """After a reset, the earlier agent may be finishing its turn in the worktree that the next would get."""
+        """Raise Wait while an agent from before a reset still runs: the next one would get the same worktree."""
         own_stamp = session.binding.stamp if session.binding else None
         for stamp, run in self.runs.items():
             earlier = run.spawned and run.ref == session.ref and stamp != own_stamp
@@ -145,8 +148,11 @@ class Launcher:
             raise Undeliverable(f"the program {harness.program} was not found")
         self.workspaces.set_up(session, stamp, cwd)
 
-    def _name(self, record: Record, session: Session) -> str:
-        """Stored first: after a crash, the stamp finds the pane that was started, and no second one is."""
+    def _reserve_stamp(self, record: Record, session: Session) -> str:
+        """Return the stamp for the agent's pane, after storing it on the record.
+
+        After a crash the stamp finds the pane that was started, so that no second one is.
+        """
         if session.binding and session.binding.spawned:
             return session.binding.stamp
         binding = Binding("", secrets.token_hex(8), spawned=True)
@@ -168,11 +174,14 @@ class Launcher:
             raise Wait("its agent exited as it started, and is tried again", soon=True)
 
     def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
-        """A record or a tmux server that fails us, or our own death, does not use up the program's tries."""
+        """Start the agent in a new pane, and store that pane on the record.
+
+        A failure of the record, of tmux or of the router itself does not use up one of the program's tries.
+        """
         prompt_id = new_prompt_id()
         before = self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
         start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
-        self._count_so_far(session, stamp, harness, start)
+        self._count_compactions(session, stamp, harness, start)
         fields = {"harnessSessionId": session.session_id or session_id, "cwd": before.cwd}
         fields |= {"worktree": before.cwd, "checkout": before.checkout} if before.checkout else {}
         binding = Binding("", stamp, spawned=True)
@@ -203,8 +212,8 @@ class Launcher:
             return f"its channel is unavailable: {Channel(folder).status().reason}"
         return f"the harness {harness.name} offers no channel"
 
-    def _count_so_far(self, session: Session, stamp: str, harness: Harness, start: Start) -> None:
-        """Before another session hides the earlier one. This also notes a kind that cannot count."""
+    def _count_compactions(self, session: Session, stamp: str, harness: Harness, start: Start) -> None:
+        """Count the compactions of the earlier session before a new one replaces it, or note that they are unknown."""
         ledger, known = self.runs.ledger(session), self.runs.activity(stamp)
         ledger.collect(harness.kind, known.session_id or session.session_id, tuple(known.transcripts))
         replaces = session.session_id and session.text("lastEventAt") and not start.remembers
@@ -214,7 +223,7 @@ class Launcher:
     def _plan(
         self, session: Session, stamp: str, run: Run, harness: Harness, batch: Sequence[Delivery], prompt_id: str
     ) -> tuple[Start, str, str]:
-        """How to start it, under which session id, and what it must be reminded of. The last try is a fresh one."""
+        """Return how to start the agent, its session id, and its reminder. The last try never resumes a session."""
 
         def launch(session_id: str, reminder: str, first: bool) -> Launch:
             text = prompts.compose(prompt_id, batch, first, "\n\n".join(filter(None, [reminder, run.note])))
@@ -233,7 +242,10 @@ class Launcher:
         return harness.start(launch(fresh, reminder, first=True)), fresh, reminder
 
     def _reminder(self, session: Session, stamp: str, run: Run, batch: Sequence[Delivery]) -> str:
-        """The brief is kept as it was vouched for, for whichever agent has to start afresh."""
+        """Store the batch's brief, if it has one, and return what an agent that starts afresh is told of its task.
+
+        The stored brief is used in place of the item's present text, which nobody in `allow` may have seen.
+        """
         kept = self.runs.folder(stamp, make=True) / "brief.txt"
         if briefs := [prompts.section(delivery) for delivery in batch if delivery.brief]:
             files.replace(kept, briefs[-1].encode())

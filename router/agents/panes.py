@@ -10,11 +10,9 @@ from router.harnesses import Harness, Launch
 from router.tmux import Pane, TmuxServer, agent_program
 from router.tmux.programs import agent_of, foreground_pid
 
-# Noting on a record which pane a conversation has.
-
 
 def bind(store: Store, record: Record, session: Session, target: str, binding: Binding | None, **fields: str) -> None:
-    """Unless someone has given it another pane since `session` was read."""
+    """Store the conversation's pane on its record. Raise Wait if it was given another since `session` was read."""
     with store.edit(record.ref) as current:
         stored = current.session(session.ref)
         if not stored or (stored.target, stored.binding) != (session.target, session.binding):
@@ -26,24 +24,24 @@ def bind(store: Store, record: Record, session: Session, target: str, binding: B
 
 
 def holders(store: Store, stamp: str) -> Iterator[tuple[Record, Session]]:
-    """The conversations whose pane has this stamp. It reads every record."""
+    """Yield the conversations whose pane has this stamp. This reads every record."""
     for record in store.scan().records:
         for session in (record, *record.endpoints):
             if session.binding and session.binding.stamp == stamp:
                 yield record, session
 
 
-# Taking over a pane that someone else started.
-
-
 def adopt(tmux: TmuxServer, pane: Pane, harness: Harness | None) -> Binding:
-    """Stamp the pane, and note its agent: the one running, or else the harness's own, or else none yet."""
+    """Stamp a pane that someone else started, and return its binding.
+
+    The binding's program is the agent that runs there, or else the harness's own, or else empty until one starts.
+    """
     pane = tmux.stamp(pane)
     return Binding(pane.id, pane.stamp, agent_program(pane) or (agent_of(harness.argv, pane) if harness else ""))
 
 
 def require_agent(pane: Pane, session: Session, program: str) -> int:
-    """The adopted program's pid. Wait unless it has the keyboard: anything else might run what we paste."""
+    """Return the adopted program's pid. Raise Wait unless it has the keyboard: another might run what we paste."""
     if not program:
         remedy = "it goes once one is started there"
         raise Wait(f"no agent runs in {session.target} yet, only {pane.command}; {remedy}", code="blocked")
@@ -53,15 +51,14 @@ def require_agent(pane: Pane, session: Session, program: str) -> int:
     return pid
 
 
-# Finds a conversation's pane: the one it has, or one to adopt.
-
-
 class Panes:
+    """Finds a conversation's pane, and adopts it if the record only names it."""
+
     def __init__(self, store: Store, tmux: TmuxServer) -> None:
         self._store, self._tmux = store, tmux
 
     def find(self, record: Record, session: Session, harness: Harness | None, start: bool) -> tuple[Pane, str] | None:
-        """The pane, with a name for the agent's process in it. None if we are to start one."""
+        """Return the pane and an id for the agent's process in it, or None if an agent has to be started."""
         binding = session.binding
         if not session.target:
             return None

@@ -1,4 +1,4 @@
-"""Whether an agent can take a prompt now. If it needs a person, they are told."""
+"""Decides whether an agent can take a prompt now, and tells the user if it needs a person."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -45,7 +45,7 @@ class Readiness:
             raise Wait(f"its agent {agent.trouble}", soon=not told)
 
     def note(self, agent: Agent) -> bool:
-        """Keep track of its trouble. Says whether the human has been told of it."""
+        """Store why the agent needs a person, if it does. Return True once that has lasted and the user was told."""
         stamp, run = agent.pane.stamp, agent.run
         box = run.shows_box or bool(agent.sight.state)
         if (agent.trouble, bool(agent.sight.limit), box) != (run.trouble, bool(run.limit_since), run.shows_box):
@@ -61,7 +61,7 @@ class Readiness:
         return lasting
 
     def discard_own_prompt(self, agent: Agent) -> bool:
-        """An interrupted prompt may be put back in the input box. With nobody there to edit it, it is no draft."""
+        """Erase our prompt if an interrupt put it back in the input box and nobody is attached. Return True if so."""
         key, prompt, draft = agent.harness and agent.harness.kind.DISCARD, agent.run.prompt, agent.sight.draft
         interrupted = (agent.activity.state, agent.state) == ("working", "idle") and prompt in agent.activity.latest
         untouched = draft.rstrip("| ").endswith(prompt) or _COLLAPSED_PASTE.fullmatch(draft)

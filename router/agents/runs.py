@@ -59,11 +59,11 @@ class Runs:
         self.get, self.items, self.forget = self._table.get, self._table.items, self._table.delete
 
     def version(self) -> object:
-        """Differs once any run may have changed, in this process or another."""
+        """Return a value that changes whenever any run may have, in this process or another."""
         return self._db.outside_version(), self._db.execute("SELECT total_changes()")
 
     def lock(self, stamp: str) -> threading.Lock:
-        """Held to deliver to an agent, and to end it."""
+        """Return the lock that is held to deliver to this agent, and to end it."""
         return self._locks.setdefault(stamp, threading.Lock())
 
     @contextmanager
@@ -95,5 +95,5 @@ class Runs:
         return Ledger(self.ledger_file(session.ref, session.created_at))
 
     def ledger_file(self, ref: Ref, created_at: str) -> Path:
-        """An item that is reset and started again has another conversation, and so another ledger."""
+        """Return the path of a conversation's compaction ledger. An item that is reset gets a new one."""
         return self.home.folder("compactions") / f"{session_name(ref.key)}-{digest(ref.key, created_at)}.jsonl"

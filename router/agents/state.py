@@ -1,4 +1,4 @@
-"""An agent at one moment. Its channel outranks its screen, which outranks its hooks, since they miss an Escape."""
+"""Reads an agent's state: from its channel, or else its screen, or else its hooks, which miss an Escape."""
 
 import re
 import time
@@ -30,6 +30,8 @@ _CLOCK_TIME = re.compile(r"\b(1[0-2]|0?[1-9])(?::([0-5]\d))? ?([ap])m\b", re.IGN
 
 @dataclass(frozen=True)
 class Agent:
+    """An agent as it was seen at one moment."""
+
     pane: Pane
     harness: Harness | None  # as named, or else as recognised by its program
     run: Run
@@ -133,7 +135,7 @@ class Agent:
         return self.harness.kind.INTERRUPT if self.harness else "Escape"
 
     def within(self, seconds: float, since: float) -> bool:
-        """Not so once the clock has been set back, which would draw out every wait."""
+        """Return True if less than `seconds` have passed since `since`, and False if the clock has been set back."""
         return 0 <= self.now - since < seconds
 
     @property
@@ -151,6 +153,8 @@ class Agent:
 
 
 class Agents:
+    """Looks at the agent in a pane, and returns what it saw as an `Agent`."""
+
     def __init__(self, tmux: TmuxServer, harnesses: Harnesses, runs: Runs) -> None:
         self._tmux, self._harnesses, self._runs = tmux, harnesses, runs
 
@@ -161,7 +165,7 @@ class Agents:
         return self.harness(session.harness or record.harness)
 
     def screen_reader(self, named: Harness | None, program: str) -> Harness | None:
-        """The harness that knows this program's screen. What runs in an adopted pane outranks what its record names."""
+        """Return the harness that can read this program's screen. The running program outranks the named harness."""
         running = self._harnesses.running(program or (named.program if named else ""))
         best_first = (running, named) if program else (named, running)
         return next((harness for harness in best_first if harness and harness.reads_screen), None)
@@ -200,7 +204,7 @@ class Agents:
 
 
 def _lifts_at(notice: str, seen_at: float) -> float:
-    """A notice stays on the screen after its limit has lifted: at the time of day that it names, on our clock."""
+    """Return when a usage limit lifts, by the time of day in its notice. The notice stays on the screen after that."""
     if not (clock := _CLOCK_TIME.search(notice)):
         return seen_at + LIMIT_LASTS
     seen = datetime.fromtimestamp(seen_at)

@@ -27,6 +27,8 @@ STILL_FOR = {"idle": 0.5, "unknown": 3.0, "starting": 3.0}  # how long its scree
 
 
 class _Signs(NamedTuple):
+    """What the last sweep saw of an agent. While none of it changes, the agent is not looked at."""
+
     records: object = None
     reported_at: int = 0
     sent_at: float = 0
@@ -54,7 +56,10 @@ class Supervisor:
         self._signs: dict[str, _Signs] = {}  # by stamp
 
     def sweep(self) -> None:
-        """An agent at rest costs a `stat`: it is looked at again when its hooks or the records have something new."""
+        """Check each agent, end those whose work is over, and remove their worktrees.
+
+        An agent at rest costs one `stat`. It is looked at again when its hooks or the records have something new.
+        """
         records = (self._store.refresh(), _changed_at(self._store.folder))
         known, self._signs, ending = self._signs, {}, []
         for stamp, run, activity_file in self._watch_list():
@@ -75,33 +80,33 @@ class Supervisor:
         return self._watched
 
     def _check(self, stamp: str, run: Run, last: _Signs, signs: _Signs) -> _Signs | None:
-        """None if its work is over."""
+        """Look at the agent if anything has changed. Return the signs to remember, or None if its work is over."""
         has_news = (signs.reported_at, signs.sent_at) != (last.reported_at, last.sent_at)
-        stirred = has_news or time.monotonic() >= last.rests_until
-        if not stirred and signs.records == last.records:
+        is_due = has_news or time.monotonic() >= last.rests_until
+        if not is_due and signs.records == last.records:
             return signs
         if not (found := self._conversation(stamp, run)) or _is_over(*found):
             return None
         if signs.reported_at != last.reported_at:
             self._take_up_reports(stamp, *found)
-        if not stirred:
+        if not is_due:
             return signs
         at_rest = self._is_at_rest(stamp, *found)
         return signs._replace(rests_until=time.monotonic() + LOOK_EVERY if at_rest else 0)
 
     def _conversation(self, stamp: str, run: Run) -> tuple[Record, Session] | None:
-        """None once it has been reset, unlinked or given another pane."""
+        """Return the agent's record and conversation, or None if it was reset, unlinked or given another pane."""
         record = self._store.get(run.owner)
         if record and (session := record.session(run.ref)) and session.binding and session.binding.stamp == stamp:
             return record, session
         if found := next(holders(self._store, stamp), None):
-            self._follow(stamp, run, *found)
+            self._follow_rename(stamp, run, *found)
         else:
             self._store.check_entries(run.ref)  # a slip in its entry must not end the agent
         return found
 
-    def _follow(self, stamp: str, run: Run, record: Record, session: Session) -> None:
-        """Its repository has another name."""
+    def _follow_rename(self, stamp: str, run: Run, record: Record, session: Session) -> None:
+        """Move the agent's run and ledger to the conversation's new ref, as after a rename of its repository."""
         old, new = (self._runs.ledger_file(ref, session.created_at) for ref in (run.ref, session.ref))
         if old.exists() and not new.exists():
             old.rename(new)
@@ -116,7 +121,7 @@ class Supervisor:
                 self._put_session_id(record, session, known.session_id)
 
     def _is_at_rest(self, stamp: str, record: Record, session: Session) -> bool:
-        """If it needs input instead, the human is told."""
+        """Return False if the agent is starting, working or needs input. If it needs input, tell the user."""
         binding = session.binding or Binding("", stamp)
         reads_screen = self._agents.screen_reader(self._agents.harness_of(record, session), binding.program)
         watchable = reads_screen or self._runs.activity(stamp).heard_at
@@ -160,11 +165,14 @@ class Supervisor:
             shutil.rmtree(self._runs.folder(stamp), ignore_errors=True)
 
     def _is_adopted(self, stamp: str) -> bool:
-        """A pane that we started may have been registered for another item since."""
+        """Return True if a pane that we started has since been registered for another item."""
         return any(not (session.binding and session.binding.spawned) for _, session in holders(self._store, stamp))
 
     def _is_left_alone(self, agent: Agent) -> bool:
-        """A draft that was left behind would keep the pane, and its place among `max_agents`, for ever."""
+        """Return True if no person is using the pane.
+
+        A draft with nobody attached gets a notice, since it would keep the pane and its place in `max_agents` for ever.
+        """
         if agent.in_use and not agent.pane.attached and not self._readiness.discard_own_prompt(agent):
             text = f"The work on {agent.run.ref} is over, but its agent is not ended: {agent.in_use}"
             self._notices.tell(f"draft/{agent.pane.stamp}/{agent.run.prompt}", agent.run.ref, text)

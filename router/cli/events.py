@@ -9,8 +9,6 @@ from router.cli.output import print_json, print_json_list, print_table, say
 from router.operations import events as operations
 from router.text import one_line
 
-# `router events` and `router explain`.
-
 TABLE_ROWS = 50
 
 
@@ -59,9 +57,6 @@ def _row(story: operations.Story) -> list[object]:
 
 events.add_command(list_)
 events.add_command(retry)
-
-
-# `router inbox`.
 
 
 @command("inbox", "router inbox")

@@ -49,7 +49,7 @@ def answer(key: str, words: tuple[str, ...], reason: str, as_json: bool) -> None
 
 
 def _shown(question: Question) -> str:
-    """The asker's text is quoted, so that no line of it can pass for one of ours."""
+    """Return a question as it is printed. Its text is quoted, so that no line of it can pass for one of ours."""
     lines = [f"{question.id}  {question.kind}, from {question.ref}"]
     lines += [] if question.parts else [quote(question.text)]
     for part in question.parts:

@@ -14,8 +14,6 @@ from router.errors import UsageError
 from router.operations import dispatching as operations
 from router.text import one_line
 
-# One line on standard error for each thing that happens, as text or JSON.
-
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -34,28 +32,22 @@ class _Json(logging.Formatter):
 
 
 def start_logging(form: str) -> None:
+    """Log one line on standard error for each thing that happens, as text or JSON."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if form == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("router").setLevel(logging.INFO)
 
 
-# `router serve`.
-
-
 @command("serve", "router serve", "kill -HUP $PID  # take up a changed config")
 def serve() -> None:
     """Receive webhooks and deliver them, until SIGTERM."""
-    pass
     from router.serve import serve as run_service
 
     require_config()
     with closing(new_app(serving=True)) as app:
         start_logging(app.config.log.format)
         run_service(app)
-
-
-# `router poll`.
 
 
 @command("poll", "router poll", "* * * * * PATH=$HOME/.local/bin:$PATH router poll  # in a crontab")
@@ -70,9 +62,6 @@ def poll() -> None:
         warn(f"router: cannot poll {fault}")
     if faults:
         raise SystemExit(1)
-
-
-# `router mcp`.
 
 
 @command("mcp", "claude mcp add router -- router mcp  # agents that the router starts have it already")

@@ -131,7 +131,7 @@ def checked_message(text: str, *, may_be_empty: bool = False) -> str:
 
 
 def excerpt(text: str) -> str:
-    """Quoted, so that no line of it can pass for a line of the preview's own."""
+    """Return the start of the text for a preview, quoted so that no line of it can pass for one of ours."""
     rest = len(text) - PREVIEWED
     note = f"\n[cut here: {rest:,} more characters, which `router approvals list --format json` shows]"
     return quote(text[:PREVIEWED]) + (note if rest > 0 else "")

@@ -27,7 +27,8 @@ WORKERS = 16
 STUCK_AFTER = 60.0
 AGENT_STARTS_WITHIN = 60.0
 FIRST_BACKOFF = 0.02
-# The longest backoff in seconds, and the retries a second that all conversations share, which stretch it in a crowd.
+# Each is the longest backoff in seconds, and the retries a second that all waiting conversations share.
+# When many wait, that rate makes the backoff longer.
 SHORT_WAIT, LONG_WAIT = (0.5, 20), (5.0, 4)
 COPY_MODE_BACKOFF, COPY_MODE_CHECK_EVERY = 300.0, 0.5
 
@@ -53,9 +54,9 @@ class _Retry:
     due: float = 0.0
     woken: bool = False  # what it waits for may have changed since the latest attempt began
 
-    def back_off(self, wait: Wait, crowd: int) -> None:
+    def back_off(self, wait: Wait, waiting: int) -> None:
         seconds, rate = SHORT_WAIT if wait.soon else LONG_WAIT
-        self.wait, self.backoff = wait, min(max(seconds, crowd / rate), max(FIRST_BACKOFF, self.backoff * 2))
+        self.wait, self.backoff = wait, min(max(seconds, waiting / rate), max(FIRST_BACKOFF, self.backoff * 2))
         self.due = clock.monotonic() + (COPY_MODE_BACKOFF if isinstance(wait, InCopyMode) else self.backoff)
 
     def is_due(self, newest: int) -> bool:
@@ -183,12 +184,12 @@ class Dispatcher:
         return more
 
     def _collect_attempts(self) -> None:
-        crowd = len(self._retries) - len(self._in_copy_mode())
+        waiting = len(self._retries) - len(self._in_copy_mode())
         for conversation, retry in list(self._retries.items()):
             if retry.attempt and retry.attempt.done():
                 attempt, retry.attempt = retry.attempt, None
                 if wait := _outcome(attempt):
-                    retry.back_off(wait, crowd)
+                    retry.back_off(wait, waiting)
                 else:
                     del self._retries[conversation]
 

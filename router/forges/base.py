@@ -1,4 +1,4 @@
-"""What a forge must provide: `Forge`, and through it a `Webhook` and a `RepoApi`. Also the errors that they raise.
+"""What a forge must provide: `Forge`, and through it a `Webhook`, a `RepoApi` and a `RepoWriter`. Also their errors.
 
 Most commands import this module, so it loads neither httpx nor any forge's payload types.
 """

@@ -19,7 +19,7 @@ _HEAD_TOO_LARGE = f"the headers are larger than the limit of {MAX_HEAD >> 10} Ki
 
 
 class ConnectionLimiter:
-    """The connections of one listener, the longest silent first."""
+    """Limits the connections of one listener. Past the limit, it drops the one that has been silent longest."""
 
     def __init__(self, share: float = 0.5) -> None:
         """`share` is the part of the process's limit on open files that this listener may take."""
@@ -30,7 +30,7 @@ class ConnectionLimiter:
 
     def __call__(self, **options: Any) -> "LimitedConnection":
         connection = LimitedConnection(**options)
-        connection.crowd = self
+        connection.limiter = self
         return connection
 
     def heard_from(self, connection: "LimitedConnection") -> None:
@@ -45,7 +45,9 @@ class ConnectionLimiter:
 
 
 class LimitedConnection(HttpToolsProtocol):
-    crowd: ConnectionLimiter
+    """One HTTP connection, with limits on the size of a request and on the time that it takes to arrive."""
+
+    limiter: ConnectionLimiter
     held = 0  # bytes of a body that has not been answered yet
     complete = False  # its request has arrived whole, and is being answered
     _arriving = False
@@ -54,7 +56,7 @@ class LimitedConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.crowd.heard_from(self)
+        self.limiter.heard_from(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._leave()
@@ -62,11 +64,11 @@ class LimitedConnection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._head += len(data)
-        self.crowd.heard_from(self)
+        self.limiter.heard_from(self)
         super().data_received(data)
         if self._admit_head(self._head) and self._arriving and not self._timer:  # most arrive in one piece
             self._timer = self.loop.call_later(MAX_SECONDS, self.drop, 408, f"it took over {MAX_SECONDS} s to arrive")
-        self.crowd.make_room()
+        self.limiter.make_room()
 
     def send_400_response(self, msg: str) -> None:
         if self.complete:  # the mistake follows a good request, which gets its answer before we hang up
@@ -121,7 +123,7 @@ class LimitedConnection(HttpToolsProtocol):
         return True
 
     def _hold(self, size: int) -> None:
-        self.crowd.held += size - self.held
+        self.limiter.held += size - self.held
         self.held = size
 
     def _stop_timer(self) -> None:
@@ -132,4 +134,4 @@ class LimitedConnection(HttpToolsProtocol):
     def _leave(self) -> None:
         self._stop_timer()
         self._hold(0)
-        self.crowd.members.pop(self, None)
+        self.limiter.members.pop(self, None)

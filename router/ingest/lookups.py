@@ -34,8 +34,6 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-# Drops the second copy of a review that came both from the API and as a webhook with no id. Their keys differ.
-
 SLACK = 10  # seconds by which a review's own time may lie before its webhook's
 _KEPT = 20
 
@@ -45,7 +43,7 @@ class _Entry(Struct, frozen=True):
     hint: bool
     earliest: float
     latest: float
-    twin: str = ""
+    twin: str = ""  # the key of its other copy; stored under this name
 
     @classmethod
     def of(cls, review: Event) -> Self:
@@ -54,7 +52,7 @@ class _Entry(Struct, frozen=True):
             return cls(review.key, True, review.at - SLACK, max(review.at, time.time()) + SLACK)
         return cls(review.key, False, review.at, review.at)
 
-    def is_twin(self, other: Self) -> bool:
+    def is_copy_of(self, other: Self) -> bool:
         together = self.earliest <= other.latest and other.earliest <= self.latest
         return together and self.hint != other.hint and self.twin in ("", other.key)
 
@@ -64,6 +62,8 @@ def review_digest(review: Event) -> str:
 
 
 class ReviewDeduplicator:
+    """Drops the second copy of a review that came both from the API and as a webhook with no id. Their keys differ."""
+
     def __init__(self, db: Database) -> None:
         self._told = KVTable(db, "reviews told", tuple[_Entry, ...])
 
@@ -75,7 +75,7 @@ class ReviewDeduplicator:
         if any(one.key == review.key for one in told):
             return review
         for place, one in enumerate(told):
-            if one.is_twin(this):
+            if one.is_copy_of(this):
                 told[place] = replace(one, twin=review.key)
                 self._told.put(name, tuple(told))
                 return replace(review, kind="ignored", reason=f"this review came before, as {one.key}")

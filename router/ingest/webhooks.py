@@ -49,7 +49,7 @@ class GroupCommit:
         self._writer: asyncio.Task[None] | None = None
 
     async def accept(self, events: Sequence[Event]) -> list[bool]:
-        """Returns once the events are on disk, saying of each whether it is new."""
+        """Store the events, and return for each whether it is new, once they are on disk."""
         stored: asyncio.Future[list[bool]] = asyncio.get_running_loop().create_future()
         self._waiting.append((events, stored))
         if not self._writer or self._writer.done():
@@ -74,12 +74,16 @@ class GroupCommit:
 
 
 class Rejection(Exception):
+    """A request that the listener turns away by itself. One that fails the forge's own checks is a `Refusal`."""
+
     def __init__(self, status: int, cause: str, message: str) -> None:
         super().__init__(message)
         self.status, self.cause = status, cause
 
 
 class Receiver:
+    """The ASGI app that reads each webhook, has it verified and parsed, stores its events, and answers 202."""
+
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
         self._commit = GroupCommit(destination.accept)
@@ -128,7 +132,7 @@ class Receiver:
             return await asyncio.to_thread(parse)
 
     def _secrets_of(self, name: str, forge: ForgeConfig) -> list[str]:
-        """Read once for the requests of one turn of the loop, all of which had arrived by then."""
+        """Return the forge's secrets. They are read once for all requests in one turn of the event loop."""
         if name not in self._secrets:
             self._secrets[name] = _secrets(forge)
             asyncio.get_running_loop().call_soon(self._secrets.pop, name)

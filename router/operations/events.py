@@ -120,9 +120,9 @@ def _stories(app: App, key: str) -> list[Story]:
 def retry(app: App) -> int:
     """Queue every dead event and delivery again, and return their number."""
     with app.inbox.db.transaction():
-        revived = app.inbox.deliveries.retry_dead() + app.inbox.event_log.retry_dead()
+        retried = app.inbox.deliveries.retry_dead() + app.inbox.event_log.retry_dead()
     dispatch(app)
-    return revived
+    return retried
 
 
 def _story(app: App, entry: Entry) -> Story:

@@ -17,7 +17,7 @@ encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def decode(raw: bytes, shape: type[T] | UnionType) -> T:
-    return cast(T, msgspec.json.decode(raw, type=shape, dec_hook=_revive))
+    return cast(T, msgspec.json.decode(raw, type=shape, dec_hook=_parse_name))
 
 
 def decode_event(raw: bytes, key: str, ref: str | None) -> Event:
@@ -37,5 +37,5 @@ def stored_ref(text: str) -> Ref:
         return NOBODY
 
 
-def _revive(shape: type, text: Any) -> Ref | Repo:
+def _parse_name(shape: type, text: Any) -> Ref | Repo:
     return parse_ref(text) if shape is Ref else Repo.parse(text)

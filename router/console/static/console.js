@@ -1,7 +1,7 @@
 // Keeps a page live: fetches it again, and takes over each [data-live] section. Sends forms to the JSON API.
 "use strict";
 
-const PATIENCE = 15000;
+const TIMEOUT = 15000;
 const CLAIM_FIELDS = ["thread", "holder_run", "harness", "at"];
 const UNSEEN = /[\p{Cc}\p{Cf}]/gu; // control, bidi and zero-width characters
 let signedOut = false;
@@ -10,7 +10,7 @@ const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const never = () => new Promise(() => {});
 
 // The answer's text. After a sign-out it never settles, so no caller can draw an answer that came late.
-async function ask(url, options = { signal: AbortSignal.timeout(PATIENCE) }) {
+async function ask(url, options = { signal: AbortSignal.timeout(TIMEOUT) }) {
   if (signedOut) return never();
   let answer, text;
   try {
@@ -43,7 +43,7 @@ function clearPage() {
 
 async function signOut() {
   clearPage();
-  const options = { method: "POST", keepalive: true, signal: AbortSignal.timeout(PATIENCE) };
+  const options = { method: "POST", keepalive: true, signal: AbortSignal.timeout(TIMEOUT) };
   const answer = await fetch("/api/signout", options).catch(() => null);
   document.getElementById("still-valid").hidden = [204, 401].includes(answer?.status);
 }

@@ -22,7 +22,7 @@ def forges(context: CheckContext) -> Iterator[Finding]:
     if not config.forges:
         yield fault("no forge is configured", 'add [forges.github] with kind = "github", or the same for your forge')
     for name, forge in config.forges.items():
-        yield from _audience(config, name, forge)
+        yield from _who_is_allowed(config, name, forge)
         reaches_us = context.inbox and context.inbox.event_log.last_webhook(name)
         if not reaches_us and (advice := allowed_hosts_advice(config, forge)):
             title = FORGES[forge.kind].title
@@ -53,7 +53,7 @@ def checkouts(context: CheckContext) -> Iterator[Finding]:
         yield fault("routing.spawn is on, but no repository has a checkout", "give a [[repos]] entry a `checkout`")
 
 
-def _audience(config: Config, name: str, forge: ForgeConfig) -> Iterator[Finding]:
+def _who_is_allowed(config: Config, name: str, forge: ForgeConfig) -> Iterator[Finding]:
     key, allow = ("routing", config.routing.allow) if forge.allow is None else (f"forges.{name}", forge.allow)
     agents = config.routing.agents if forge.agents is None else forge.agents
     role = config.routing.allow_role
