@@ -24,7 +24,7 @@ def clean(text: str) -> str:
 
 
 def escape(text: str) -> str:
-    """The text with an escape code, such as `\\x1b`, in place of each character that `clean` may change."""
+    """Return the text with an escape code, such as `\\x1b`, in place of each character that `clean` may change."""
     return re.sub(r"[^\n\t -~]", lambda found: found[0] if clean(found[0]) == found[0] else ascii(found[0])[1:-1], text)
 
 

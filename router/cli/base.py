@@ -81,7 +81,7 @@ def current_home() -> Home:
 
 
 def require_config() -> None:
-    """For the commands that run unattended, where the wrong home would look like a quiet forge."""
+    """Raise ConfigError if there is no config. To an unattended command, the wrong home looks like a quiet forge."""
     if not (file := current_home().config_file).exists():
         raise ConfigError(f"there is no {file}; run `router init`, or name the config's folder with --home")
 
@@ -106,14 +106,14 @@ def current_app() -> App:
 
 
 def format_option(function: F) -> F:
-    """Passes `as_json`."""
+    """Add the `--format` option, which the command receives as `as_json`."""
     choices = click.Choice(["table", "json"], case_sensitive=False)
     option = click.option("--format", "as_json", type=choices, default="table", callback=lambda _c, _p, v: v == "json")
     return option(function)
 
 
 def ref_argument(name: str = "ref", **options: Any) -> Callable[[F], F]:
-    """Passes the text; completes from the records."""
+    """Add an argument for a ref, which the command receives as text. The shell completes it from the records."""
     return click.argument(name, shell_complete=_complete_ref, **options)
 
 

@@ -61,7 +61,7 @@ def _refresh(app: App) -> None:
 
 
 def _answer_agent(app: App, question: Question, decision: Decision | list[str], given: Answer) -> None:
-    """The agent's channel decides which answer was the first."""
+    """Send the answer through the agent's channel, which decides whether it was the first, and settle the question."""
     if not Channel(app.runs.channel_folder(question.asker)).answer(question.request, decision, given.reason):
         app.watcher.sweep()
         now = app.questions.get(question.id)

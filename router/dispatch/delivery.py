@@ -126,7 +126,10 @@ class DeliveryWorker:
         return wait
 
     def _catch_up_with_record(self, session: Session, batch: Sequence[Delivery]) -> bool:
-        """An inbox from a backup knows less than the record of what was heard. Returns True if the batch changed."""
+        """Settle the deliveries that the record lists as heard, and return True if the batch changed.
+
+        An inbox that was restored from a backup knows less than the record does.
+        """
         recent = session.recent
         forgetful = len(recent) >= RECENT_DELIVERIES  # it may have heard more than it lists
         behind = forgetful and not self._queue.knows_delivered(session.ref, str(recent[-1]))

@@ -93,7 +93,10 @@ class Outbox:
             self._inbox.deliveries.withdraw_waiting(close.owner, close.ref, reason, in_flight=True)
 
     def _withdraw_and_interrupt(self, record: Record) -> None:
-        """A prompt in flight is left to the interrupt, which can see whether the agent has taken it."""
+        """Withdraw a stopped record's deliveries, and store an interrupt for each of its agents.
+
+        A prompt in flight is left to the interrupt, which can see whether the agent has taken it.
+        """
         reason = stop_reason(record)
         with self._inbox.db.transaction():
             self._inbox.deliveries.withdraw_waiting(record.ref, record.ref, reason, in_flight=False)

@@ -48,7 +48,7 @@ class Follower(Protocol):
     """Acts on events once they are routed, as the loops do."""
 
     def note(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
-        """Called within the transaction that commits the plan."""
+        """Store what the event means to the follower. Called within the transaction that commits the plan."""
 
     def follow(self) -> None:
         """Act on what was noted. Called often, and raises only if the inbox fails."""

@@ -81,5 +81,5 @@ def _is_from_machine(event: Event) -> bool:
 
 
 def _is_from_person(event: Event) -> bool:
-    """A message from an agent, a loop or the router is neither a person's nor a machine's."""
+    """Return True if a person wrote the event. A message from an agent, a loop or the router is not a person's."""
     return event.bot is False if event.kind == "message" else not _is_from_machine(event)

@@ -34,7 +34,7 @@ class Harness:
         return self.kind.start(self._filled(launch), launch)
 
     def resume(self, launch: Launch) -> Start | None:
-        """None if the session cannot be taken up again."""
+        """Return how to resume the session, or None if it cannot be resumed."""
         return self.kind.resume(self._filled(launch), launch)
 
     def _filled(self, launch: Launch) -> tuple[str, ...]:
@@ -51,7 +51,7 @@ class Harnesses:
             raise ConfigError(f"routing.harness: {chosen!r} is not one of {', '.join(self.names())}")
 
     def get(self, name: str) -> Harness | None:
-        """A name under `[harnesses]`, or a kind that needs no `argv`."""
+        """Return the harness of this name under `[harnesses]`, or else the kind of this name if it needs no `argv`."""
         name = name.strip().lower()
         if name not in self._configured:
             name = _ALIASES.get(name, name)
@@ -62,14 +62,14 @@ class Harnesses:
         return None
 
     def running(self, program: str) -> Harness | None:
-        """The kind that an adopted pane's program, such as `claude` or `node codex.js`, belongs to."""
+        """Return the harness that an adopted pane's program, such as `claude` or `node codex.js`, belongs to."""
         return self._by_program.get(_stem(program.rpartition(" ")[2]))
 
     def names(self) -> list[str]:
         return sorted({*self._configured, *(name for name in kinds.names() if kinds.load(name).ARGV)})
 
     def hidden_variables(self) -> set[str]:
-        """Patterns for the variables by which an agent marks its own children, of every kind."""
+        """Return patterns for the variables by which an agent, of any kind, marks its own children."""
         return {pattern for name in kinds.names() for pattern in kinds.load(name).NESTING}
 
     @cached_property

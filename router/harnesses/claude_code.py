@@ -52,7 +52,10 @@ def find_transcripts(session_id: str) -> list[Path]:
 
 
 def read_usage(entry: dict[str, Any]) -> tuple[str, Usage] | None:
-    """Each block of a reply has an entry with the whole reply's usage. An error is a reply that no model made."""
+    """Return a reply's id and usage, or None for any other entry, such as an error that no model wrote.
+
+    Each block of a reply has an entry of its own, which repeats the whole reply's usage.
+    """
     match entry:
         case {"type": "assistant", "message": {"id": id, "usage": used, "model": model}} if model != "<synthetic>":
             fresh = used["input_tokens"] + (used.get("cache_creation_input_tokens") or 0)

@@ -65,7 +65,7 @@ def read_usage(entry: dict[str, Any]) -> tuple[str, Usage] | None:
 
 
 def read_failure(transcript: Path) -> Report | None:
-    """No hook runs after a turn that failed."""
+    """Return the error that ended the last turn, if one did. Codex runs no hook after a turn that failed."""
     for entry in messages.last_entries(transcript):
         match entry:
             case {
@@ -124,7 +124,7 @@ def _options(launch: Launch) -> list[str]:
 
 
 def _hooks(command: str) -> list[str]:
-    """Our hooks, each vouched for by its hash. Codex still holds any others for review."""
+    """Return the settings that install our hooks and trust each by its hash. Codex still holds others for review."""
     handlers = f'[{{hooks=[{{type="command",command={_toml(command)}}}]}}]'
     trusted = ",".join(_trust(re.sub(r"\B([A-Z])", r"_\1", event).lower(), command) for event in _EVENTS)
     return [*(f"hooks.{event}={handlers}" for event in _EVENTS), f"hooks.state={{{trusted}}}"]

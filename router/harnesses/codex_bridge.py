@@ -79,7 +79,7 @@ class AppServer:
 
 
 def _die_with_parent() -> None:
-    """The bridge ends the server too. This covers a bridge that was killed first."""
+    """Have Linux kill this process when its parent ends, in case the bridge is killed before it can end the server."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 

@@ -34,7 +34,7 @@ class Start:
     channel: bool = False  # a channel is being set up in `Launch.channel`, and `argv` carries no prompt
 
     def with_prompt(self, prompt: str) -> "Start":
-        """With the prompt as the last argument. Pasted while a program starts, it would lose its Enter."""
+        """Return this start with the prompt as its last argument. A paste during start-up would lose its Enter."""
         return replace(self, argv=(*self.argv, "--", prompt), prompted=True) if prompt else self
 
 

@@ -15,7 +15,7 @@ from router.harnesses.contract import Report
 
 
 def command(kind: str) -> str:
-    """The same line for every launch. With -P, no package in the agent's folder is taken for ours."""
+    """Return the hook's command line. With -P, no package in the agent's folder is taken for ours."""
     return shlex.join([sys.executable, "-P", "-m", "router.harnesses.hook", kind])
 
 

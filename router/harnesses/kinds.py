@@ -37,7 +37,7 @@ class Kind:
 
 
 def names() -> list[str]:
-    """The kinds that load. One that does not is refused when it is asked for by name."""
+    """Return the names of the kinds that load. One that does not is refused when it is asked for by name."""
     return [name for name in dict.fromkeys([*BUILT_IN, *_plug_ins()]) if _loads(name)]
 
 

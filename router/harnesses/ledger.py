@@ -76,7 +76,7 @@ class Ledger:
         self._extend(read_on)
 
     def note_loss(self) -> None:
-        """The conversation has had a session whose transcript we shall never read."""
+        """Record that the conversation has had a session whose transcript can never be read."""
         self._extend(lambda _: _Line(reason="store-incomplete", lasting=True))
 
     def _extend(self, learn: Callable[[_Sum], _Line]) -> None:
@@ -91,7 +91,7 @@ class Ledger:
             log.warning("could not count compactions: %r", error)
 
     def _sum(self) -> _Sum:
-        """A line that was cut short is passed over: its cursors went with it, so what it held is read again."""
+        """Add up the ledger's lines. A torn one is skipped: its cursors are lost too, so its part is read again."""
         total = _Sum()
         *lines, rest = (self._file.read_bytes() if self._file.exists() else b"").split(b"\n")
         for line in filter(None, lines):

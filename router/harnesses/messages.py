@@ -17,7 +17,7 @@ class Message(NamedTuple):
 
 
 def latest(transcript: Path) -> list[Message]:
-    """Those in the file's last `TAIL` bytes, oldest first. Tool calls and their results are left out."""
+    """Return the messages in the file's last `TAIL` bytes, oldest first, without tool calls and their results."""
     return [message for line in _tail(transcript) if (message := _message(line)) and message.text.strip()]
 
 

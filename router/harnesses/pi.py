@@ -42,7 +42,10 @@ def resume(argv: tuple[str, ...], launch: Launch) -> Start | None:
 
 
 def read_usage(entry: dict[str, Any]) -> tuple[str, Usage] | None:
-    """pi gives zeros for a request that failed, and a cost of zero for a model whose price it does not know."""
+    """Return an entry's id and usage, or None if it has none.
+
+    pi gives zeros for a request that failed, and a cost of zero for a model whose price it does not know.
+    """
     match entry:
         case {"message": {"usage": used}} | {"usage": used} if used["totalTokens"]:
             fresh, usd = used["input"] + used["cacheWrite"], used["cost"]["total"] or None

@@ -59,7 +59,7 @@ class InputBox:
         return Sight("idle", limit=self._limit(lines[:top]), draft=draft)
 
     def _limit(self, lines: list[str]) -> str:
-        """A notice counts only while it is the last word."""
+        """Return the usage-limit notice on the screen, or "" if there is none after the last message."""
         lines = "\n".join(lines).rstrip().split("\n")
         start = max((row for row, line in enumerate(lines) if re.match(self.message, line)), default=0)
         for row in range(start, len(lines)):
@@ -70,7 +70,7 @@ class InputBox:
 
 
 def read_any(screen: Screen) -> Sight:
-    """For a program whose screen we do not know."""
+    """Look for a dialog or a draft on the screen of a program that we do not know."""
     lines = [re.sub(r"\x1b\[[\d;:]*m", "", line) for line in screen.styled.split("\n")]
     last = [line for line in _foot(lines) if not _OTHER_ENTRY.match(line)][-1:]
     if _has_dialog(last) or any(map(_QUESTION.search, last)):
@@ -120,12 +120,12 @@ def _plain(screen: Screen) -> list[str]:
 
 
 def _squeezed(text: str) -> str:
-    """The text without the spaces and line breaks that wrapping changes, and without a prompt's last marks."""
+    """Return the text without the spaces and line breaks that wrapping changes, and without a prompt's last marks."""
     return "".join(text.split()).rstrip("|")
 
 
 def _lines(screen: Screen) -> tuple[list[str], list[str]]:
-    """The screen's lines, and the same without the dim hints that fill an empty input box."""
+    """Return the screen's lines, and the same without the dim hints that fill an empty input box."""
     from rich.ansi import AnsiDecoder  # slow to import, and a hook does without it
 
     lines, bright = [], []
@@ -149,12 +149,12 @@ def _foot(lines: list[str]) -> list[str]:
 
 
 def _has_dialog(lines: list[str]) -> bool:
-    """A program may repeat a prompt in any form, so only what follows the last one counts."""
+    """Return True if a dialog's words follow our last prompt. Those within it may be the program's echo of it."""
     return any(map(_DIALOG.search, "\n".join(_foot(lines)).rpartition(PROMPT_END)[2].split("\n")))
 
 
 def _draft_at_cursor(screen: Screen, lines: list[str]) -> str:
-    """Words before the cursor. With no prompt sign before them and nobody attached, they are the program's own."""
+    """Return the words before the cursor, unless they are the program's own: no prompt sign, and nobody attached."""
     column, row = screen.cursor
     before = "".join(lines[row : row + 1]).ljust(column)[:column]
     if after_sign := _AFTER_PROMPT_SIGN.match(before):
@@ -163,7 +163,7 @@ def _draft_at_cursor(screen: Screen, lines: list[str]) -> str:
 
 
 def _plain_from_cursor(screen: Screen) -> str:
-    """A person may have moved back to the start of their words. A program's hint there has a colour."""
+    """Return the plain text after the cursor, where a person has moved back. A program's hint there has a colour."""
     from rich.text import Text
 
     column, row = screen.cursor

@@ -1,4 +1,4 @@
-"""Reading on in transcripts of JSON lines, within a budget."""
+"""Reads what is new in transcripts of JSON lines, within a budget."""
 
 import glob
 import hashlib

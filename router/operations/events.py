@@ -94,7 +94,7 @@ def newest_first(app: App) -> Iterator[Story]:
 
 
 def explain(app: App, key_or_ref: str) -> list[Story]:
-    """One event by its key, or an item's latest, oldest first."""
+    """Return the story of the event with this key, or those of an item's latest events, oldest first."""
     stories = _stories(app, key_or_ref.strip())
     unheard = [s.event for s in stories if not s.deliveries and s.event.forge and s.event.kind != "ignored"]
     said = remote_explain.ask_other_seats(app.cluster, unheard) if unheard and app.cluster else {}

@@ -30,7 +30,7 @@ _opening = threading.Lock()
 def create(
     app: App, principal: Principal, text: str = "", title: str = "", harness: str = "", repo: str = ""
 ) -> Record:
-    """Its agent starts with the first message: in a worktree of `repo`, or else in an empty folder."""
+    """Open a thread. Its agent starts with the first message, in a worktree of `repo` or else in an empty folder."""
     if harness or repo:
         require_human(principal)
     if not (checkout := checkouts(app).get(repo.strip().lower())) and repo:
@@ -54,13 +54,13 @@ def checkouts(app: App) -> dict[str, Path]:
 
 
 def listed(app: App, principal: Principal) -> list[Record]:
-    """Open ones first, and the newest of each first."""
+    """Return the threads that this principal may see: open ones first, and among each the newest first."""
     threads = [record for record in app.store.scan().records if _may_see(principal, record)]
     return sorted(threads, key=lambda thread: (thread.live, thread.created_at), reverse=True)
 
 
 def opened(app: App, principal: Principal, thread_id: str) -> Record:
-    """Every verb finds its thread here. To the tester, one that is not its own does not exist."""
+    """Return a thread's record, or raise NotFound. To the tester, a thread that is not its own does not exist."""
     hidden = (RefError, Unreadable) if principal == "tester" else (RefError,)
     with suppress(*hidden):
         record = app.store.get(Ref.parse(f"local:{thread_id.removeprefix('local:')}"))
@@ -70,7 +70,7 @@ def opened(app: App, principal: Principal, thread_id: str) -> Record:
 
 
 def send(app: App, principal: Principal, thread_id: str, text: str) -> str:
-    """Returns the message's key."""
+    """Queue a message for the thread's agent, and return its key."""
     thread = opened(app, principal, thread_id)
     if not thread.live:
         raise RouterError("this thread was stopped; open a new one")
@@ -80,7 +80,7 @@ def send(app: App, principal: Principal, thread_id: str, text: str) -> str:
 
 
 def reply(app: App, conversation: Ref, text: str) -> None:
-    """The answer of the agent that has this conversation."""
+    """Store the agent's answer in its thread."""
     thread = app.store.get(conversation)
     if not (thread and thread.opened_by):
         raise RouterError(f"{conversation} is not a thread of the console, so nobody would read a reply")
@@ -88,7 +88,7 @@ def reply(app: App, conversation: Ref, text: str) -> None:
 
 
 def messages(app: App, principal: Principal, thread_id: str) -> list[dict[str, Any]]:
-    """The latest, oldest first."""
+    """Return the thread's latest messages and replies, oldest first."""
     stories = events.latest(app, SHOWN, opened(app, principal, thread_id).ref)
     return [_message(story) for story in reversed(stories) if story.event.kind in ("message", "reply")]
 

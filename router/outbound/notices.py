@@ -29,7 +29,7 @@ def _configured_channels(config: Config) -> tuple[str, ...]:
 
 
 def _send_through(config: Config, channel: str, ref: Ref | None, text: str) -> str | None:
-    """Returns the fault, if there is one."""
+    """Send the text through one of `[notify]`'s channels. Return the fault, if there is one."""
     return _run_command(config, ref, text) if channel == "command" else _post(config, text)
 
 

@@ -58,7 +58,10 @@ class Database:
 
     @contextmanager
     def transaction(self, durable: bool = True, timeout: float | None = None) -> Iterator[None]:
-        """All or nothing; an inner one joins the outer. Skip `durable` only for what would be worked out again."""
+        """Run the block in a transaction. An inner one joins the outer.
+
+        Turn `durable` off only for what would be worked out again after a crash.
+        """
         outermost = self._retrying(lambda: self._begin(durable), timeout)
         try:
             yield
@@ -180,7 +183,10 @@ class Database:
         return None
 
     def _was_overwritten(self, size: int) -> bool:
-        """`cp` keeps the inode. But SQLite makes the file smaller only in a VACUUM, which raises the schema version."""
+        """Return True if the file was copied over, which keeps its inode.
+
+        SQLite itself makes the file smaller only in a VACUUM, and that raises the schema version.
+        """
         shrank, self._size = size < self._size, size
         if not shrank:
             return False

@@ -72,7 +72,7 @@ class Deliveries:
         self._db, self._counters = db, counters
 
     def add(self, seq: int, owner: Ref, conversation: Ref, brief: bool = False) -> None:
-        """Past the cap a delivery is dead at once: it is kept, shows, and can be retried."""
+        """Queue a delivery. Past the backlog's cap it is stored as dead, and can be retried."""
         self._readmit(conversation)
         query = "SELECT 1 FROM deliveries WHERE conversation = ? AND state = 'pending' LIMIT 1 OFFSET ?"
         full = self._db.execute(query, str(conversation), BACKLOG_CAP - 1)
@@ -86,7 +86,7 @@ class Deliveries:
             self._counters.died()
 
     def waiting(self) -> dict[Ref, int]:
-        """The conversations that have something to hear, each with its newest delivery's id, longest waiting first."""
+        """Return the conversations with pending deliveries, longest waiting first, each with its newest one's id."""
         query = "SELECT conversation, max(id) FROM deliveries WHERE state = 'pending' GROUP BY 1 ORDER BY min(id)"
         found = {codec.stored_ref(conversation): newest for conversation, newest in self._db.execute(query)}
         if damaged := found.pop(codec.NOBODY, None):
@@ -94,7 +94,7 @@ class Deliveries:
         return found
 
     def pending(self, conversation: Ref, limit: int) -> list[Delivery]:
-        """Oldest first, but a prompt that is in flight comes before all."""
+        """Return the deliveries of the prompt in flight or, if there is none, the oldest that fit in one prompt."""
         mine = "conversation = ? AND d.state = 'pending'"
         in_flight = self._select(f"{mine} AND prompt != '' ORDER BY id", str(conversation))
         if in_flight:
@@ -137,7 +137,7 @@ class Deliveries:
         return found
 
     def deaths(self) -> list[tuple[Ref, float, str]]:
-        """For each conversation and cause, when a delivery first died of it."""
+        """Return each conversation and reason that has dead deliveries, with the time at which the first died."""
         query = "SELECT conversation, min(finished_at), reason FROM deliveries WHERE state = 'dead' GROUP BY 1, 3"
         return [(codec.stored_ref(conversation), at, reason) for conversation, at, reason in self._db.execute(query)]
 

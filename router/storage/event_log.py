@@ -112,7 +112,7 @@ class EventLog:
         return self._select("WHERE state = 'dead' ORDER BY seq", load=0)
 
     def unrouted(self) -> tuple[int, float | None]:
-        """How many are new, held or waiting for NATS, and when the oldest of them came."""
+        """Return how many events are new, held or waiting for NATS, and when the oldest of them came."""
         kinds = ("state = 'new'", "state = 'held'", "awaits = 'cluster'")
         every = " UNION ALL ".join(f"SELECT received_at FROM events WHERE {kind}" for kind in kinds)
         count, since = self._db.execute(f"SELECT count(*), min(received_at) FROM ({every})")[0]
@@ -147,7 +147,7 @@ class EventLog:
         self._db.execute(f"UPDATE events SET reason = ?2 WHERE seq IN ({queue})", seq, reason)
 
     def latest(self, limit: int, ref: Ref | None = None) -> list[Entry]:
-        """Newest first. With `ref`: those about it, and those told to its record."""
+        """Return the latest events, newest first. With `ref`, only those about it or delivered to its record."""
         if ref is None:
             return self._select("ORDER BY seq DESC LIMIT ?", limit)
         told = "SELECT event FROM deliveries WHERE owner = ?1 OR conversation = ?1"
@@ -167,7 +167,7 @@ class EventLog:
         return [abridged(entry.event) for entry in self._select("WHERE ref = ? ORDER BY seq", str(ref), load=0)]
 
     def last_webhook(self, forge: str) -> float | None:
-        """When this forge last sent us something new."""
+        """Return when this forge last sent a webhook with a new event, or None."""
         said = "CASE WHEN json_valid(CAST(body AS TEXT)) THEN json_extract(CAST(body AS TEXT), '$.{}') END".format
         sent = f"{said('forge')} = ? AND {said('polled')} IS NULL AND {said('kind')} != 'start'"
         return next(

@@ -10,7 +10,7 @@ from router.storage.database import Database
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-DAMAGED = "damaged"  # the shelf that keeps the bytes of values that could not be read
+DAMAGED = "damaged"  # the table that keeps the bytes of values that could not be read
 _WITH_PREFIX = "shelf = ?1 AND key >= ?2 AND key < ?2 || char(1114111)"
 
 
@@ -37,7 +37,7 @@ class KVTable(Generic[T]):
         self._db.execute("DELETE FROM shelves WHERE shelf = ?", self._name)
 
     def items(self, prefix: str = "") -> list[tuple[str, T]]:
-        """In the order of their keys."""
+        """Return the keys that start with `prefix`, in order, each with its value."""
         query = f"SELECT key, CAST(value AS BLOB) FROM shelves WHERE {_WITH_PREFIX} ORDER BY key"
         rows = self._db.execute(query, self._name, prefix)
         return [(key, value) for key, raw in rows if (value := self._decode(key, raw)) is not None]
@@ -64,5 +64,5 @@ class KVTable(Generic[T]):
 
 
 def damaged_values(db: Database) -> list[str]:
-    """Return the shelf and key of each value that was set aside."""
+    """Return the table's name and the key of each value that was set aside."""
     return [key for (key,) in db.execute("SELECT key FROM shelves WHERE shelf = ?", DAMAGED)]

@@ -40,7 +40,7 @@ class Span(NamedTuple):
 
 
 def spans(db: Database, since: float, length: int, count: int) -> list[Span]:
-    """`count` periods of `length` seconds each."""
+    """Return the figures of `count` periods, of `length` seconds each."""
     rows = db.execute(
         "SELECT CAST((received_at - ?1) / ?2 AS INTEGER), count(DISTINCT seq), count(DISTINCT event),"
         " coalesce(max(finished_at - received_at), 0)"
@@ -53,7 +53,7 @@ def spans(db: Database, since: float, length: int, count: int) -> list[Span]:
 
 
 def stuck(db: Database, limit: int) -> list[str]:
-    """The keys of the events that wait or are dead, newest first."""
+    """Return the keys of the events that wait or are dead, newest first."""
     events = [f"SELECT seq FROM events WHERE state = '{state}'" for state in ("new", "held", "dead")]
     events.append("SELECT seq FROM events WHERE awaits = 'cluster'")
     deliveries = [f"SELECT event FROM deliveries WHERE state = '{state}'" for state in ("pending", "dead")]

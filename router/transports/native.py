@@ -34,7 +34,7 @@ class NativeTransport:
     name: TransportName = "native"
 
     def accepts(self, to: Recipient) -> bool:
-        """A channel that is slow to answer is waited for. Only one that is known to be unavailable is passed over."""
+        """Return True if the agent has a channel, even one that is slow to answer, and it will take prompts from it."""
         agent = to.agent
         return agent.has_channel and not (agent.stopped and self._is_resumed(to))
 
@@ -65,7 +65,7 @@ class NativeTransport:
         return _IN_FLIGHT if isinstance(outcome, Lost) and unsure else outcome
 
     def recover(self, record: Record, session: Session, batch: Sequence[Delivery]) -> Outcome:
-        """The bridge is asked all the same: a process may outlive its pane for a moment, and still take the prompt."""
+        """Ask the bridge for the receipt: a process may outlive its pane for a moment, and still take the prompt."""
         stamp = batch[0].run.rpartition(":")[0]
         if not (run := self.runs.get(stamp)):
             return Lost("nothing is known of its agent any more", may_have_heard=True)

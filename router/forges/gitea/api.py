@@ -106,7 +106,7 @@ class GiteaApi(GitHubStyleApi):
         return [self._words(topic, one, submitted[one.id]) for one in self._reviews(topic) if one.id in submitted]
 
     def failed_job(self, check: Check, url: str) -> FailedJob | None:
-        """Gitea Actions reports a job as the status `workflow / job (trigger)`, with a link into its run."""
+        """Find the failed job. Gitea Actions reports it as the status `workflow / job (trigger)`, linked to its run."""
         if "/actions/runs/" not in url:
             return None
         for run in self.client.pages(f"{self.url}/actions/runs", _Run, within="workflow_runs", head_sha=check.sha):
@@ -116,7 +116,7 @@ class GiteaApi(GitHubStyleApi):
         return None
 
     def install_hook(self, url: str, secret: str) -> bool:
-        """Gitea's `pull_request` includes reviews. It cannot change a hook's secret, so the hook is replaced."""
+        """Replace the hook, since Gitea cannot change a hook's secret. Its `pull_request` event includes reviews."""
         settings = hook_settings(url, secret, HOOK_EVENTS) | {"type": "gitea"}
         return hooks.install(self.client, f"{self.url}/hooks", url, settings, update_method=None)
 

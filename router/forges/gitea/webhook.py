@@ -24,7 +24,7 @@ def precheck(secrets: list[str], headers: Mapping[str, str]) -> None:
 
 
 def verify(secrets: list[str], headers: Mapping[str, str], body: bytes, payload: bytes) -> None:
-    """Gitea signs the JSON, also when it sends a form."""
+    """Check the signature. Gitea signs the JSON, also when it sends a form."""
     signatures.require_hmac(signatures.first_header(headers, *_SIGNATURE_HEADERS), secrets, payload)
 
 

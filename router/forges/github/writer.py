@@ -91,7 +91,7 @@ class GitHubWriter(GitHubStyleWriter):
         return self._post_pull(pull, base, draft=pull.draft)
 
     def _react_to_review(self, target: Target, reaction: Reaction) -> None:
-        """Only GraphQL can react to a review."""
+        """React to a review through GraphQL, since the REST API cannot."""
         review = self.client.get(f"{self.api.url}/pulls/{target.ref.number}/reviews/{target.comment_id}", _Node)
         variables = {"id": review.node_id, "content": _REACTION_NAMES.get(reaction, reaction.upper())}
         url = self.root.removesuffix("/v3") + "/graphql"

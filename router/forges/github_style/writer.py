@@ -67,7 +67,7 @@ class GitHubStyleWriter(RepoWriter):
 
 
 def as_post(comment: Comment, post_id: str = "") -> Post:
-    """A post's id is its path below the repository's URL."""
+    """Return the comment as a `Post`, whose id is its path below the repository's URL."""
     path = post_id or f"issues/comments/{comment.id}"
     return Post(path, comment.html_url or "", login(comment.user), comment.body or "")
 

@@ -85,7 +85,7 @@ class GitLabWriter(RepoWriter):
         return (self._as_post(target, note) for note in notes)
 
     def _create_pull(self, pull: NewPull, base: str) -> Topic:
-        """A merge request is made in the project that has its branch."""
+        """Create the merge request, in the project that has its branch."""
         fields = {
             "title": f"Draft: {pull.title}" if pull.draft else pull.title,
             "description": pull.body,
