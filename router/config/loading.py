@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from registry.refs import RefError
-from router.config.settings import Config, Repository
+from router.config.settings import Config, RepoConfig
 from router.config.values import choose, convert
 from router.errors import ConfigError
 
@@ -67,7 +67,7 @@ def _check_harnesses(config: Config) -> None:
             raise ConfigError(f"harnesses.{name}.argv is missing")
 
 
-def _checked_repo(config: Config, entry: Repository, key: str) -> Repository:
+def _checked_repo(config: Config, entry: RepoConfig, key: str) -> RepoConfig:
     entry = replace(entry, forge=choose(entry.forge, config.forges, f"{key}.forge"))
     try:
         config.repo_of(entry)

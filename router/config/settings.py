@@ -113,7 +113,7 @@ class ForgeConfig:
 
 
 @dataclass(frozen=True)
-class Repository:
+class RepoConfig:
     forge: str
     name: str
     checkout: Path | None = None
@@ -122,7 +122,7 @@ class Repository:
 
 
 @dataclass(frozen=True)
-class Harness:
+class HarnessConfig:
     kind: str = "command"
     argv: Argv | None = None
     ready: Pattern | None = None
@@ -195,8 +195,8 @@ class Config:
     tmux: Tmux = Tmux()
     routing: Routing = Routing()
     forges: dict[str, ForgeConfig] = field(default_factory=dict)
-    repos: tuple[Repository, ...] = ()
-    harnesses: dict[str, Harness] = field(default_factory=dict)
+    repos: tuple[RepoConfig, ...] = ()
+    harnesses: dict[str, HarnessConfig] = field(default_factory=dict)
     polling: Polling = Polling()
     notify: Notify = Notify()
     coordinator: Coordinator = Coordinator()
@@ -206,14 +206,14 @@ class Config:
     log: Log = Log()
     cluster: Cluster | None = None
 
-    def repo_of(self, entry: Repository) -> Repo:
+    def repo_of(self, entry: RepoConfig) -> Repo:
         return self.forges[entry.forge].repo(entry.name)
 
-    def repository(self, repo: Repo) -> Repository | None:
+    def repository(self, repo: Repo) -> RepoConfig | None:
         return self._repositories.get(repo)
 
     @cached_property
-    def _repositories(self) -> dict[Repo, Repository]:
+    def _repositories(self) -> dict[Repo, RepoConfig]:
         return {self.repo_of(entry): entry for entry in reversed(self.repos)}
 
     def forge_name(self, repo: Repo) -> str | None:

@@ -140,7 +140,7 @@ def _limited(pause: Pause) -> ForgeError:
     return ForgeError(f"rate limit reached; nothing is asked until {stamp(pause.start + pause.seconds)}", LIMITED)
 
 
-class Answer(NamedTuple):
+class Fetched(NamedTuple):
     reply: httpx.Response
     body: bytes
 
@@ -172,7 +172,7 @@ class Connection:
 
     def request(
         self, method: str, url: str, *, json: object = None, etag: str = "", log: bool = False, token: str = ""
-    ) -> Answer:
+    ) -> Fetched:
         """Send a request and follow redirects. A `log` may be on another host, which gets no token, and is cut."""
         if token := token or self._token:
             return self._follow(method, url, json, etag, log, token)
@@ -184,7 +184,7 @@ class Connection:
             return self._follow(method, url, json, etag, log, token)
         return self._follow(method, url, json, etag, log, app_token(renew=True))
 
-    def _follow(self, method: str, url: str, json: object, etag: str, log: bool, token: str) -> Answer:
+    def _follow(self, method: str, url: str, json: object, etag: str, log: bool, token: str) -> Fetched:
         try:
             target = httpx.URL(url)
             for _ in range(_MAX_REDIRECTS):
@@ -199,7 +199,7 @@ class Connection:
             raise ForgeError(f"no answer from {self.forge.api}: {one_line(str(error) or 'timed out', 200)}") from None
         raise ForgeError("the API redirects in a circle")
 
-    def _exchange(self, method: str, url: httpx.URL, json: object, etag: str, log: bool, token: str) -> Answer:
+    def _exchange(self, method: str, url: httpx.URL, json: object, etag: str, log: bool, token: str) -> Fetched:
         budget = f"{self.name}/graphql" if url.path.endswith("/graphql") and method == "POST" else self.name
         self._limits.check(budget)
         credentials = FORGES[self.forge.kind].auth_headers(token) if self.is_own_host(url) else {}
@@ -216,7 +216,7 @@ class Connection:
             advice = _ADVICE.get(reply.status_code, "")
             said = f"{method} {url.path} answered {reply.status_code} {message or reply.reason_phrase}"
             raise ForgeError(one_line(f"{said} ({advice})" if advice else said), reply.status_code)
-        return Answer(reply, body)
+        return Fetched(reply, body)
 
 
 def new_pool() -> httpx.Client:
@@ -335,7 +335,7 @@ class Client:
             self.replies[url] = CachedReply(etag, zlib.compress(answer.body), following)
         return answer.body, following, int(total) if total.isdecimal() else 0
 
-    def _following(self, url: str, answer: Answer) -> str:
+    def _following(self, url: str, answer: Fetched) -> str:
         asked = httpx.URL(url)
         if link := answer.reply.links.get("next", {}).get("url"):
             try:

@@ -13,7 +13,7 @@ _PLACEHOLDER = re.compile(r"\{(ref|session_id)\}")
 
 
 class Harness:
-    def __init__(self, name: str, entry: settings.Harness) -> None:
+    def __init__(self, name: str, entry: settings.HarnessConfig) -> None:
         self.name = name
         self.kind_name = entry.kind.lower()
         self.kind = kinds.load(self.kind_name)
@@ -58,7 +58,7 @@ class Harnesses:
         if name in self._configured:
             return self._configured[name]
         if kinds.exists(name) and kinds.load(name).ARGV:
-            return Harness(name, settings.Harness(kind=name))
+            return Harness(name, settings.HarnessConfig(kind=name))
         return None
 
     def running(self, program: str) -> Harness | None:
@@ -74,11 +74,11 @@ class Harnesses:
 
     @cached_property
     def _by_program(self) -> dict[str, Harness]:
-        usual = (Harness(name, settings.Harness(kind=name)) for name in kinds.names())
+        usual = (Harness(name, settings.HarnessConfig(kind=name)) for name in kinds.names())
         return {_stem(harness.program): harness for harness in usual if harness.argv}
 
 
-def _checked(name: str, entry: settings.Harness) -> Harness:
+def _checked(name: str, entry: settings.HarnessConfig) -> Harness:
     if not kinds.exists(entry.kind.lower()):
         raise ConfigError(f"harnesses.{name}.kind: {entry.kind!r} is not one of {', '.join(kinds.names())}")
     harness = Harness(name, entry)

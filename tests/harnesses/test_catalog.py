@@ -18,7 +18,7 @@ def harnesses(chosen="codex", **entries):
 
 
 def test_names_take_any_case_and_the_loops_spelling():
-    known = harnesses(Mine=settings.Harness(argv=("x",)))
+    known = harnesses(Mine=settings.HarnessConfig(argv=("x",)))
     assert [known.get(name).name for name in ("mine", " Claude", "PI")] == ["Mine", "claude-code", "pi"]
     assert known.get("command") is None
 
@@ -27,7 +27,7 @@ def test_an_unknown_harness_or_kind_names_its_key():
     with pytest.raises(ConfigError, match=r"routing\.harness: 'codx' is not one of .*codex"):
         harnesses("codx")
     with pytest.raises(ConfigError, match=r"harnesses\.mine\.kind"):
-        harnesses(mine=settings.Harness(kind="nope"))
+        harnesses(mine=settings.HarnessConfig(kind="nope"))
 
 
 @pytest.mark.parametrize("missing", ["start", "resume", "activity", "compactions"])
@@ -40,7 +40,7 @@ def test_a_kind_that_lacks_an_export_is_refused_and_harms_no_other(monkeypatch, 
 
 
 def test_only_the_two_placeholders_are_filled():
-    mine = harnesses(mine=settings.Harness(argv=("x", "{ref}/{session_id}", "{cwd} {}"))).get("mine")
+    mine = harnesses(mine=settings.HarnessConfig(argv=("x", "{ref}/{session_id}", "{cwd} {}"))).get("mine")
     assert mine.start(LAUNCH).argv == ("x", "github:octo/repo#15/abc", "{cwd} {}")
 
 

@@ -1,4 +1,4 @@
-"""Single plans, as tables, with no I/O. Sequences of events are in tests/dispatch/test_intake.py."""
+"""Single plans, as tables, with no I/O. Sequences of events are in tests/dispatch/test_planner.py."""
 
 from pathlib import Path
 

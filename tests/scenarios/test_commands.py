@@ -84,7 +84,7 @@ def test_an_event_waits_for_its_record_to_be_mended(seat):
     seat.hears(ISSUE, "> patient")
 
 
-def test_a_dead_delivery_shows_and_is_revived_without_serve(seat):
+def test_a_dead_delivery_shows_and_is_retried_without_serve(seat):
     """Given a delivery whose record was reset, when it is registered again and retried with no router running,
     then the delivery was dead with its reason, the human was told once, and now it arrives."""
     told = seat.folder / "told"

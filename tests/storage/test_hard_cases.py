@@ -66,7 +66,7 @@ def test_a_delivery_whose_conversation_is_spoiled_is_dead(desk):
     assert events.story_of(desk.app, key).outcome == "dead"
 
 
-def test_a_spoiled_shelf_value_is_set_aside_with_a_notice(desk):
+def test_a_spoiled_key_value_is_set_aside_with_a_notice(desk):
     db = desk.app.inbox.db
     table = KVTable(db, "numbers", int)
     for key in "ab":

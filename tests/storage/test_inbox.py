@@ -60,7 +60,7 @@ def test_pruning_keeps_the_unfinished_and_never_lets_an_event_in_again(inbox):
     assert inbox.accept([event("delivered")]) == [False]
 
 
-def test_past_the_backlog_cap_a_delivery_is_dead_and_can_be_revived(inbox, monkeypatch):
+def test_past_the_backlog_cap_a_delivery_is_dead_and_can_be_retried(inbox, monkeypatch):
     monkeypatch.setattr(deliveries, "BACKLOG_CAP", 2)
     states = [(each.state, each.reason) for key in "abc" for each in queue(inbox, key)]
     assert states == [("pending", None), ("pending", None), ("dead", "the backlog is full at 2")]
@@ -68,7 +68,7 @@ def test_past_the_backlog_cap_a_delivery_is_dead_and_can_be_revived(inbox, monke
     assert [each.event.key for each in inbox.deliveries.pending(ISSUE, 10)] == ["a", "b", "c"]
 
 
-def test_a_prompt_in_flight_comes_before_an_older_delivery_that_was_revived(inbox):
+def test_a_prompt_in_flight_comes_before_an_older_delivery_that_was_retried(inbox):
     inbox.deliveries.mark_dead(queue(inbox, "old"), "why")
     inbox.deliveries.begin(queue(inbox, "flying"), "id", "run")
     inbox.deliveries.retry_dead()

@@ -8,13 +8,13 @@ from tests.support.waiting import until
 
 
 @pytest.fixture(autouse=True)
-def patient(monkeypatch):
+def long_timeouts(monkeypatch):
     """A busy machine may leave a program unscheduled for longer than a `send` waits for it to read."""
     monkeypatch.setattr(server, "READ_WITHIN", 60)
 
 
 @pytest.fixture
-def impatient(patient, monkeypatch):
+def short_timeouts(long_timeouts, monkeypatch):
     """For a program that never reads."""
     monkeypatch.setattr(server, "READ_WITHIN", 0.2)
 

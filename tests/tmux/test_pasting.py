@@ -190,7 +190,7 @@ def test_a_key_is_pressed(terminal, start):
     assert until(lambda: terminal.find(pane.stamp) is None)
 
 
-@pytest.mark.usefixtures("impatient")
+@pytest.mark.usefixtures("short_timeouts")
 def test_an_agent_that_is_still_starting_is_waited_for_but_not_for_ever(tmux, terminal, tmp_path, monkeypatch):
     tmux.session("slow", agent.argv(tmp_path / "log", "--slow", 99))
     pane = terminal.stamp(until(lambda: (now := terminal.locate("slow")).command.startswith("python") and now))
@@ -211,7 +211,7 @@ def test_a_pane_that_never_reads_holds_nobody_up(terminal, start, monkeypatch):
     assert heard(terminal, pane, log) == []
 
 
-@pytest.mark.usefixtures("impatient")
+@pytest.mark.usefixtures("short_timeouts")
 def test_enter_waits_until_the_paste_has_been_read(terminal, start):
     pane, _ = start("--deaf")
     with pytest.raises(Wait, match="has not read its input"):
@@ -219,7 +219,7 @@ def test_enter_waits_until_the_paste_has_been_read(terminal, start):
     assert terminal.find(pane.stamp).receipt == "p1.pasted"
 
 
-@pytest.mark.usefixtures("impatient")
+@pytest.mark.usefixtures("short_timeouts")
 def test_a_hung_agent_leaves_its_shell_no_enter(tmux, terminal, tmp_path):
     shell = tmux.session("shell", ["env", "PS1=prompt$ ", "bash", "--norc"])
     tmux.run("send-keys", "-t", shell, shlex.join(agent.argv(tmp_path / "log", "--deaf")), "Enter")

@@ -8,7 +8,7 @@ from router.forges.base import ForgeError, tolerating
 from router.forges.building import Topic
 from router.forges.decoding import Id
 from router.forges.github_style.webhook import Comment
-from router.forges.github_style.writer import GitHubStyleWriter, Repository, Result, as_post, ci_states
+from router.forges.github_style.writer import CiResult, GitHubStyleWriter, RepoFlags, as_post, ci_states
 from router.forges.writing import CiState, NewPull, Post, Reaction, Target, WriteAccess, summarize_ci
 
 
@@ -47,13 +47,13 @@ class GiteaWriter(GitHubStyleWriter):
         return self._pull_from(branch, fork, limit=50)
 
     def write_access(self) -> WriteAccess:
-        if self.client.get(self.api.url, Repository).archived:
+        if self.client.get(self.api.url, RepoFlags).archived:
             return WriteAccess(False, "the repository is archived")
         return WriteAccess(None, "Gitea does not show a token's scopes")
 
     def ci_state(self, pull: Topic) -> CiState:
         url = f"{self.api.url}/commits/{pull.item.head}/status"
-        statuses = self.client.pages(url, Result, within="statuses", page=1, limit=50)
+        statuses = self.client.pages(url, CiResult, within="statuses", page=1, limit=50)
         return summarize_ci(ci_states(status.status for status in statuses))
 
     def _posts(self, target: Target) -> Iterator[Post]:

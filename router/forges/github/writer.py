@@ -9,7 +9,7 @@ from router.forges.base import ForgeError
 from router.forges.building import Topic
 from router.forges.github import app
 from router.forges.github_style.webhook import Comment
-from router.forges.github_style.writer import GitHubStyleWriter, Repository, Result, as_post, ci_states
+from router.forges.github_style.writer import CiResult, GitHubStyleWriter, RepoFlags, as_post, ci_states
 from router.forges.writing import CiState, NewPull, Post, Reaction, Target, WriteAccess, summarize_ci
 
 _ADD_REACTION = """mutation($id: ID!, $content: ReactionContent!) {
@@ -56,7 +56,7 @@ class GitHubWriter(GitHubStyleWriter):
 
     def write_access(self) -> WriteAccess:
         connection = self.client.connection
-        repository = self.client.get(self.api.url, Repository)
+        repository = self.client.get(self.api.url, RepoFlags)
         if repository.archived:
             return WriteAccess(False, "the repository is archived")
         if connection.forge.app_id:
@@ -79,8 +79,8 @@ class GitHubWriter(GitHubStyleWriter):
         words = [*(run.conclusion for run in runs or ()), *(status.state for status in statuses or ())]
         return summarize_ci(ci_states(words))
 
-    def _results(self, path: str, within: str, **query: str) -> list[Result] | None:
-        return self.client.pages_if_offered(f"{self.api.url}/{path}", Result, within=within, per_page=100, **query)
+    def _results(self, path: str, within: str, **query: str) -> list[CiResult] | None:
+        return self.client.pages_if_offered(f"{self.api.url}/{path}", CiResult, within=within, per_page=100, **query)
 
     def _posts(self, target: Target) -> Iterator[Post]:
         url = f"{self.api.url}/{'pulls' if target.inline else 'issues'}/{target.ref.number}/comments"

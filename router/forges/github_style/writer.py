@@ -18,7 +18,7 @@ _CI_STATES: dict[str | None, CiState] = {
 }
 
 
-class Result(Struct):
+class CiResult(Struct):
     """A commit status or a check run."""
 
     state: str | None = None
@@ -26,7 +26,7 @@ class Result(Struct):
     conclusion: str | None = None
 
 
-class Repository(Struct):
+class RepoFlags(Struct):
     archived: bool = False
     private: bool = False
 
