@@ -201,11 +201,9 @@ async def _in_nats(js):
     for name in ("router-claims", "router-seats"):
         for key in await (bucket := await js.key_value(name)).keys():
             lines += shape(f"{name} {key.partition('.')[0]}", json.loads((await bucket.get(key)).value))
-    await js._nc.request("router.cluster.desk.awake", b"", 60)
+    await js._nc.request("router.seats.desk.awake", b"", 60)
     for request in REQUESTS:
-        reply = json.loads(
-            (await js._nc.request("router.cluster.desk.errand", json.dumps([request]).encode(), 60)).data
-        )
+        reply = json.loads((await js._nc.request("router.seats.desk.errand", json.dumps([request]).encode(), 60)).data)
         assert not reply["error"], (request, reply)
         lines += shape(f"errand {request['type']}", reply)
     return lines
