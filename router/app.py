@@ -319,6 +319,7 @@ class App:
         self.inbox.prune(before, self.store.stamps())
         self.notices.prune(before)
         self.questions.prune(before)
+        self.results.prune(before, self.store)
         self.outbound.prune(before)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from registry import Record, Ref, Session
+from registry import Record, Ref, Session, Store
 from router.agents.runs import Runs
 from router.harnesses import Usage, usage
 from router.harnesses.activity import Activity
@@ -58,6 +58,19 @@ class Results:
             with self._db.transaction():
                 self._conversations.put(stamp, key)
                 self._results.put(key, self._updated(key, stamp, activity))
+
+    def prune(self, before: float, store: Store) -> None:
+        """Forget the conversations that have long been silent, and are in no record any more."""
+        silent = {key for key, result in self._results.items() if result.last_message_at < before}
+        if not silent or (listing := store.scan()).faults:
+            return
+        gone = silent - {self._key(session) for record in listing.records for session in (record, *record.endpoints)}
+        with self._db.transaction():
+            for stamp, key in self._conversations.items():
+                if key in gone:
+                    self._results.delete(key)
+                    self._figures.delete(key)
+                    self._conversations.delete(stamp)
 
     def _updated(self, key: str, stamp: str, activity: Activity) -> Result:
         """Figures are merged by id, since an agent that resumes the conversation reads the same transcript again."""
