@@ -1,0 +1,78 @@
+"""Questions, failures and usage through the real command, with the native stand-in."""
+
+import json
+
+from tests.scenarios.test_native import ISSUE, native  # noqa: F401 (a fixture)
+
+from tests.support.waiting import until
+
+
+def asked(seat):
+    (question,) = until(lambda: seat.json("questions", "list"), "a question")
+    return question
+
+
+def settled(seat, question):
+    def outcome():
+        found = next(each for each in seat.json("questions", "list", "--all") if each["id"] == question["id"])
+        return "outcome" in found and (found["outcome"], found["by"])
+
+    return until(outcome, "the question to be settled")
+
+
+def test_permissions_with_only_cron(native, seat):  # noqa: F811
+    """Given an agent that asks while no router runs, when it is answered here, in its pane, or not at all,
+    then each question has one notice, the first answer counts, and its outcome is kept."""
+    told = seat.folder / "told"
+    seat.configure(notify={"command": f"cat >> {told}"})
+    native.start()
+    seat.stop()
+    seat.run("sessions", "send", ISSUE, "ASK one")
+    until(lambda: seat.run("poll") and told.exists(), "a poll to send the notice")
+    one = asked(seat)
+    assert (one["ref"], one["kind"], one["options"]) == (ISSUE, "permission", ["allow", "deny"])
+    assert "ASK one" in one["text"] and f"router questions answer {one['id']}" in told.read_text()
+    assert (
+        "only a person"
+        in seat.run("questions", "answer", one["id"], "allow", env={"ROUTER_REF": ISSUE}, status=1).stderr
+    )
+    seat.run("questions", "answer", one["id"], "yes", status=2)
+    assert seat.json("approvals", "list") == [] and asked(seat) == one
+    seat.run("questions", "answer", one["id"], "deny")
+    assert settled(seat, one) == ("deny", "user")
+
+    seat.run("sessions", "send", ISSUE, "ASK two")
+    two = asked(seat)
+    assert "already settled: deny" in seat.run("questions", "answer", one["id"], "allow", status=1).stderr
+    native.keys("y")
+    assert settled(seat, two) == ("allow", "pane")
+
+    seat.run("sessions", "send", ISSUE, "ASK three")
+    three = asked(seat)
+    native.process().kill()
+    assert settled(seat, three) == ("withdrawn", "router")
+    assert sum("asks for permission" in notice["text"] for notice in seat.json("inbox")) == len(seat.json("inbox")) == 3
+
+
+def test_a_failure_passes_and_the_result_outlives_the_agent(native, seat):  # noqa: F811
+    """Given an agent whose turn fails, when it is looked at, takes its next prompt, and is ended,
+    then it is `failed` with one notice until that prompt, and its usage and last message stay."""
+    native.start()
+    native.delivered(native.comment("FAIL"))
+    (notice,) = until(lambda: seat.json("inbox"), "the notice")
+    assert "no credit" in notice["text"]
+    assert " failed " in (table := seat.run("sessions", "list").stdout) and "credit balance" in table
+    waited = seat.json("sessions", "wait", ISSUE)
+    assert (waited["failed"], waited["done"][0]["state"]) == ([ISSUE], "idle")
+    assert waited["done"][0]["failure"] == seat.record(ISSUE)["failure"]
+
+    native.delivered(native.comment("Go on"))
+    assert seat.json("sessions", "wait", ISSUE)["failed"] == [] and len(seat.json("inbox")) == 1
+    seat.run("sessions", "close", ISSUE)
+    until(lambda: "ended the agent" in seat.log, "the agent to be ended")
+    used = {"inputTokens": 20, "outputTokens": 4, "cachedTokens": 10, "usd": 0.5}
+    shown, inspected = seat.json("sessions", "show", ISSUE), seat.json("sessions", "inspect", ISSUE)
+    assert (shown["lastMessage"], shown["usage"], shown["totalUsage"]) == ("Done.", used, used)
+    assert (inspected["last_message"], inspected["usage"], inspected["total_usage"]) == ("Done.", used, used)
+    assert "20 tokens in, 4 out, 10 cached, $0.50" in seat.run("sessions", "show", ISSUE).stdout
+    assert "usage" not in json.loads(seat.record_file(ISSUE).read_text())
