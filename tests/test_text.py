@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from router.text import clean, cut, disarm, one_line, quote
+from router.text import clean, cut, disarm, escape, one_line, quote
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 tricky = st.sampled_from("\r\n\x1b\x85\u2028\u200c\u200d\ud800\U0001f3f4\U000e0067\U000e007fم👩 ")
@@ -87,3 +87,7 @@ def test_a_cut_keeps_all_the_whole_characters_that_fit(text, limit):
     assert text.startswith(kept) and len(kept) + left_out == len(text)
     assert len(kept.encode()) <= limit
     assert not left_out or len(text[: len(kept) + 1].encode()) > limit
+
+
+def test_escape_shows_what_clean_would_drop():
+    assert escape("rm\u202e -rf\x1b[2J\r é\n\t\ud800") == "rm\\u202e -rf\\x1b[2J\\r é\n\t\\ud800"

@@ -27,7 +27,12 @@ READ_TRANSCRIPT_AFTER = 15.0  # seconds without a report from a working agent
 DIALOG_LINGERS = 10.0  # on the screen, after its question is settled
 
 _FROM_AGENTS = ("permission", "choice")
-_CAUSES = {"no-credit": "no credit", "rate-limit": "a rate limit", "login": "a lost login", "api-error": "an API error"}
+_CAUSES = {
+    "no-credit": "no credit",
+    "rate-limit": "a rate or usage limit",
+    "login": "a lost login",
+    "api-error": "an API error",
+}
 
 
 class Watcher:
@@ -82,7 +87,7 @@ class Watcher:
     def has_told(self, agent: Agent) -> bool:
         """Return True if what holds up an agent is a question or a failure, which has a notice of its own."""
         if agent.sight.limit:
-            return bool(agent.activity.failure)
+            return bool(self.activity(agent.pane.stamp, agent.run).failure)
         asked = self._collect_questions(agent.pane.stamp, agent.run)
         return any(not q.outcome or clock.now() - q.settled_at < DIALOG_LINGERS for q in asked)
 

@@ -275,7 +275,7 @@ def _print_sessions(sessions: Sequence[Answer]) -> None:
 
 def _with_failure(session: Answer) -> Answer:
     failure = session.get("failure")
-    return session | {"state": "failed", "reason": one_line(failure["error"])} if failure else session
+    return session | {"state": status.true_state(session), "reason": one_line(failure["error"])} if failure else session
 
 
 def _warn_if_truncated(answer: Answer) -> None:

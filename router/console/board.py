@@ -62,7 +62,7 @@ class ConversationView:
         if status.presence != "alive":
             return status.presence, ""
         state, trouble, failure = agents.condition(self._app, self.record, self.session, status.pane)
-        if failure:
+        if failure and not trouble:
             return "failed", failed(failure)
         return ("running" if state == "unknown" else state), trouble
 

@@ -142,7 +142,7 @@ class ListSeats(Verb, Filters, frozen=True):
 
 def true_state(session: Answer) -> str:
     """Return a summary's state, or `failed`, which its `state` never says."""
-    return "failed" if session.get("failure") else str(session["state"])
+    return "failed" if session.get("failure") and session["state"] != "needs-input" else str(session["state"])
 
 
 def _is_done(session: Answer) -> bool:

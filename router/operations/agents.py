@@ -33,8 +33,8 @@ class Condition(NamedTuple):
 
     @property
     def true_state(self) -> str:
-        """`state`, or `failed`, which released JSON does not have."""
-        return "failed" if self.failure else self.state
+        """`state`, or `failed`, which released JSON does not have. At a usage limit it stays `needs-input`."""
+        return "failed" if self.failure and self.state != "needs-input" else self.state
 
 
 def start(app: App, ref: Ref) -> str:

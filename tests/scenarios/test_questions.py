@@ -1,9 +1,14 @@
 """Questions, failures and usage through the real command, with the native stand-in."""
 
 import json
+from contextlib import closing
 
+from registry import Ref
+from router.app import App
+from router.console import board
+from router.home import Home
+from router.routing.plans import Stop
 from tests.scenarios.test_native import ISSUE, native  # noqa: F401 (a fixture)
-
 from tests.support.waiting import until
 
 
@@ -27,6 +32,7 @@ def test_permissions_with_only_cron(native, seat):  # noqa: F811
     seat.configure(notify={"command": f"cat >> {told}"})
     native.start()
     seat.stop()
+    seat.configure(repos=[])  # or `poll` would want a token
     seat.run("sessions", "send", ISSUE, "ASK one")
     until(lambda: seat.run("poll") and told.exists(), "a poll to send the notice")
     one = asked(seat)
@@ -51,7 +57,13 @@ def test_permissions_with_only_cron(native, seat):  # noqa: F811
     three = asked(seat)
     native.process().kill()
     assert settled(seat, three) == ("withdrawn", "router")
-    assert sum("asks for permission" in notice["text"] for notice in seat.json("inbox")) == len(seat.json("inbox")) == 3
+
+    seat.run("sessions", "send", ISSUE, "ASK four")
+    four = asked(seat)
+    with closing(App(Home.find(seat.home))) as app:  # a stop whose interrupt has not reached the agent yet
+        app.outbox.submit(Stop(Ref.parse(ISSUE), "enough"))
+    assert "was stopped" in seat.run("questions", "answer", four["id"], "allow", status=1).stderr
+    assert sum("asks for permission" in notice["text"] for notice in seat.json("inbox")) == len(seat.json("inbox")) == 4
 
 
 def test_a_failure_passes_and_the_result_outlives_the_agent(native, seat):  # noqa: F811
@@ -62,6 +74,9 @@ def test_a_failure_passes_and_the_result_outlives_the_agent(native, seat):  # no
     (notice,) = until(lambda: seat.json("inbox"), "the notice")
     assert "no credit" in notice["text"]
     assert " failed " in (table := seat.run("sessions", "list").stdout) and "credit balance" in table
+    with closing(App(Home.find(seat.home))) as app:
+        (card,) = board.board(app).cards
+    assert card.conversations[0].state == "failed" and "credit balance" in card.concerns[0].text
     waited = seat.json("sessions", "wait", ISSUE)
     assert (waited["failed"], waited["done"][0]["state"]) == ([ISSUE], "idle")
     assert waited["done"][0]["failure"] == seat.record(ISSUE)["failure"]

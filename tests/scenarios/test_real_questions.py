@@ -25,7 +25,7 @@ def test_questions_failures_and_usage(scene):  # noqa: F811
     model.will_refuse(400, NO_CREDIT)
     scene.comment("Spend")
     scene.becomes("failed")
-    scene.is_told("credit balance is too low")
+    scene.is_told("has failed with no credit")
     assert seat.json("sessions", "wait", ISSUE)["failed"] == [ISSUE]
     model.will_say("The gate is mended.")
     scene.comment("Go on")
