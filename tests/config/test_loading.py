@@ -128,11 +128,11 @@ documents = st.one_of(
     st.fixed_dictionaries({"server": any_table(tables.Server)}),
     st.fixed_dictionaries({"routing": any_table(tables.Routing)}),
     st.fixed_dictionaries({"notify": any_table(tables.Notify)}),
-    st.fixed_dictionaries({"harnesses": st.fixed_dictionaries({"mine": any_table(tables.Harness, argv=["a"])})}),
+    st.fixed_dictionaries({"harnesses": st.fixed_dictionaries({"mine": any_table(tables.HarnessConfig, argv=["a"])})}),
     st.fixed_dictionaries(
         {
             "forges": st.fixed_dictionaries({"hub": any_table(tables.ForgeConfig, kind="gitea")}),
-            "repos": st.tuples(any_table(tables.Repository, forge="hub", name="a/b")),
+            "repos": st.tuples(any_table(tables.RepoConfig, forge="hub", name="a/b")),
         }
     ),
 )
