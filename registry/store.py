@@ -92,7 +92,10 @@ class Store:
 
     @contextmanager
     def edit(self, ref: Ref, create: Record | None = None) -> Iterator[Record]:
-        """Lock and yield the record, or `create` if there is none. Write it afterwards if it is new or changed."""
+        """Lock and yield the record, or `create` if there is none. Write it afterwards if it is new or changed.
+
+        An editor takes no lock, so this raises StoreError, and writes nothing, if the file has changed meanwhile.
+        """
         with self._locked(ref):
             found = self._find(ref)
             if not (record := found.record if found else create):
@@ -100,7 +103,7 @@ class Store:
             before = json.dumps(record.data) if found else None
             yield record
             if json.dumps(record.data) != before:
-                self._write(found.name if found else self._free_name(ref), record)
+                self._write(found.name if found else self._free_name(ref), record, before)
 
     def link_pull_request(self, ref: Ref, pull: Ref, url: str = "") -> Session:
         with self.edit(ref) as record:
@@ -191,7 +194,16 @@ class Store:
         except OSError as error:
             raise StoreError(f"the record of {ref} cannot be written in {self.folder}: {error.strerror}") from error
 
-    def _write(self, name: str, record: Record) -> None:
+    def _write(self, name: str, record: Record, before: str | None) -> None:
         if len(content := codec.encode(record)) > codec.MAX_BYTES:
             raise StoreError(f"{self.folder / name} would be over {codec.MAX_BYTES >> 20} MiB; shorten it by hand")
-        files.replace(self.folder / name, content, self._scratch, self._index.replacing(name, record))
+        files.replace(self.folder / name, content, self._scratch, self._replacing(name, record, before))
+
+    @contextmanager
+    def _replacing(self, name: str, record: Record, before: str | None) -> Iterator[None]:
+        """Wrap the rename, which must find the data that was read. The sync before it can take long."""
+        current = self._index.load(name)
+        if (json.dumps(current.data) if current else None) != before:
+            raise StoreError(f"{self.folder / name} was changed by another program just now; try again")
+        with self._index.replacing(name, record):
+            yield

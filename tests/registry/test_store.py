@@ -223,3 +223,14 @@ def test_the_outside_records_round_trip(shared):
     paths = sorted((shared / "records").glob("*.json"))
     assert [codec.encode(codec.decode(path.read_bytes())) for path in paths] == [path.read_bytes() for path in paths]
     assert Store(shared / "records").session_for(ref(21)).target == "loop-github-octo-repo-21"
+
+
+@pytest.mark.parametrize(
+    "saved", ["{", codec.encode(Record.new(ISSUE, harness="other")).decode(), None], ids=["broken", "edited", "removed"]
+)
+def test_a_file_that_is_changed_by_hand_during_an_edit_is_left_as_it_is(store, saved):
+    file = add(store)
+    with pytest.raises(StoreError, match=file.name), store.edit(ISSUE) as record:
+        record.set_status("paused")
+        file.write_text(saved) if saved else file.unlink()
+    assert (file.read_text() if file.exists() else None) == saved
