@@ -118,10 +118,12 @@ class Questions:
 
     def open(self, asker: str = "") -> list[Question]:
         """Return the open questions, of one asker or of all, oldest first."""
-        return sorted(self._open.values(asker and f"{asker} "), key=lambda question: question.at)
+        # One is in both tables if a backup had it open, and a rescue brought its answer.
+        found = [q for q in self._open.values(asker and f"{asker} ") if not self._settled.get(q.id)]
+        return sorted(found, key=lambda question: question.at)
 
     def all(self) -> list[Question]:
-        return sorted([*self._settled.values(), *self._open.values()], key=lambda question: question.at)
+        return sorted([*self._settled.values(), *self.open()], key=lambda question: question.at)
 
     def ask(self, question: Question, notice: str) -> None:
         """Store a question and tell the user, unless its id is known."""
@@ -156,10 +158,11 @@ class Questions:
     def prune(self, before: float) -> None:
         for key, question in self._settled.items():
             if question.settled_at < before:
+                self._open.delete(_key(question))
                 self._settled.delete(key)
 
     def _stored(self, question: Question) -> Question | None:
-        return self._open.get(_key(question)) or self._settled.get(question.id)
+        return self._settled.get(question.id) or self._open.get(_key(question))
 
 
 def _key(question: Question) -> str:

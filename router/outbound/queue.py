@@ -77,7 +77,8 @@ class OutboundQueue:
             last = self._results.get(message.key)
             if last and last.state == "sent" and (not replaces or last.version == digest(message.payload)):
                 return
-            self._counter.put("", seq := (self._counter.get("") or 0) + 1)
+            # From the clock, so that it also follows what a rescue brings back from an earlier inbox.
+            self._counter.put("", seq := max((self._counter.get("") or 0) + 1, int(clock.now() * 1e6)))
             due = last.at + EDIT_INTERVAL if last and replaces else 0
             self._pending.put(message.key, replace(message, seq=seq, queued_at=clock.now(), due=due))
 
@@ -147,9 +148,12 @@ class OutboundQueue:
         with self._db.transaction():  # counted first, so that a crash or an unwritable inbox causes no flood
             if not (message := self._pending.get(key)):
                 return
+            last = self._results.get(key)
+            if last and last.state == "sent" and last.version == digest(message.payload):
+                self._pending.delete(key)  # a backup had it waiting, and a rescue brought its result
+                return
             message = replace(message, attempts=message.attempts + 1, due=_next_try(message.attempts + 1))
             self._pending.put(key, message)
-        last = self._results.get(key)
         earlier_id = last.id if last else ""
         result = self._sender_for(message.lane).send(message, earlier_id)
         self._record(message, replace(result, id=result.id or earlier_id))
