@@ -14,7 +14,7 @@ from registry import Ref
 from registry.records import timestamp
 from router import clock
 from router.errors import RouterError, UsageError
-from router.harnesses.channel import Question as Part
+from router.harnesses.channel import Part
 from router.outbound.notices import Notices
 from router.storage import Database, KVTable
 

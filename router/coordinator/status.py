@@ -9,7 +9,7 @@ from registry import Ref
 from router import clock
 from router.coordinator import remote
 from router.coordinator.verbs import Answer, Arguments, Call, RefText, Verb
-from router.operations import seats
+from router.operations import agents, seats
 from router.operations.dispatching import dispatch
 from router.operations.naming import ref_of
 
@@ -142,7 +142,7 @@ class ListSeats(Verb, Filters, frozen=True):
 
 def true_state(session: Answer) -> str:
     """Return a summary's state, or `failed`, which its `state` never says."""
-    return "failed" if session.get("failure") and session["state"] != "needs-input" else str(session["state"])
+    return agents.true_state(session["state"], bool(session.get("failure")))
 
 
 def _is_done(session: Answer) -> bool:

@@ -176,7 +176,7 @@ class ChangedItem(NamedTuple):
     topic: Topic
     created_at: float
     ended_at: float  # 0 while it is open
-    marks: list[HistoryEntry]  # oldest first
+    history: list[HistoryEntry]  # oldest first
 
 
 class Changes(NamedTuple):

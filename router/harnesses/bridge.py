@@ -36,7 +36,9 @@ SETTLED_KEPT = 100
 Json = dict[str, Any]
 
 
-class Agent(Protocol):
+class Driver(Protocol):
+    """The part of a bridge that speaks to one kind of agent."""
+
     def call(self, verb: str, **fields: Any) -> Json:
         """Carry out `status`, `submit`, `interrupt` or `answer`. Raises OSError if the agent does not reply."""
 
@@ -45,7 +47,7 @@ class Bridge:
     """The receipts and requests of one agent process, and the rules that are the same for every kind of agent."""
 
     def __init__(self, hook: str, start_timeout: float) -> None:
-        self.agent: Agent | None = None
+        self.agent: Driver | None = None
         self.problem = ""  # why the channel is not to be used
         self.polled_at: float | None = None
         self._give_up_at = time.monotonic() + start_timeout

@@ -86,7 +86,7 @@ class Option(msgspec.Struct, frozen=True):
     description: str = ""
 
 
-class Question(msgspec.Struct, frozen=True):
+class Part(msgspec.Struct, frozen=True):
     text: str
     options: tuple[Option, ...] = ()
     multiple: bool = False  # the answer may name several options, with commas between them
@@ -99,7 +99,7 @@ class Request(msgspec.Struct, frozen=True):
     kind: Literal["permission", "choice"]
     text: str  # whole, and not cleaned
     at: float
-    questions: tuple[Question, ...] = ()
+    questions: tuple[Part, ...] = ()
     by: Literal["router", "pane"] | None = None  # None while it is open
     outcome: Literal["allow", "deny", "answered", "withdrawn"] | None = None  # withdrawn: no answer is known, so far
     answers: tuple[str, ...] = ()

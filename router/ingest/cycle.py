@@ -13,7 +13,7 @@ from router.forges import forge_of
 from router.forges.base import NOT_OFFERED, ChangedItem, ForgeError, RepoApi, tolerating
 from router.forges.building import Topic
 from router.forges.http import ForgeClock
-from router.ingest.state import Cursor, OpenPull
+from router.ingest.state import OpenPull, PollCursor
 from router.ingest.subscriptions import Subscriptions
 from router.routing.policy import Policy
 from router.routing.starting import words_ask_for_agent
@@ -30,7 +30,7 @@ WITHHELD = (
 
 
 class Cycle:
-    def __init__(self, api: RepoApi, cursor: Cursor, subscriptions: Subscriptions, texts: KVTable[str]) -> None:
+    def __init__(self, api: RepoApi, cursor: PollCursor, subscriptions: Subscriptions, texts: KVTable[str]) -> None:
         self.api, self.cursor, self._subscriptions, self._texts = api, cursor, subscriptions, texts
         self._first = not cursor.read_at
         self._pulls = dict(cursor.pulls)
@@ -202,11 +202,11 @@ def item_events(changed: ChangedItem, since: float, last_wording: str | None) ->
         yield _opening(changed)
     elif last_wording not in (None, wording_digest(item)):
         yield topic.changed("edited", item.author or "")
-    for mark in changed.marks:
-        if mark.kind == "labeled" and mark.label in (item.labels or ()):
-            yield topic.changed("labeled", mark.actor, mark.at, (mark.label,))
-        elif mark.kind == "assigned" and mark.assignee in (item.assignees or ()):
-            yield topic.reassigned(mark.actor, (mark.assignee,), mark.at)
+    for entry in changed.history:
+        if entry.kind == "labeled" and entry.label in (item.labels or ()):
+            yield topic.changed("labeled", entry.actor, entry.at, (entry.label,))
+        elif entry.kind == "assigned" and entry.assignee in (item.assignees or ()):
+            yield topic.reassigned(entry.actor, (entry.assignee,), entry.at)
     yield from _state_changes(changed)
 
 
@@ -214,8 +214,10 @@ def label_removals(changed: ChangedItem, label: str) -> list[Event]:
     """Return an event for each removal of the label that starts agents, unless the item has it again."""
     if label.lower() in map(str.lower, changed.topic.item.labels or ()):
         return []
-    removals = (mark for mark in changed.marks if mark.kind == "unlabeled" and mark.label.lower() == label.lower())
-    return [changed.topic.changed("labeled", mark.actor, mark.at) for mark in removals]
+    removals = (
+        entry for entry in changed.history if entry.kind == "unlabeled" and entry.label.lower() == label.lower()
+    )
+    return [changed.topic.changed("labeled", entry.actor, entry.at) for entry in removals]
 
 
 def snapshot(pull: Topic) -> Event:
@@ -225,7 +227,7 @@ def snapshot(pull: Topic) -> Event:
 
 def _opening(changed: ChangedItem) -> Event:
     """Build the `opened` event. Its labels count as the author's, so those that others may have added are left out."""
-    item, added = changed.topic.item, {mark.label for mark in changed.marks}
+    item, added = changed.topic.item, {entry.label for entry in changed.history}
     own = [label for label in item.labels or () if label not in added and item.updated_at == changed.created_at]
     topic = replace(changed.topic, item=replace(item, labels=tuple(own), assignees=None))
     return topic.changed("opened", item.author or "", changed.created_at)
@@ -237,15 +239,15 @@ def _state_changes(changed: ChangedItem) -> Iterator[Event]:
     GitHub's history lists a merge as a close too, and that close is left out.
     """
     topic, actor = changed.topic, ""
-    marks = [mark for mark in changed.marks if mark.kind in _STATE_CHANGES]
-    while changed.ended_at and marks and marks[-1].kind != "reopened":
-        if marks[-1].at > changed.ended_at + _SAME_MOMENT and topic.item.state != "merged":
+    history = [entry for entry in changed.history if entry.kind in _STATE_CHANGES]
+    while changed.ended_at and history and history[-1].kind != "reopened":
+        if history[-1].at > changed.ended_at + _SAME_MOMENT and topic.item.state != "merged":
             break
-        actor = marks.pop().actor or actor
-    for mark in marks:
-        is_merge = mark.kind == "closed" and any(other.kind == "merged" and other.at <= mark.at for other in marks)
+        actor = history.pop().actor or actor
+    for entry in history:
+        is_merge = entry.kind == "closed" and any(other.kind == "merged" and other.at <= entry.at for other in history)
         if not is_merge:
-            yield topic.changed(cast(Kind, mark.kind), mark.actor, mark.at)
+            yield topic.changed(cast(Kind, entry.kind), entry.actor, entry.at)
     if changed.ended_at:
         yield topic.changed("merged" if topic.item.state == "merged" else "closed", actor, changed.ended_at)
 

@@ -21,7 +21,7 @@ from router.forges.building import Origin
 from router.forges.http import Client, Connection
 from router.ingest.cycle import Cycle
 from router.ingest.roles import Roles
-from router.ingest.state import Cursor, Outcome, PollState
+from router.ingest.state import Outcome, PollCursor, PollState
 from router.ingest.subscriptions import Subscriptions
 from router.routing.policy import Policy
 from router.storage import Inbox
@@ -90,22 +90,22 @@ class Poller:
         cycle = self._read(connection, listed, cursor, former)
         return self._keep(listed, cycle, _move(cycle.api.origin, former, cycle.cursor.read_at))
 
-    def _locate(self, connection: Connection, listed: Repo) -> tuple[Cursor, Repo]:
+    def _locate(self, connection: Connection, listed: Repo) -> tuple[PollCursor, Repo]:
         """Return the repository's cursor with its current name, and the name under which we knew it."""
         identity = repo_api(Client(connection), Origin(connection.name, listed)).identify()
         if not identity.path:
-            cursor = self._state.cursors.get(listed.key) or Cursor(repo=listed, id="")
+            cursor = self._state.cursors.get(listed.key) or PollCursor(repo=listed, id="")
             return cursor, cursor.repo
         try:
             current = connection.forge.repo(identity.path)
         except RefError as error:
             raise ForgeError(str(error)) from None
-        fresh = Cursor(repo=listed, id=identity.id)
+        fresh = PollCursor(repo=listed, id=identity.id)
         known = (cursor for cursor in self._state.cursors.values() if cursor.scope == fresh.scope)
         cursor = max(known, key=lambda cursor: cursor.read_at, default=fresh)
         return replace(cursor, repo=current), cursor.repo
 
-    def _read(self, connection: Connection, listed: Repo, cursor: Cursor, former: Repo) -> Cycle:
+    def _read(self, connection: Connection, listed: Repo, cursor: PollCursor, former: Repo) -> Cycle:
         client = Client(connection, self._state.replies(cursor.scope))
         policy = Policy.of(self._config, listed, lambda _harness: False, connection.name)
         api = repo_api(client, Origin(connection.name, cursor.repo, cursor.id))

@@ -13,7 +13,7 @@ class OpenPull(Struct, frozen=True, omit_defaults=True):
     conflicts: int = 0
 
 
-class Cursor(Struct, frozen=True, kw_only=True):
+class PollCursor(Struct, frozen=True, kw_only=True):
     """How far one repository has been read. Its times are the forge's."""
 
     repo: Repo  # as the forge names it now
@@ -42,7 +42,7 @@ class PollState:
     def __init__(self, db: Database) -> None:
         self.limits = RateLimits(KVTable(db, RateLimits.TABLE, Pause))
         self.outcomes = KVTable(db, "poll outcomes", Outcome)  # by the repository's name in the config
-        self.cursors = KVTable(db, "poll cursors", Cursor)  # likewise
+        self.cursors = KVTable(db, "poll cursors", PollCursor)  # likewise
         self.texts = KVTable(db, "poll texts", str)  # a digest of each item's title and body
         self._replies = KVTable(db, "poll replies", CachedReply)
 

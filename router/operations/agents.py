@@ -33,8 +33,12 @@ class Condition(NamedTuple):
 
     @property
     def true_state(self) -> str:
-        """`state`, or `failed`, which released JSON does not have. At a usage limit it stays `needs-input`."""
-        return "failed" if self.failure and self.state != "needs-input" else self.state
+        return true_state(self.state, bool(self.failure))
+
+
+def true_state(state: str, failed: bool) -> str:
+    """Return the state, or `failed`, which released JSON does not have. At a usage limit it stays `needs-input`."""
+    return "failed" if failed and state != "needs-input" else state
 
 
 def start(app: App, ref: Ref) -> str:

@@ -1,4 +1,4 @@
-"""Tells news from what we have heard before, where two reports of one thing cannot share a key."""
+"""Decides whether an edit or a CI report is new, where two reports of one thing cannot share an event key."""
 
 from router.events import Check, Event, Version, text_digest
 

@@ -1,4 +1,4 @@
-"""A relay and a feed on a real server, without the rest of the router, so that each step can be placed."""
+"""A publisher and a consumer on a real server, without the rest of the router, so that each step can be placed."""
 
 import dataclasses
 import threading
@@ -71,7 +71,7 @@ def stream(team, repo=REPO):
 
 def test_a_repeat_is_not_acknowledged_before_the_stream_has_it(inbox, link):
     """Given a receiver that was killed between storing an event and answering, when the forge tries it again
-    before the relay is up, then the answer waits for the stream, as the first would have."""
+    before the publisher is up, then the answer waits for the stream, as the first would have."""
     inbox.event_log.send_out(inbox.event_log.add(said("one")))
     relay, states = Publisher(inbox, link), []
     retry = threading.Thread(target=lambda: states.append((relay.accept([said("one")]), inbox.event_log.outbound(1))))

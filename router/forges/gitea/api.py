@@ -33,7 +33,7 @@ class _Entry(Struct):
     assignee: User | None = None
     removed_assignee: bool | None = None
 
-    def mark(self) -> HistoryEntry | None:
+    def parsed(self) -> HistoryEntry | None:
         who, at = login(self.user), seconds(self.created_at)
         match self.type:
             case "label" if self.label:
@@ -71,8 +71,8 @@ class GiteaApi(GitHubStyleApi):
         changes = Changes([], [])
         for issue in list(self.client.pages(f"{self.url}/issues", Issue, state="all", since=stamp(since), limit=_PAGE)):
             timeline = self._timeline(issue.number, since)
-            marks = [mark for entry in timeline if (mark := entry.mark())]
-            changes.items.append(changed := self._changed(issue, self._with_branches(issue), marks))
+            history = [parsed for entry in timeline if (parsed := entry.parsed())]
+            changes.items.append(changed := self._changed(issue, self._with_branches(issue), history))
             if changed.topic.item.pull:
                 changes.words.extend(self._review_words(changed.topic, timeline))
         comments = self.client.pages(f"{self.url}/issues/comments", ListedComment, since=stamp(since))

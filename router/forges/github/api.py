@@ -33,7 +33,9 @@ _HOOK_EVENTS = (
 )
 _PAGE = 100
 _WEEK = 7 * 24 * 3600
-_MARKS: dict[str, Any] = {kind: kind for kind in ("labeled", "unlabeled", "assigned", "closed", "merged", "reopened")}
+_HISTORY_KINDS: dict[str, Any] = {
+    kind: kind for kind in ("labeled", "unlabeled", "assigned", "closed", "merged", "reopened")
+}
 _CLOSES = """pullRequest(number: $number) {
   closingIssuesReferences(first: 50) { nodes { number repository { nameWithOwner } } }
 }"""
@@ -61,12 +63,12 @@ class GitHubApi(GitHubStyleApi):
             yield pull.topic(self.origin, pull=True)
 
     def changes(self, since: float) -> Changes:
-        listed, marks = self._updated("issues", Issue, since, state="all"), self._marks(since)
+        listed, history = self._updated("issues", Issue, since, state="all"), self._history(since)
         pulls = self._pulls(since) if any(issue.pull_request for issue in listed) else {}
         changes = Changes([], [])
         for issue in listed:
             full = pulls.get(issue.number) or self._with_branches(issue)
-            changes.items.append(self._changed(issue, full, marks[issue.number]))
+            changes.items.append(self._changed(issue, full, history[issue.number]))
         comments = self._updated("issues/comments", ListedComment, since)
         changes.words.extend(
             comment.event(topic) for comment, topic in self._with_topics(comments, changes.items, since)
@@ -131,15 +133,15 @@ class GitHubApi(GitHubStyleApi):
         entries = self._list(path, shape, "", sort="updated", direction="desc", since=held, **query)
         return list(takewhile(lambda entry: seconds(entry.updated_at) >= since, entries))
 
-    def _marks(self, since: float) -> dict[int, list[HistoryEntry]]:
-        marks = defaultdict(list)
+    def _history(self, since: float) -> dict[int, list[HistoryEntry]]:
+        history = defaultdict(list)
         recent = takewhile(lambda entry: seconds(entry.created_at) >= since, self._list("issues/events", _IssueEvent))
         for entry in reversed(list(recent)):
-            if entry.issue and (kind := _MARKS.get(entry.event)):
+            if entry.issue and (kind := _HISTORY_KINDS.get(entry.event)):
                 label = entry.label.name if entry.label else ""
                 actor, at = login(entry.assigner or entry.actor), seconds(entry.created_at)
-                marks[entry.issue.number].append(HistoryEntry(kind, actor, at, label, login(entry.assignee)))
-        return marks
+                history[entry.issue.number].append(HistoryEntry(kind, actor, at, label, login(entry.assignee)))
+        return history
 
     def _review_words(self, items: list[ChangedItem], since: float) -> Iterator[Event]:
         pulls = {changed.topic.ref: changed.topic for changed in items if changed.topic.item.pull}

@@ -108,14 +108,14 @@ class GitHubStyleApi(RepoApi):
             return self._pull_request(listed.number) if listed.pull_request else listed
         return listed
 
-    def _changed(self, listed: Issue, issue: Issue, marks: list[HistoryEntry]) -> ChangedItem:
+    def _changed(self, listed: Issue, issue: Issue, history: list[HistoryEntry]) -> ChangedItem:
         """Combine an entry of the list of issues with `issue`, which is the same item with its branches."""
         topic = issue.topic(self.origin, pull=listed.pull_request is not None)
         # Its end is taken from the list, which was read before the words were.
         ended_at = (
             seconds((issue.pull_request or issue).merged_at or issue.closed_at) if listed.state == "closed" else 0
         )
-        return ChangedItem(topic, seconds(issue.created_at), ended_at, marks)
+        return ChangedItem(topic, seconds(issue.created_at), ended_at, history)
 
     def _with_topics(
         self, comments: Iterable[ListedComment], items: list[ChangedItem], since: float

@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 _HOOK_EVENTS = ("issues", "confidential_issues", "note", "confidential_note", "merge_requests", "pipeline")
 _LISTS = {False: "issues", True: "merge_requests"}
-_MARKS: dict[str, Any] = {"closed": "closed", "merged": "merged", "reopened": "reopened", "opened": "reopened"}
+_HISTORY_KINDS: dict[str, Any] = {"closed": "closed", "merged": "merged", "reopened": "reopened", "opened": "reopened"}
 _APPROVAL = "approved this merge request"
 _ASSIGNMENT = re.compile(r"assigned to (.*?)(?: and unassigned .*)?")
 _ROLES: dict[int, Role] = {50: "admin", 40: "maintain", 30: "write"}  # Owner, Maintainer, Developer
@@ -122,7 +122,7 @@ class GitLabApi(RepoApi):
         for issue, pull in list(self._items(updated_after=stamp(since), order_by="updated_at", sort="desc")):
             topic = issue.topic(self.origin, pull)
             ended_at = 0 if topic.item.state == "open" else seconds(issue.merged_at or issue.closed_at)
-            changes.items.append(ChangedItem(topic, seconds(issue.created_at), ended_at, self._marks(topic.ref)))
+            changes.items.append(ChangedItem(topic, seconds(issue.created_at), ended_at, self._history(topic.ref)))
             changes.words.extend(self._words(topic, since))
         return changes
 
@@ -198,16 +198,16 @@ class GitLabApi(RepoApi):
         project = self.client.get(f"{self.client.connection.forge.api}/projects/{issue.project_id}", _Project)
         return f"{project.path_with_namespace}#{issue.iid}"
 
-    def _marks(self, ref: Ref) -> list[HistoryEntry]:
-        marks, url = [], f"{self.url}/{_path(ref)}"
+    def _history(self, ref: Ref) -> list[HistoryEntry]:
+        history, url = [], f"{self.url}/{_path(ref)}"
         for change in self.client.pages_if_there(f"{url}/resource_label_events", _Change, per_page=100):
             if change.label:
                 kind: Any = "labeled" if change.action == "add" else "unlabeled"
-                marks.append(HistoryEntry(kind, login(change.user), seconds(change.created_at), change.label.name))
+                history.append(HistoryEntry(kind, login(change.user), seconds(change.created_at), change.label.name))
         for change in self.client.pages_if_there(f"{url}/resource_state_events", _Change, per_page=100):
-            if kind := _MARKS.get(change.state):
-                marks.append(HistoryEntry(kind, login(change.user), seconds(change.created_at)))
-        return sorted(marks, key=lambda mark: mark.at)
+            if kind := _HISTORY_KINDS.get(change.state):
+                history.append(HistoryEntry(kind, login(change.user), seconds(change.created_at)))
+        return sorted(history, key=lambda entry: entry.at)
 
     def _words(self, topic: Topic, since: float) -> list[Event]:
         notes = sorted(self._notes(topic.ref, since), key=lambda note: note.id)
