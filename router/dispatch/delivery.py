@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 BATCH_EVENTS = 50
 BATCH_BYTES = 48 << 10
-REVIEW_GATHERS = 1.0  # a forge sends a review and each of its inline comments apart
+REVIEW_DELAY = 1.0  # seconds to wait for more, since a forge sends a review and its inline comments separately
 
 
 class DeliveryWorker:
@@ -141,6 +141,7 @@ class DeliveryWorker:
         return bool(heard)
 
     def _addressee(self, delivery: Delivery) -> tuple[Record, Session]:
+        """Return the delivery's record and conversation. Raise if they are gone, stopped or paused."""
         self._outbox.check(delivery.owner)
         if not (record := self._store.get(delivery.owner)):
             raise Undeliverable(f"the record of {delivery.owner} is gone")
@@ -170,6 +171,7 @@ class DeliveryWorker:
             log.warning("could not note a delivery: %s", error)
 
     def _give_up(self, batch: Sequence[Delivery], cause: Undeliverable) -> None:
+        """Mark the batch as dead or, if it was for a pull request's agent, hand it to the work item's."""
         ref, owner = batch[0].conversation, batch[0].owner
         if ref == owner:
             return self._mark_dead(batch, str(cause))
@@ -188,8 +190,9 @@ class DeliveryWorker:
 
 
 def _gather_review(batch: Sequence[Delivery]) -> None:
+    """Raise Wait for a moment after a review or an inline comment, so that they all go as one prompt."""
     ages = [time.time() - d.received_at for d in batch if d.event.kind in ("review", "review_comment")]
-    if ages and batch[0].stage == "queued" and 0 <= min(ages) < REVIEW_GATHERS and max(ages) < 10 * REVIEW_GATHERS:
+    if ages and batch[0].stage == "queued" and 0 <= min(ages) < REVIEW_DELAY and max(ages) < 10 * REVIEW_DELAY:
         raise Wait("the rest of the review may be on its way", soon=True)
 
 

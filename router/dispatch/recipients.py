@@ -37,7 +37,7 @@ class Recipients:
         return Recipient(record, session, self.agents.look(record, session, pane), process)
 
     def start(self, record: Record, session: Session, batch: Sequence[Delivery]) -> None:
-        """Start or resume the agent. A program that takes its first prompt as an argument is given the batch so."""
+        """Start or resume the agent. If its program takes a first prompt as an argument, that carries the batch."""
         self.launcher.launch(record, session, self.agents.harness_of(record, session), batch)
 
     def require_ready(self, to: Recipient, batch: Sequence[Delivery]) -> None:

@@ -13,6 +13,8 @@ _PLACEHOLDER = re.compile(r"\{(ref|session_id)\}")
 
 
 class Harness:
+    """A kind of agent, with the command and settings that the config gives it under one name."""
+
     def __init__(self, name: str, entry: settings.HarnessConfig) -> None:
         self.name = name
         self.kind_name = entry.kind.lower()

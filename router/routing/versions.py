@@ -4,6 +4,7 @@ from router.events import Check, Event, Version, text_digest
 
 
 def subject_of(event: Event) -> str:
+    """Return the key under which the latest version of this event's text is remembered."""
     if event.kind in ("opened", "edited") and event.ref:
         return f"{event.ref.key}/text"
     return event.subject
@@ -16,6 +17,7 @@ def text_version(event: Event) -> Version:
 
 
 def why_not_news(last: Version | None, this: Version) -> str | None:
+    """Return why this version of a text is not delivered, or None if it is new."""
     if last and last.deleted:
         return "the comment was deleted"
     if last and last.digest == this.digest:

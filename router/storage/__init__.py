@@ -36,6 +36,8 @@ class Interrupt(Struct, frozen=True):
 
 
 class Inbox:
+    """The SQLite database and its tables: events, deliveries, and what we remember of items."""
+
     def __init__(self, path: Path) -> None:
         self.db = Database(path)
         self.counters = Counters()

@@ -195,7 +195,7 @@ def test_closing_ends_our_panes_and_keeps_unsaved_work(seat):
 def test_a_pull_request_gets_its_own_worktree_beside_the_issues(seat):
     """Given a pull request from the branch that the issue's worktree has, when it is reviewed,
     then its agent works on the same commit in another worktree, knows how to push, and hears the review whole."""
-    first = started(seat.serve(after="from router.dispatch import delivery; delivery.REVIEW_GATHERS = 6"))
+    first = started(seat.serve(after="from router.dispatch import delivery; delivery.REVIEW_DELAY = 6"))
     head = commit(first, "fix")
     git(first, "push", "origin", "issue-15")
     about = {"branch": "issue-15", "head": head}

@@ -220,12 +220,14 @@ def reworded_at(client: Client, ref: Ref) -> float | None:
     )
 
 
+def graphql_url(client: Client) -> str:
+    return client.connection.forge.api.removesuffix("/v3") + "/graphql"
+
+
 def _ask(client: Client, ref: Ref, selection: str) -> _Item | None:
     owner, name = ref.repo.path.split("/")
     head = "query($owner: String!, $name: String!, $number: Int!)"
     query = f"{head} {{ repository(owner: $owner, name: $name) {{ {selection} }} }}"
-    url = client.connection.forge.api.removesuffix("/v3") + "/graphql"
-    data = client.post(
-        url, {"query": query, "variables": {"owner": owner, "name": name, "number": ref.number}}, _Answer
-    ).data
+    variables = {"owner": owner, "name": name, "number": ref.number}
+    data = client.post(graphql_url(client), {"query": query, "variables": variables}, _Answer).data
     return next(iter(data.repository.values()), None) if data and data.repository else None

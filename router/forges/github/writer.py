@@ -8,6 +8,7 @@ from msgspec import Struct
 from router.forges.base import ForgeError
 from router.forges.building import Topic
 from router.forges.github import app
+from router.forges.github.api import graphql_url
 from router.forges.github_style.webhook import Comment
 from router.forges.github_style.writer import CiResult, GitHubStyleWriter, RepoFlags, as_post, ci_states
 from router.forges.writing import CiState, NewPull, Post, Reaction, Target, WriteAccess, summarize_ci
@@ -94,7 +95,7 @@ class GitHubWriter(GitHubStyleWriter):
         """React to a review through GraphQL, since the REST API cannot."""
         review = self.client.get(f"{self.api.url}/pulls/{target.ref.number}/reviews/{target.comment_id}", _Node)
         variables = {"id": review.node_id, "content": _REACTION_NAMES.get(reaction, reaction.upper())}
-        url = self.root.removesuffix("/v3") + "/graphql"
+        url = graphql_url(self.client)
         if errors := self._write("POST", url, {"query": _ADD_REACTION, "variables": variables}, _Mutated).errors:
             raise ForgeError(f"the reaction was refused: {errors[0].message[:200]}", 422)
 
