@@ -37,6 +37,8 @@ Side = Literal["old", "new"]
 Verdict = Literal["approved", "changes_requested", "commented"]
 
 ABRIDGED_TEXT = 1 << 16
+STORED_TEXT = 1 << 20  # characters of a forge's text that the inbox keeps
+_STORED_END = 1 << 10  # of those, from its end, where an agent puts its marker
 WORDS = ("comment", "review", "review_comment")
 
 
@@ -123,6 +125,19 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
 def abridged(event: Event) -> Event:
     """Return the event with no more text than is ever shown, for keeping many in memory."""
     return replace(event, text=event.text[:ABRIDGED_TEXT]) if len(event.text) > ABRIDGED_TEXT else event
+
+
+def as_stored(event: Event) -> Event:
+    """Return the event without the middle of a huge text from a forge, which no prompt would show."""
+    if event.forge and len(event.text) > STORED_TEXT:
+        event = replace(event, text=_without_middle(event.text))
+    if event.item and event.item.body and len(event.item.body) > STORED_TEXT:
+        event = replace(event, item=replace(event.item, body=_without_middle(event.item.body)))
+    return event
+
+
+def _without_middle(text: str) -> str:
+    return text[: STORED_TEXT - _STORED_END] + text[-_STORED_END:]
 
 
 def digest(*parts: str) -> str:

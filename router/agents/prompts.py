@@ -15,6 +15,7 @@ from router.storage import Delivery
 from router.text import clean, cut, disarm, escape_mentions, one_line, quote
 
 TEXT_LIMIT = 16 << 10
+COUNTED_UP_TO = 1_000_000  # characters that were cut; the inbox keeps little more of a text
 HISTORY_LIMIT = 32 << 10
 
 _STANDING = f"""\
@@ -141,7 +142,8 @@ def _text(shown: Visible, event: Event) -> str:
     lines = [quote(kept) if kept.strip() else "", _HIDDEN if shown.hid_some else ""]
     if left_out := left_out + shown.unread:
         where = _url(event.url) or "the forge"
-        lines.append(f"[router] The text was cut here: {left_out:,} more characters are at {where}")
+        count = f"{left_out:,}" if left_out <= COUNTED_UP_TO else f"over {COUNTED_UP_TO:,}"
+        lines.append(f"[router] The text was cut here: {count} more characters are at {where}")
     return "\n".join(filter(None, lines))
 
 

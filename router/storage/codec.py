@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from registry.refs import Ref, RefError, Repo
-from router.events import Event
+from router.events import Event, as_stored
 
 T = TypeVar("T")
 DAMAGE = (msgspec.DecodeError, ValueError, RefError)  # what spoiled bytes raise
@@ -18,6 +18,10 @@ encode = msgspec.json.Encoder(enc_hook=str).encode
 
 def decode(raw: bytes, shape: type[T] | UnionType) -> T:
     return cast(T, msgspec.json.decode(raw, type=shape, dec_hook=_parse_name))
+
+
+def encode_event(event: Event) -> bytes:
+    return encode(as_stored(event))
 
 
 def decode_event(raw: bytes, key: str, ref: str | None) -> Event:

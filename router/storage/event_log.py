@@ -82,7 +82,7 @@ class EventLog:
         return replace(change, key=f"{change.key}/{digest(change.delivery)}") if undone else change
 
     def _insert(self, events: Sequence[Event]) -> list[int | None]:
-        rows = [(event.key, event.ref and str(event.ref), clock.now(), codec.encode(event)) for event in events]
+        rows = [(each.key, each.ref and str(each.ref), clock.now(), codec.encode_event(each)) for each in events]
         added = self._db.execute_for_each(_ADD, rows)
         places = dict(self._db.execute("SELECT key, seq FROM events ORDER BY seq DESC LIMIT ?", added))
         self._counters.event("accepted", added)
@@ -188,7 +188,7 @@ class EventLog:
     def amend(self, seq: int, event: Event) -> None:
         """Replace a stored event with a fuller version of it."""
         update = "UPDATE events SET ref = ?, body = ? WHERE seq = ?"
-        self._db.execute(update, event.ref and str(event.ref), codec.encode(event), seq)
+        self._db.execute(update, event.ref and str(event.ref), codec.encode_event(event), seq)
 
     def add_effect(self, key: str, effect: str) -> None:
         update = "UPDATE events SET effects = ltrim(effects || char(10) || ?, char(10)) WHERE key = ?"

@@ -7,7 +7,8 @@ import tracemalloc
 import pytest
 
 from registry import Ref
-from router.events import Event
+from router.agents import prompts
+from router.events import STORED_TEXT, Event
 from router.forges.receiving import receive
 from router.operations import events
 from router.storage import Inbox, KVTable, deliveries
@@ -143,6 +144,16 @@ def test_a_second_close_within_a_second_counts_and_a_replay_does_not(desk, last_
         received += receive("github", desk.app.config.forges["github"], [SECRET], headers, body)
     desk.accept(*received)
     assert desk.record(ISSUE).status == status
+
+
+def test_a_huge_text_is_stored_without_its_middle(desk):
+    desk.add(ISSUE)
+    huge = "word " * 500_000
+    key = desk.send(comment(huge, body=huge))
+    assert len(desk.app.inbox.event_log.get(key).body) < 2.1 * STORED_TEXT
+    assert "over 1,000,000 more characters" in prompts.section(desk.queue(ISSUE)[0])
+    desk.send(comment(f"{huge}\n\n<!-- router:self -->"))
+    assert len(desk.app.inbox.deliveries.of_event(desk.app.inbox.event_log.last_seq())) == 0
 
 
 def test_memory_does_not_grow_with_what_is_held_or_waits(desk):
