@@ -122,7 +122,7 @@ class DeliveryWorker:
 
     def _postpone(self, conversation: Ref, batch: Sequence[Delivery], wait: Wait) -> Wait:
         if self._queue.postpone(conversation, str(wait), wait.code):
-            _log(batch, f"waits: {wait}")
+            _log([delivery for delivery in batch if delivery.reason != str(wait)], f"waits: {wait}")
         return wait
 
     def _catch_up_with_record(self, session: Session, batch: Sequence[Delivery]) -> bool:
