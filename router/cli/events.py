@@ -37,6 +37,13 @@ def retry() -> None:
     say(f"{operations.retry(current_app())} put back in line.")
 
 
+@command("dismiss", "router events dismiss github:octo/repo#15", "router events dismiss KEY")
+@ref_argument("subject", metavar="KEY|REF")
+def dismiss(subject: str) -> None:
+    """Give up for good on a dead event, or on all of an item's."""
+    say(f"{operations.dismiss(current_app(), subject)} dismissed.")
+
+
 @command("explain", "router explain github:octo/repo#15", "router explain KEY  # a key from `router events list`")
 @ref_argument("subject", metavar="KEY|REF")
 @format_option
@@ -57,6 +64,7 @@ def _row(story: operations.Story) -> list[object]:
 
 events.add_command(list_)
 events.add_command(retry)
+events.add_command(dismiss)
 
 
 @command("inbox", "router inbox")

@@ -1,5 +1,6 @@
 """What became of each event, and the notices for the human."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from router.storage import Delivery, Entry, stats
 from router.storage.stats import Span
 
 EXPLAINED = 10
+_DISMISSED = "it was dead, and a person dismissed it"
 HOUR, HOURS = 3600, 24
 
 
@@ -58,6 +60,8 @@ class Story(NamedTuple):
         event, entry = self.event, self.entry
         what = f"{event.kind.replace('_', ' ')} on {event.ref or event.repo or 'no item'}"
         lines = [f"Received {timestamp(entry.received_at)}: {what}, by {event.actor or 'nobody named'}."]
+        if event.damaged:
+            lines = [f"Received {timestamp(entry.received_at)}: an event that can no longer be read."]
         lines += [f"It {effect}." for effect in entry.effects.splitlines()]
         if entry.state == "new" and entry.reason:
             lines.append(_UNROUTED["held"].format(entry.reason))
@@ -65,14 +69,18 @@ class Story(NamedTuple):
             lines.append("It is stored, and waits for `router serve` or `router poll` to route it.")
         elif entry.reason:
             lines.append(_UNROUTED[entry.state].format(entry.reason))
-        return lines + [_delivery_in_words(delivery) for delivery in self.deliveries] + [*self.elsewhere]
+        lines += map(_delivery_in_words, self.deliveries)
+        if self.outcome == "dead":
+            retry_it = "" if event.damaged else "`router events retry` puts it back in line. "
+            lines[-1] += f" {retry_it}`router events dismiss {shlex.quote(event.key)}` gives it up."
+        return [*lines, *self.elsewhere]
 
 
 _UNROUTED = {
     "held": "It waits: {}.",
     "outbound": "It waits: {}.",
     "relayed": "It went on to the seats: {}.",
-    "dead": "It is dead: {}. `router events retry` puts it back in line.",
+    "dead": "It is dead: {}.",
     "done": "It went to no conversation: {}.",
 }
 _EVIDENCE = {
@@ -125,6 +133,20 @@ def retry(app: App) -> int:
     return retried
 
 
+def dismiss(app: App, key_or_ref: str) -> int:
+    """Give up for good on what is dead of one event, or of an item's events. Return the number of events."""
+    subject, event_log = key_or_ref.strip(), app.inbox.event_log
+    named = _stories(app, subject)  # raises if it names nothing
+    with app.inbox.db.transaction():
+        stories = named if event_log.get(subject) else latest(app, None, ref_of(app, subject))
+        dead = [story.entry for story in stories if story.outcome == "dead"]
+        for entry in dead:
+            app.inbox.deliveries.withdraw_dead(entry.seq, _DISMISSED)
+            if entry.state == "dead":
+                event_log.settle(entry.seq, "done", _DISMISSED)
+    return len(dead)
+
+
 def _story(app: App, entry: Entry) -> Story:
     event = abridged(entry.event)
     return Story(entry, event, [told._replace(event=event) for told in app.inbox.deliveries.of_event(entry.seq)])
@@ -145,7 +167,7 @@ def _delivery_in_words(delivery: Delivery) -> str:
         told = f"It was delivered to {to} at {timestamp(delivery.finished_at)}, as {delivery.prompt}{repeat}."
         return " ".join(filter(None, [told, _transport_in_words(delivery), _EVIDENCE.get(delivery.evidence)]))
     if delivery.state == "dead":
-        return f"Its delivery to {to} is dead: {delivery.reason}. `router events retry` puts it back in line."
+        return f"Its delivery to {to} is dead: {delivery.reason}."
     return f"It waits for {to}: {delivery.reason or 'it is next in line'}."
 
 

@@ -184,6 +184,9 @@ class Deliveries:
         )
         self._withdraw(reason, waiting, str(owner), str(conversation), in_flight)
 
+    def withdraw_dead(self, seq: int, reason: str) -> None:
+        self._withdraw(reason, "event = ? AND state = 'dead'", seq)
+
     def withdraw_comment(self, ref: Ref, subject: str, reason: str) -> None:
         """Withdraw every unsent version of a comment. A brief stays: it is the item's text, not the comment's."""
         versions = "SELECT seq FROM events WHERE ref = ? AND instr(key, ?)"  # a key keeps its repository's former name

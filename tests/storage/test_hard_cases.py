@@ -46,6 +46,11 @@ def test_one_spoiled_event_of_six_is_dead_and_five_are_heard(seat):
     assert "damaged" in seat.run("explain", ISSUE).stdout
     assert "damaged" in console.get("/events")
     assert "1 dead" in seat.run("doctor", status=1).stdout
+    assert f"`router events dismiss '{keys[2]}'`" in (story := seat.run("explain", keys[2]).stdout)
+    assert "retry" not in story
+    assert seat.run("events", "dismiss", keys[2]).stdout == "1 dismissed.\n"
+    assert "1 dead" not in seat.run("doctor", status=None).stdout
+    assert seat.log.count(f"{keys[0]} to {ISSUE} waits: {ISSUE} is paused") <= 1
 
 
 def test_an_event_that_is_spoiled_before_it_is_routed_is_dead(desk):
@@ -56,6 +61,18 @@ def test_an_event_that_is_spoiled_before_it_is_routed_is_dead(desk):
     desk.route()
     assert (desk.told(ISSUE), events.story_of(desk.app, "b").outcome) == (["a", "c"], "dead")
     assert inbox.event_log.last_webhook("github") is None
+
+
+def test_dismissing_an_item_gives_up_what_is_dead_and_nothing_else(desk):
+    desk.add(ISSUE, ref(14))
+    inbox = desk.app.inbox
+    inbox.accept([Event(key=key, kind="message", ref=Ref.parse(ref(14 if key == "d" else 15))) for key in "abcd"])
+    spoil(inbox, "a")
+    desk.route()
+    inbox.deliveries.mark_dead([desk.queue(ISSUE)[0], *desk.queue(ref(14))], "no agent")
+    assert events.dismiss(desk.app, ISSUE) == 2
+    assert [events.story_of(desk.app, key).outcome for key in "abcd"] == ["ignored", "ignored", "waiting", "dead"]
+    assert "dismissed" in desk.reason("a") and "dismissed" in desk.reason("b")
 
 
 def test_a_delivery_whose_conversation_is_spoiled_is_dead(desk):

@@ -16,6 +16,7 @@ from router.storage.database import is_busy, is_damage, rescue_files
 from router.storage.kv import damaged_values
 
 FULL_DISK = 1 << 20  # bytes left
+_IF_DEAD = "mend that, then `router events retry`; or give up with `router events dismiss KEY`"
 
 
 def disk(context: CheckContext) -> Iterator[Finding]:
@@ -75,13 +76,13 @@ def deliveries(context: CheckContext) -> Iterator[Finding]:
     for ref, backlog in inbox.deliveries.backlogs().items():
         explain = f"`router explain {shlex.quote(str(ref))}` says why"
         if backlog.dead:
-            findings.append(fault(f"{ref}: {backlog.dead} dead", f"{explain}; mend that, then `router events retry`"))
+            findings.append(fault(f"{ref}: {backlog.dead} dead", f"{explain}; {_IF_DEAD}"))
         if backlog.pending:
             findings.append(note(f"{ref}: {backlog.pending} waiting: {backlog.reason or 'not tried yet'}"))
     for reason, count in Counter(entry.reason for entry in inbox.event_log.held()).items():
         findings.append(note(f"{count} not routed yet: {reason}"))
     for reason, count in Counter(entry.reason for entry in inbox.event_log.dead()).items():
-        findings.append(fault(f"{count} could not be routed: {reason}", "mend that, then `router events retry`"))
+        findings.append(fault(f"{count} could not be routed: {reason}", _IF_DEAD))
     findings += [note(f"the value {name} was damaged, and is set aside") for name in damaged_values(inbox.db)]
     yield from findings or [ok("none is waiting or dead")]
 
