@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from router.cluster.cluster import ClusterClient
     from router.config import Config
     from router.dispatch.delivery import DeliveryWorker
+    from router.dispatch.feedback import Feedback
     from router.dispatch.outbox import Outbox
     from router.dispatch.planner import Planner
     from router.dispatch.recipients import Recipients
@@ -134,6 +135,12 @@ class App:
         return Posts(self.config, self.outbound)
 
     @cached_property
+    def feedback(self) -> Feedback:
+        from router.dispatch.feedback import Feedback
+
+        return Feedback(self.inbox.db, self.posts)
+
+    @cached_property
     def questions(self) -> Questions:
         from router.questions import Questions
 
@@ -157,7 +164,8 @@ class App:
 
             follower = LoopFollower(self.loops, self.inbox, self.store, self.outbox)
         claims = self.cluster.claims if self.cluster else None
-        return Planner(self.inbox, self.outbox, self.contexts, self.enricher, self.notices, follower, claims)
+        parts = (self.outbox, self.contexts, self.enricher, self.notices)
+        return Planner(self.inbox, *parts, follower, claims, self.feedback)
 
     @cached_property
     def cluster(self) -> ClusterClient | None:
@@ -270,7 +278,7 @@ class App:
 
         interrupter = Interrupter(self.inbox, self.store, self.tmux, self.runs, self.agents)
         parts = (self.outbox, self.recipients, self.transports, interrupter, self.notices)
-        return DeliveryWorker(self.inbox, self.store, *parts)
+        return DeliveryWorker(self.inbox, self.store, *parts, self.feedback)
 
     @cached_property
     def dispatcher(self) -> Dispatcher:

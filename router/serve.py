@@ -22,6 +22,7 @@ from router.events import Event
 from router.ingest.connection_limits import ConnectionLimiter
 from router.ingest.webhooks import Receiver
 from router.operations import serving
+from router.reporting.write_back import WriteBack
 from router.storage import rescue
 
 log = logging.getLogger(__name__)
@@ -142,6 +143,7 @@ class Service:
 
 
 def _work(app: App) -> None:
+    app.dispatcher.add_tasks(WriteBack(app).tasks())
     with cluster.joined(app):
         app.dispatcher.run()
     app.leave_cluster()

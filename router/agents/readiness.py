@@ -7,7 +7,7 @@ from router.agents.runs import Runs
 from router.agents.state import Agent
 from router.errors import Wait
 from router.harnesses import activity
-from router.outbound.notices import Notices
+from router.outbound.notices import Notices, input_key
 from router.storage import Delivery
 from router.tmux import TmuxServer
 
@@ -57,7 +57,7 @@ class Readiness:
         lasting = bool(run.trouble) and not agent.within(TROUBLE_SETTLES, run.trouble_since)
         if lasting and not self._has_told(agent):
             text = f"The agent of {run.ref}, in the tmux session {agent.pane.session}, {run.trouble}"
-            self._notices.tell(f"input/{stamp}/{run.trouble_since}", run.ref, text)
+            self._notices.tell(input_key(stamp, run.trouble_since), run.ref, text)
         return lasting
 
     def discard_own_prompt(self, agent: Agent) -> bool:

@@ -97,3 +97,11 @@ class Runs:
     def ledger_file(self, ref: Ref, created_at: str) -> Path:
         """Return the path of a conversation's compaction ledger. An item that is reset gets a new one."""
         return self.home.folder("compactions") / f"{session_name(ref.key)}-{digest(ref.key, created_at)}.jsonl"
+
+
+def changed_at(path: Path) -> int:
+    """Return when a file last changed, in nanoseconds, or 0 if it is not there."""
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0

@@ -11,7 +11,7 @@ from registry import NoRecord, Record, Session, Store, StoreError
 from registry.records import Binding
 from router.agents.panes import holders
 from router.agents.readiness import Readiness
-from router.agents.runs import Run, Runs
+from router.agents.runs import Run, Runs, changed_at
 from router.agents.state import Agent, Agents
 from router.agents.watcher import Watcher
 from router.agents.workspaces import WorktreeCleanup, setup_stamp
@@ -60,10 +60,10 @@ class Supervisor:
 
         An agent at rest costs one `stat`. It is looked at again when its hooks or the records have something new.
         """
-        records = (self._store.refresh(), _changed_at(self._store.folder))
+        records = (self._store.refresh(), changed_at(self._store.folder))
         known, self._signs, ending = self._signs, {}, []
         for stamp, run, activity_file in self._watch_list():
-            last, reported_at = known.get(stamp, _Signs()), _changed_at(activity_file)
+            last, reported_at = known.get(stamp, _Signs()), changed_at(activity_file)
             signs = _Signs(records, reported_at, run.sent_at, last.rests_until)
             with suppress(StoreError):  # its record may be mended
                 if checked := self._check(stamp, run, last, signs):
@@ -199,10 +199,3 @@ def _is_over(record: Record, session: Session) -> bool:
 
 def _is_still(before: Agent, now: Agent) -> bool:
     return now.state in STILL_FOR and (now.state, now.screen) == (before.state, before.screen)
-
-
-def _changed_at(path: Path) -> int:
-    try:
-        return path.stat().st_mtime_ns
-    except FileNotFoundError:
-        return 0

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from registry import Record, Store, StoreError
 from router import clock
 from router.agents.results import Results
-from router.agents.runs import Run, Runs
+from router.agents.runs import Run, Runs, changed_at
 from router.agents.state import Agent
 from router.events import digest
 from router.harnesses import Harnesses, hook
@@ -27,7 +27,7 @@ READ_TRANSCRIPT_AFTER = 15.0  # seconds without a report from a working agent
 DIALOG_LINGERS = 10.0  # on the screen, after its question is settled
 
 _FROM_AGENTS = ("permission", "choice")
-_CAUSES = {
+CAUSES = {
     "no-credit": "no credit",
     "rate-limit": "a rate or usage limit",
     "login": "a lost login",
@@ -61,10 +61,10 @@ class Watcher:
         asking = {question.asker: question for question in self._questions.open() if question.kind in _FROM_AGENTS}
         known, self._idle_since = self._idle_since, {}
         for stamp, (run, file) in self._watched.items():
-            changed_at = _changed_at(file)
+            reported_at = changed_at(file)
             with suppress(StoreError):  # its record may be mended
-                if (known.get(stamp) == changed_at and stamp not in asking) or not self._collect(stamp, run):
-                    self._idle_since[stamp] = changed_at
+                if (known.get(stamp) == reported_at and stamp not in asking) or not self._collect(stamp, run):
+                    self._idle_since[stamp] = reported_at
         for stamp in asking.keys() - self._watched.keys():
             if not self._runs.get(stamp):
                 self._withdraw(stamp, "its agent has ended")
@@ -80,8 +80,8 @@ class Watcher:
         known, file = self._runs.activity(stamp), self._runs.activity_file(stamp)
         if known.state in (None, "idle") or not known.transcript or not (harness := self._harnesses.get(run.harness)):
             return known
-        read_at = _changed_at(file)
-        is_due = _changed_at(Path(known.transcript)) > read_at and clock.now() - read_at / 1e9 >= older_than
+        read_at = changed_at(file)
+        is_due = changed_at(Path(known.transcript)) > read_at and clock.now() - read_at / 1e9 >= older_than
         return hook.refresh(file, harness.kind) if is_due else known
 
     def has_told(self, agent: Agent) -> bool:
@@ -146,7 +146,7 @@ class Watcher:
 
 def failed(failure: Failure) -> str:
     """Return the words for a failure, to follow "the agent"."""
-    return f"has failed with {_CAUSES[failure.kind]}: {one_line(failure.error)}"
+    return f"has failed with {CAUSES[failure.kind]}: {one_line(failure.error)}"
 
 
 def _question(stamp: str, run: Run, request: Request) -> Question:
@@ -175,10 +175,3 @@ def _notice(question: Question) -> str:
 
 def _is_stopped(record: Record) -> bool:
     return bool(record.stopped and record.data.get("closedByPerson"))
-
-
-def _changed_at(path: Path) -> int:
-    try:
-        return path.stat().st_mtime_ns
-    except OSError:
-        return 0

@@ -7,6 +7,7 @@ from contextlib import closing
 from importlib.util import find_spec
 
 from registry.records import timestamp
+from router.app import App
 from router.cli.base import command, current_app, current_home, new_app, require_config
 from router.cli.output import warn
 from router.config.extras import how_to_add
@@ -57,11 +58,18 @@ def poll() -> None:
     Reads each repository under [[repos]]. Prints nothing unless something is wrong.
     """
     require_config()
-    faults = operations.poll(current_app())
+    faults = operations.poll(current_app(), _write_back)
     for fault in faults:
         warn(f"router: cannot poll {fault}")
     if faults:
         raise SystemExit(1)
+
+
+def _write_back(app: App) -> None:
+    if app.config.writes_back or app.feedback.commands.keys():
+        from router.reporting.write_back import WriteBack  # slow to import
+
+        WriteBack(app).run_once()
 
 
 @command("mcp", "claude mcp add router -- router mcp  # agents that the router starts have it already")

@@ -18,7 +18,7 @@ from router.cluster.connection import NatsConnection, NatsUnavailable
 from router.cluster.jetstream import NatsSession, token, values_of
 from router.cluster.membership import SeatIdentity
 from router.errors import ConfigError, RouterError, Wait
-from router.events import Event
+from router.events import Event, digest
 from router.routing.plans import OpenRecord, Plan, SetStatus
 from router.storage import Inbox, KVTable, codec
 from router.tmux import TmuxError
@@ -95,7 +95,7 @@ class SeatClaims:
             else:
                 continue
             if refusal:
-                plan.changes, plan.tells, plan.reason = [], [], refusal
+                plan.changes, plan.tells, plan.commands, plan.reason = [], [], [], refusal
                 return
 
     def adopt(self, ref: Ref) -> None:
@@ -106,6 +106,19 @@ class SeatClaims:
             return
         if claim and not self._is_mine(claim):
             raise RouterError(f"{_held_by(claim)}; `router seats release {ref}` frees it")
+
+    def holds(self, ref: Ref) -> bool:
+        """Return True if this seat has the item's claim, as far as it last heard."""
+        marked = self._marks.get(ref.key)
+        return bool(marked and marked[1] != "lost")
+
+    def is_held_elsewhere(self, refs: Iterable[Ref]) -> bool:
+        found = self._connection.call(lambda session: read_all(session, refs))
+        return any(not claim.released and claim.holder != self._me.id for claim in found.values())
+
+    def take_answer(self, event_key: str) -> bool:
+        """Return True for the first seat that asks to answer this event, each time that it asks."""
+        return self._connection.call(lambda session: _take_answer(session, event_key, self._me.id))
 
     def reconcile(self, records: Iterable[Record], thorough: bool) -> None:
         """Claim the items that were registered here, and free those that were reset.
@@ -218,6 +231,13 @@ async def _take_claim(session: NatsSession, wanted: Claim) -> Claim:
         taken = replace(wanted, asked_at=max(wanted.asked_at, claim.asked_at if claim else 0))
         if await _compare_and_set(session, taken, revision):
             return taken
+
+
+async def _take_answer(session: NatsSession, event_key: str, seat_id: str) -> bool:
+    key = f"answer.{digest(event_key)}"
+    with suppress(KeyWrongLastSequenceError):
+        await session.claims.update(key, seat_id.encode(), last=0)
+    return (await session.claims.get(key)).value == seat_id.encode()
 
 
 async def _read(session: NatsSession, ref: Ref) -> tuple[Claim | None, int]:

@@ -220,6 +220,10 @@ class Config:
         where = (repo.provider, repo.host)
         return next((name for name, forge in self.forges.items() if (forge.kind, forge.host) == where), None)
 
+    @property
+    def writes_back(self) -> bool:
+        return any(forge.write_back != "off" for forge in self.forges.values())
+
     def secret_variables(self) -> set[str]:
         """Return the environment variables that hold secrets, which no agent may inherit."""
         names = [name for forge in self.forges.values() for name in (forge.secret_env, forge.token_env)]

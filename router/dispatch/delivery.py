@@ -9,6 +9,7 @@ from registry.records import RECENT_DELIVERIES
 from router.agents import prompts
 from router.agents.interrupter import Interrupter
 from router.agents.launcher import DiesAtStart
+from router.dispatch.feedback import Feedback
 from router.dispatch.outbox import Outbox, stop_reason
 from router.dispatch.recipients import Recipients
 from router.dispatch.runaway import RunawayGuard
@@ -39,7 +40,9 @@ class DeliveryWorker:
         transports: Sequence[Transport],
         interrupter: Interrupter,
         notices: Notices,
+        feedback: Feedback | None = None,
     ) -> None:
+        self._feedback = feedback
         self._inbox, self._queue, self._store, self._outbox = inbox, inbox.deliveries, store, outbox
         self._recipients, self._transports = recipients, {transport.name: transport for transport in transports}
         self._interrupter, self._notices, self._runaway = interrupter, notices, RunawayGuard(inbox, store, notices)
@@ -161,6 +164,8 @@ class DeliveryWorker:
     ) -> None:
         with self._inbox.db.transaction():
             self._queue.finish(batch, heard.evidence)
+            if self._feedback:
+                self._feedback.heard(batch, heard.evidence)
             self._runaway.count(session, batch)
             self._recipients.note_heard(record, session, to)
             self._notices.resolve(f"dies/{session.ref.key}")

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from registry import Ref, StoreError, Unreadable
 from router import clock
 from router.dispatch import routing_context
+from router.dispatch.feedback import Feedback
 from router.dispatch.outbox import Behind, Outbox
 from router.dispatch.routing_context import ContextLoader
 from router.errors import StorageError, Wait
@@ -72,9 +73,10 @@ class Planner:
         notices: Notices,
         follower: Follower | None = None,
         claims: Claims | None = None,
+        feedback: Feedback | None = None,
     ) -> None:
         self._inbox, self.outbox, self._contexts, self.enricher = inbox, outbox, contexts, enricher
-        self._notices = notices
+        self._notices, self._feedback = notices, feedback
         self._follower, self._claims, self._next_retry = follower, claims, 0.0
         self._blocked: dict[Ref, str] = {}  # items and records whose events queue behind a held one, with its reason
 
@@ -231,6 +233,8 @@ class Planner:
     def _keep(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
         if self._follower:
             self._follower.note(entry, context, plan)
+        if self._feedback:
+            self._feedback.planned(entry, context, plan)
         if plan.seen != context.before:
             self._inbox.item_cache.remember(plan.seen)
         if plan.seen.item.head != context.before.item.head:

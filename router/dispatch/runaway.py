@@ -40,7 +40,7 @@ class RunawayGuard:
         self._counts.delete(session.ref.key)
         self._echoes.delete(session.ref.key)
         text = f"{session.ref} is paused: {cause}. `router sessions resume {record.ref}` lets it go on."
-        self._notices.tell(f"wakes/{batch[0].id}", session.ref, text)
+        self._notices.tell(notice_key(batch[0]), session.ref, text)
         raise Wait(f"{session.ref} is paused")
 
     def count(self, session: Session, batch: Sequence[Delivery]) -> None:
@@ -72,6 +72,11 @@ class RunawayGuard:
         is_run = len(said) > 1 and first.received_at < last.heard_at  # a person wrote on, and waited for no prompt
         follows = last.login == first.event.actor and written_at < last.heard_at + ECHO_WITHIN and not is_run
         return last.count + 1 if follows else 1
+
+
+def notice_key(held: Delivery) -> str:
+    """Return the key of the notice for a pause that holds back this delivery first."""
+    return f"wakes/{held.id}"
 
 
 def _is_from_machine(event: Event) -> bool:

@@ -123,6 +123,9 @@ class Dispatcher:
             if self._inbox.db.outside_version() == self._versions[0]:  # else someone found the lock held just now
                 return
 
+    def add_tasks(self, tasks: Sequence[PeriodicTask]) -> None:
+        self._tasks = [*self._tasks, *tasks]
+
     def nudge(self) -> None:
         """Tell the dispatcher that this process has changed a record or the inbox."""
         self._nudged = True

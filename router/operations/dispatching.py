@@ -1,5 +1,7 @@
 """Polling and delivering from a command, which must work with or without a running `serve`."""
 
+from collections.abc import Callable
+
 from router.app import App
 
 DISPATCH_TIMEOUT = 5.0
@@ -16,11 +18,12 @@ def dispatch(app: App, timeout: float = DISPATCH_TIMEOUT) -> None:
         app.outbound.start()
 
 
-def poll(app: App) -> list[str]:
-    """Poll, deliver, and return a line for each fault."""
+def poll(app: App, write_back: Callable[[App], None] = lambda _app: None) -> list[str]:
+    """Poll, deliver, write back, and return a line for each fault."""
     app.check_config()
     faults = app.poller.poll(WAIT_FOR_OTHER_POLL)
     dispatch(app, WAIT_FOR_AGENTS)
+    write_back(app)
     app.notices.queue_unsent()
     app.outbound.flush()
     return faults

@@ -37,7 +37,7 @@ def seal(
     """Return the text as it may be posted: at most `limit` bytes, and ending in the hidden key and the self marker.
 
     It holds none of the secrets, runs no command, and shows HTML as text. If `quiet`, it also mentions nobody and
-    refers to no issue or pull request, except by the URLs in `links`.
+    refers to no issue or pull request, except by the URLs and mentions in `links`.
     """
     text, end = _OUR_COMMENT.sub(r"\1 ", redact(text, secrets)).strip("\n"), f"\n\n{ending(key)}"
     room = limit
@@ -104,7 +104,7 @@ def _defuse_line(line: str, quiet: bool, links: Sequence[str]) -> str:
 
 def _defuse_prose(text: str, quiet: bool, links: Sequence[str]) -> str:
     if quiet:
-        kept = "|".join(rf"{re.escape(link)}(?!\d)" for link in links) or "(?!)"
+        kept = "|".join(rf"{re.escape(link)}(?![\w/-]|\.\w)" for link in links) or "(?!)"
         parts = re.split(f"({kept})", text)
         parts[::2] = [_REFERENCE.sub(rf"\g<0>{_JOINER}", _ENTITY.sub("&amp;", part)) for part in parts[::2]]
         text = "".join(parts)

@@ -106,6 +106,10 @@ class Notices:
                 self._notices.put(f"{_RESOLVED}{key}/{notice.at}", notice)
                 self._notices.delete(key)
 
+    def has(self, key: str) -> bool:
+        """Return True if this notice was told, and is not resolved."""
+        return bool(self._notices.get(key))
+
     def retract(self, key: str) -> None:
         self._notices.delete(key)
 
@@ -165,7 +169,7 @@ class Notices:
             limit = BLOCKED_TOO_LONG if backlog.code == "blocked" else TOO_LONG
             if backlog.pending and clock.now() - backlog.since > limit and not self._is_paused(ref):
                 text = f"{ref} has not heard an event for over {limit // 60} minutes: {backlog.reason}"
-                yield f"late/{ref.key}/{backlog.since}", ref, text
+                yield late_key(ref, backlog.since), ref, text
 
     def _is_paused(self, ref: Ref) -> bool:
         try:
@@ -178,6 +182,16 @@ class Notices:
         for channel in channels:
             key = _message_key(notice, channel)
             self._queue.put(Message(key=key, lane=f"notify/{channel}", destination=channel, payload=notice.key))
+
+
+def input_key(stamp: str, since: float) -> str:
+    """Return the key of the notice that an agent needs input."""
+    return f"input/{stamp}/{since}"
+
+
+def late_key(ref: Ref, since: float) -> str:
+    """Return the key of the notice that a conversation's deliveries have waited for long."""
+    return f"late/{ref.key}/{since}"
 
 
 def _message_key(notice: Notice, channel: str) -> str:

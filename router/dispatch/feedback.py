@@ -1,0 +1,58 @@
+"""Stores what a person on the forge is owed, in the same commit as its cause. `router.reporting` does the rest."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from router import clock
+from router.forges.writing import CiState, Target
+from router.outbound.posts import Posts, origin_of
+from router.routing.plans import CommandResult, Plan, RoutingContext
+from router.storage import Database, Delivery, Entry, KVTable
+from router.storage.deliveries import Evidence
+
+QUESTION_VERBS = ("allow", "deny", "answer")
+
+
+class Commands(Struct, frozen=True):
+    """The commands in one comment, until they are answered."""
+
+    event: str  # its key
+    origin: Target
+    by: str
+    at: float
+    results: tuple[CommandResult, ...]
+    acted: bool  # this seat owns the item, or has just taken it on
+
+
+class Ci(Struct, frozen=True):
+    """What the forge last said of a pull request's CI."""
+
+    head: str
+    state: CiState | None  # None while the forge has not answered
+    first_asked_at: float
+    asked_at: float
+
+
+class Feedback:
+    def __init__(self, db: Database, posts: Posts) -> None:
+        self._posts = posts
+        self.commands = KVTable(db, "commands", Commands)  # in the order of their keys
+        self.ci = KVTable(db, "ci states", Ci)  # by pull request
+
+    def planned(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
+        """Queue an event's commands to be answered, and have the CI looked up again after a failure."""
+        event = context.event
+        if event.check:
+            self.ci.delete(context.ref.key)
+        settles = any(result.command.verb in QUESTION_VERBS for result in plan.commands)
+        if settles or (plan.commands and self._posts.level(context.ref.repo) != "off"):
+            acted = bool(plan.changes or plan.commands[0].owners)
+            commands = Commands(event.key, origin_of(event), event.actor, clock.now(), tuple(plan.commands), acted)
+            self.commands.put(f"{entry.seq:020}", commands)
+
+    def heard(self, batch: Sequence[Delivery], evidence: Evidence) -> None:
+        """React to each comment of a prompt, if there is evidence that the agent took it."""
+        for delivery in batch if evidence not in ("none", "") else ():
+            if delivery.event.comment_id:
+                self._posts.react(origin_of(delivery.event))

@@ -1,0 +1,211 @@
+"""Keeps each item's status comment in step with its summary, and posts anew when a person is needed."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from registry import Record, Ref, StoreError
+from router import clock
+from router.agents.runs import changed_at
+from router.app import App
+from router.events import WORDS, digest
+from router.operations import callers
+from router.operations.naming import url_of
+from router.outbound import markup
+from router.questions import Question
+from router.reporting import wording
+from router.reporting.summary import Need, Summaries, Summary, lineage
+from router.storage import KVTable
+from router.tmux import TmuxError
+
+log = logging.getLogger(__name__)
+
+LOOK_SOON, LOOK_LATER = 5.0, 60.0  # at an agent that may change without a report, and at one that is at rest
+COST_EVERY = 60.0  # seconds between two edits that change nothing but a working agent's cost
+MOST_MENTIONED = 3
+EVENTS_SEARCHED = 200  # for the person to mention
+
+_IN_MOTION = ("starting", "working")
+_BY_PEOPLE = (*WORDS, "opened", "labeled", "assigned")
+
+
+class _Comment(Struct, frozen=True):
+    """An item's status comment, as it was last queued."""
+
+    ref: Ref
+    owner: Ref
+    version: str = ""  # a digest of its text
+    gist: str = ""  # and of its text without the cost
+    at: float = 0
+    called_for: tuple[str, ...] = ()  # the keys of the present needs that have had their own comment
+
+
+class _Look(NamedTuple):
+    """The latest look at a record."""
+
+    stamp: object
+    signs: object = None  # None for a record that gets no comment as long as its file stays the same
+    due: float = float("inf")
+    activity_files: tuple[Path, ...] = ()
+
+
+class StatusComments:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._comments = KVTable(app.inbox.db, "status comments", _Comment)  # by item
+        self._shown = KVTable(app.inbox.db, "questions shown", str)  # by id: the key of the post with its whole text
+        self._looks: dict[str, _Look] = {}  # by record
+        self._version: tuple[object, ...] = ()
+        self._due = 0.0
+        self._activity_files: list[Path] = []
+
+    def sweep(self) -> None:
+        """Bring the comments up to date. While nothing happens, that costs a `stat` for each agent."""
+        app = self._app
+        version = (app.store.refresh(), app.runs.version(), [*map(changed_at, self._activity_files)])
+        if version == self._version and clock.monotonic() < self._due:
+            return
+        summaries, stamps, before = Summaries(app), app.store.stamps(), self._looks
+        self._looks = {key: self._look(summaries, key, stamp, before.get(key)) for key, stamp in stamps.items()}
+        if self._version[:1] != version[:1]:
+            self._close_orphans()
+        self._version, self._due = version, min((look.due for look in self._looks.values()), default=float("inf"))
+        self._activity_files = [file for look in self._looks.values() for file in look.activity_files]
+
+    def was_shown(self, question: Question) -> bool:
+        """Return True if the forge has taken a post of ours with the question's whole text."""
+        result = self._app.outbound.result(self._shown.get(question.id) or "")
+        return bool(result and result.state == "sent")
+
+    def page(self, ref: Ref) -> wording.Page:
+        full = self._app.posts.level(ref.repo) == "full"
+        return wording.Page(ref, full, self._url_of, self._can_show)
+
+    def refs(self) -> list[Ref]:
+        """Return the items that have a status comment which may still change."""
+        return [comment.ref for comment in self._comments.values()]
+
+    def _look(self, summaries: Summaries, key: str, stamp: object, last: _Look | None) -> _Look:
+        if last and last.stamp == stamp and last.signs is None:
+            return last
+        try:
+            record = self._app.store.get(Ref.parse(key))
+            if not (record and self._is_followed(record)):
+                return _Look(stamp)
+            stamps = [each.binding.stamp for each in (record, *record.endpoints) if each.binding]
+            files = tuple(map(self._app.runs.activity_file, stamps))
+            signs = (*map(changed_at, files), *map(self._app.runs.get, stamps), *self._signs(summaries, record))
+            if last and (last.stamp, last.signs) == (stamp, signs) and clock.monotonic() < last.due:
+                return last
+            return _Look(stamp, signs, clock.monotonic() + self._update(summaries, record), files)
+        except (StoreError, TmuxError) as error:
+            log.debug("the status of %s is not known: %s", key, error)
+            return _Look(stamp, (), clock.monotonic() + LOOK_LATER)
+
+    def _is_followed(self, record: Record) -> bool:
+        """A closed record gets no first comment, so that switching write-back on leaves old work alone."""
+        refs = [session.ref for session in (record, *record.endpoints)]
+        is_on = any(self._app.posts.level(ref.repo) != "off" for ref in refs if not ref.is_local)
+        return is_on and (record.live or any(self._comments.get(ref.key) for ref in refs))
+
+    def _signs(self, summaries: Summaries, record: Record) -> Iterator[object]:
+        """Yield what can be read cheaply, and changes when the summary may have."""
+        yield self._owns(record.ref), summaries.questions_under(record)
+        for session in (record, *record.endpoints):
+            item = self._app.inbox.item_cache.seen(session.ref).item
+            yield summaries.backlog(session), item.state, item.head, self._app.feedback.ci.get(session.ref.key)
+
+    def _owns(self, ref: Ref) -> bool:
+        return ref.is_local or not self._app.cluster or self._app.cluster.claims.holds(ref)
+
+    def _update(self, summaries: Summaries, record: Record) -> float:
+        """Queue what has changed, and return the seconds until the next look."""
+        if not self._owns(record.ref):
+            for session in (record, *record.endpoints):
+                self._comments.delete(session.ref.key)
+            return LOOK_LATER
+        found = summaries.of(record)
+        for summary in found:
+            holder = callers.holder_of(self._app.store, summary.ref)  # of two that list a pull request, one writes
+            is_ours = not summary.ref.is_local and holder and holder.ref == record.ref
+            if is_ours and self._app.posts.level(summary.ref.repo) != "off":
+                self._write(summaries, summary, may_begin=record.live)
+        unsure = any(not need.lasting for summary in found for need in summary.needs)
+        return LOOK_SOON if unsure or any(summary.state in _IN_MOTION for summary in found) else LOOK_LATER
+
+    def _write(self, summaries: Summaries, summary: Summary, may_begin: bool) -> None:
+        app, ref, is_over = self._app, summary.ref, summary.state == "closed"
+        if not (last := self._comments.get(ref.key)) and (is_over or not may_begin):
+            return
+        last = last or _Comment(ref, summary.owner)
+        post = self.page(ref).status(summary)
+        version, gist = digest(post.text), digest(self.page(ref).status(summary._replace(usage=None)).text)
+        here = (need for need in summary.needs if need.lasting and _place(summaries, need) == ref)
+        needs = {need.key + "/shown" * self._shows(ref, need): need for need in here}  # "full" may come on later
+        called_for = tuple(needs)
+        only_cost = summary.state == "working" and gist == last.gist and 0 <= clock.now() - last.at < COST_EVERY
+        if (version == last.version or only_cost) and called_for == last.called_for:
+            return
+        calls = {key: self._call_for(ref, need) for key, need in needs.items() if key not in last.called_for}
+        with app.inbox.db.transaction():
+            app.posts.status("", ref, *post)
+            for key, call in calls.items():
+                posted = app.posts.comment(key, ref, call.text, quiet=True, links=call.links)
+                if (question := needs[key].question) and self._shows(ref, needs[key]):
+                    self._shown.put(question.id, posted)
+            self._comments.put(ref.key, _Comment(ref, summary.owner, version, gist, clock.now(), called_for))
+            if is_over:
+                self._forget(ref)
+            for question_id in set(self._shown.keys()) - {question.id for question in app.questions.open()}:
+                self._shown.delete(question_id)
+
+    def _call_for(self, ref: Ref, need: Need) -> wording.Post:
+        return self.page(ref).call_for(need, self._people(ref))
+
+    def _people(self, ref: Ref) -> list[str]:
+        """Return whom to mention: the allowed person who last acted on the item, or else the first few in `allow`."""
+        policy = self._app.contexts.policy(ref.repo)
+        for entry in self._app.inbox.event_log.latest(EVENTS_SEARCHED, ref):
+            event = entry.event
+            if event.forge and event.kind in _BY_PEOPLE and not (event.bot or policy.for_event(event).objection(event)):
+                return [event.actor]
+        return [login for login in policy.allow if login not in policy.agents][:MOST_MENTIONED]
+
+    def _close_orphans(self) -> None:
+        """End the comments of items whose record was removed, or no longer lists them."""
+        app = self._app
+        for comment in self._comments.values():
+            try:
+                if callers.holder_of(app.store, comment.ref):
+                    continue
+            except StoreError:
+                continue
+            with app.inbox.db.transaction():
+                if not app.inbox.item_cache.moves.get(comment.ref.repo.key):
+                    app.posts.status("", comment.ref, wording.NO_AGENT)
+                self._forget(comment.ref)
+
+    def _forget(self, ref: Ref) -> None:
+        self._comments.delete(ref.key)
+        self._app.feedback.ci.delete(ref.key)
+
+    def _shows(self, ref: Ref, need: Need) -> bool:
+        """Return True if the comment that calls for this need holds an agent's question, whole."""
+        question, is_full = need.question, self._app.posts.level(ref.repo) == "full"
+        return bool(question and question.kind != "gate" and is_full and self._can_show(question))
+
+    def _can_show(self, question: Question) -> bool:
+        """Return True if a post would hold the question's text whole: not cut, and with nothing redacted."""
+        text, secrets = wording.text_of(question), markup.known_secrets(self._app.config)
+        return len(text) <= wording.LONGEST_QUESTION and markup.redact(text, secrets) == text
+
+    def _url_of(self, ref: Ref) -> str:
+        return url_of(self._app.config, ref, self._app.inbox.item_cache.seen(ref).item.pull)
+
+
+def _place(summaries: Summaries, need: Need) -> Ref | None:
+    """Return the item on which to call for a person: the conversation's own, or a local task's nearest ancestor."""
+    return next((ref for ref in lineage(summaries.tree, need.ref) if not ref.is_local), None)

@@ -1,0 +1,214 @@
+"""How a work item and its pull requests stand, as data. Every report is worded from these summaries."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from registry import Record, Ref, Session, StoreError
+from router import clock
+from router.agents.watcher import CAUSES
+from router.app import App
+from router.coordinator.tree import SessionTree
+from router.dispatch import runaway
+from router.forges.writing import CiState
+from router.harnesses import Usage
+from router.operations import agents
+from router.operations.naming import url_of
+from router.outbound.notices import input_key, late_key
+from router.questions import Question
+from router.storage import KVTable
+from router.storage.deliveries import Backlog
+
+State = Literal[
+    "queued", "starting", "working", "idle", "needs-input", "failed", "exited", "paused", "closed", "unknown"
+]
+
+_ASKS = {
+    "permission": "The agent asks for a permission.",
+    "choice": "The agent has a question.",
+    "call": "The agent asks to act on another agent.",
+    "gate": "The work waits for approval.",
+}
+_QUEUED_FOR = {"no-room": "It waits for a free place among the agents.", "setting-up": "Its worktree is being set up."}
+
+
+class Need(NamedTuple):
+    """Something that only a person can do. `what` and `step` hold none of an agent's words, nor an error's."""
+
+    key: str  # names the cause
+    ref: Ref  # the conversation
+    what: str
+    step: str
+    detail: str = ""  # raw text, which may be private
+    question: Question | None = None
+    lasting: bool = True  # False while it may yet pass by itself
+
+
+class PullRequest(NamedTuple):
+    ref: Ref
+    url: str
+    state: str  # open, merged or closed
+    ci: CiState | None  # None if it is not known
+
+
+class Summary(NamedTuple):
+    ref: Ref
+    owner: Ref  # the record
+    conversation: Ref  # whose agent this describes: a pull request without one is looked after by its work item's
+    title: str
+    state: State
+    since: float
+    waits: str = ""  # why it has not started, in our own words
+    unheard: int = 0  # events that wait for its agent
+    needs: tuple[Need, ...] = ()  # of a work item: also its pull requests', and its descendants' questions
+    pulls: tuple[PullRequest, ...] = ()  # of a pull request: itself
+    step: str = ""  # of its loop
+    usage: Usage | None = None  # of a work item: with its pull requests and descendants
+    last_message: str = ""  # not cleaned
+
+
+class _Since(Struct, frozen=True):
+    state: str
+    at: float
+
+
+class Summaries:
+    """Make one for each report: what all items share is read once."""
+
+    def __init__(self, app: App) -> None:
+        self._app, self.tree = app, SessionTree(app.store, app.inbox)
+        self._since = KVTable(app.inbox.db, "states", _Since)  # by item
+
+    def of(self, record: Record) -> list[Summary]:
+        """Return the summary of a work item, followed by one for each of its pull requests."""
+        own = self._of_conversation(record, record)
+        pulls = [self._of_pull(record, endpoint, own) for endpoint in record.endpoints]
+        below = [need for pull in pulls for need in pull.needs if need.ref != record.ref]
+        asked = [_asks(question) for question in self.questions_under(record) if not record.session(question.ref)]
+        itself = [self._pull_request(record)] if self._app.inbox.item_cache.seen(record.ref).item.pull else []
+        whole = own._replace(
+            needs=(*own.needs, *below, *asked),
+            pulls=(*itself, *(pull.pulls[0] for pull in pulls)),
+            usage=self._app.results.total(record, self._records),
+        )
+        return [whole, *pulls]
+
+    def questions_under(self, record: Record) -> list[Question]:
+        """Return the open questions of a work item, its pull requests and its descendants."""
+        return [question for question, lineage in self._questions if record.ref in lineage]
+
+    def backlog(self, session: Session) -> Backlog:
+        return self._backlogs.get(session.ref, Backlog())
+
+    def _of_pull(self, record: Record, endpoint: Session, item: Summary) -> Summary:
+        own = self._of_conversation(record, endpoint)._replace(pulls=(self._pull_request(endpoint),))
+        if endpoint.target or own.unheard or own.state in ("closed", "paused"):
+            return own
+        needs = (*own.needs, *item.needs)
+        return own._replace(conversation=item.ref, state=item.state, since=item.since, waits=item.waits, needs=needs)
+
+    def _of_conversation(self, record: Record, session: Session) -> Summary:
+        app, backlog = self._app, self.backlog(session)
+        is_over = not session.live or record.stopped or not (record.live or session.target)
+        condition = agents.Condition("exited") if is_over else agents.condition(app, record, session)
+        questions = [question for question, _ in self._questions if question.ref == session.ref]
+        state = "closed" if is_over else _state(record, session, condition, backlog, questions)
+        needs = () if is_over else (*map(_asks, questions), *self._troubles(record, session, condition, questions))
+        result = app.results.of(session)
+        return Summary(
+            ref=session.ref,
+            owner=record.ref,
+            conversation=session.ref,
+            title=app.inbox.item_cache.seen(session.ref).item.title or "",
+            state=state,
+            since=self._state_since(session, state),
+            waits=_QUEUED_FOR.get(backlog.code, "") if state in ("queued", "starting") else "",
+            unheard=backlog.pending,
+            needs=needs,
+            step=app.loops.pointer(record, session) if app.loops else "",
+            usage=result.usage,
+            last_message=result.last_message,
+        )
+
+    def _troubles(
+        self, record: Record, session: Session, condition: agents.Condition, questions: Sequence[Question]
+    ) -> Iterator[Need]:
+        app, ref, backlog = self._app, session.ref, self.backlog(session)
+        told = app.notices.has
+        run = app.runs.get(stamp := session.binding.stamp if session.binding else "")
+        if failure := condition.failure:
+            what = f"The agent's turn failed with {CAUSES[failure.kind]}."
+            yield Need(f"failed/{failure.at}", ref, what, "Once that is mended, comment to wake it.", failure.error)
+        elif condition.reason and run and not questions:
+            key, step = input_key(stamp, run.trouble_since), f"Look with `router sessions attach {ref}`."
+            yield Need(key, ref, "The agent waits at its terminal.", step, condition.reason, lasting=told(key))
+        elif backlog.pending and backlog.code == "blocked":
+            key, step = late_key(ref, backlog.since), "`router sessions list` on its machine says why."
+            yield Need(key, ref, "The agent cannot be reached.", step, backlog.reason or "", lasting=told(key))
+        for _, died_at, reason in (death for death in self._deaths if death[0] == ref):
+            step = "On its machine, `router events list` says why, and `router events retry` tries again."
+            yield Need(f"dead/{died_at}", ref, "An event could not be delivered to the agent.", step, reason)
+        held = app.inbox.deliveries.pending(ref, 1) if session.status == "paused" else []
+        if held and told(key := runaway.notice_key(held[0])):
+            what = "The agent was paused, because it was woken again and again."
+            yield Need(key, ref, what, "Comment `/router resume` to let it go on.")
+
+    def _state_since(self, session: Session, state: str) -> float:
+        """Return when the state was first seen. An idle agent knows better, as it may have had a turn unseen."""
+        known = self._since.get(session.ref.key)
+        if not known or known.state != state:
+            with self._app.inbox.db.transaction(durable=False):
+                self._since.put(session.ref.key, known := _Since(state, clock.now()))
+        activity = self._app.runs.activity(session.binding.stamp) if session.binding and state == "idle" else None
+        return activity.state_at if activity and activity.state == "idle" and activity.state_at else known.at
+
+    def _pull_request(self, session: Session) -> PullRequest:
+        app, ref = self._app, session.ref
+        item, ci = app.inbox.item_cache.seen(ref).item, app.feedback.ci.get(ref.key)
+        state = item.state or ("open" if session.live else "closed")
+        is_current = ci and state == "open" and ci.head == (item.head or "")
+        return PullRequest(ref, url_of(app.config, ref, pull=True), state, ci.state if ci and is_current else None)
+
+    @cached_property
+    def _questions(self) -> list[tuple[Question, list[Ref]]]:
+        """Each open question, with its conversation and that one's ancestors."""
+        return [(question, lineage(self.tree, question.ref)) for question in self._app.questions.open()]
+
+    @cached_property
+    def _backlogs(self) -> dict[Ref, Backlog]:
+        return self._app.inbox.deliveries.backlogs()
+
+    @cached_property
+    def _deaths(self) -> list[tuple[Ref, float, str]]:
+        return self._app.inbox.deliveries.deaths()
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        return self._app.store.scan().records
+
+
+def lineage(tree: SessionTree, ref: Ref) -> list[Ref]:
+    """Return a conversation and its ancestors, nearest first. With an unreadable one, return it alone."""
+    try:
+        return [ref, *tree.ancestors(ref)]
+    except StoreError:
+        return [ref]
+
+
+def _state(
+    record: Record, session: Session, condition: agents.Condition, backlog: Backlog, questions: Sequence[Question]
+) -> State:
+    if "paused" in (record.status, session.status):
+        return "paused"
+    if condition.failure:
+        return "failed"
+    if any(question.kind != "gate" or condition.state != "working" for question in questions):
+        return "needs-input"
+    return "queued" if condition.state == "starting" and backlog.code == "no-room" else condition.state
+
+
+def _asks(question: Question) -> Need:
+    step = f"Answer with `{question.command}`."
+    return Need(f"question/{question.id}", question.ref, _ASKS[question.kind], step, question=question)

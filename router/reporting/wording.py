@@ -1,0 +1,167 @@
+"""The Markdown of the router's own posts. They are read on phones: short lines, no tables, the next step first."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from registry import Ref
+from router.harnesses import Usage
+from router.outbound.markup import without_paths
+from router.questions import Question
+from router.reporting.summary import Need, PullRequest, State, Summary
+from router.text import one_line, quote
+
+LONGEST_MESSAGE = 1500  # characters of an agent's last message
+LONGEST_QUESTION = 10_000  # characters; at 4 bytes each, this fits in every forge's comment
+MOST_LISTED = 10  # needs, or pull requests
+PART_SEPARATOR = "|"
+NO_AGENT = "No agent works on this. `/router start` starts one."
+
+_STATES: dict[State, tuple[str, str]] = {  # a sign, and what a person can do
+    "queued": ("⏳", ""),
+    "starting": ("⏳", ""),
+    "working": ("⚙️", "`/router interrupt` ends its turn."),
+    "idle": ("💤", "Comment to give it more to do."),
+    "needs-input": ("✋", ""),
+    "failed": ("❌", ""),
+    "exited": ("⏹️", "Its program has ended. If the router started it, a comment brings it back."),
+    "paused": ("⏸️", "`/router resume` lets it go on."),
+    "closed": ("🏁", "No agent works on this any more."),
+    "unknown": ("❔", "The agent does not report what it is doing."),
+}
+_CI = {"failed": "❌ CI failed", "running": "⏳ CI running", "passed": "✅ CI passed"}
+
+
+class Post(NamedTuple):
+    text: str
+    links: tuple[str, ...] = ()  # the only URLs and mentions in it that stay live
+
+
+class Page:
+    """Words the posts for one issue or pull request."""
+
+    def __init__(
+        self, ref: Ref, full: bool, url_of: Callable[[Ref], str], can_show: Callable[[Question], bool]
+    ) -> None:
+        self._ref, self._full, self._url_of, self._can_show = ref, full, url_of, can_show
+        self._links: list[str] = []
+
+    def status(self, summary: Summary) -> Post:
+        return self._post(*self._status(summary))
+
+    def call_for(self, need: Need, people: Sequence[str]) -> Post:
+        """Return the comment that asks these people for what is needed."""
+        mentions = [f"@{login}" for login in people]
+        self._links += mentions
+        opening = " ".join([*mentions, f"**{need.what}**", self._where(need)]).strip()
+        return self._post(opening, self._shown(need), self._step(need))
+
+    def answer(self, answers: Sequence[str | Summary]) -> Post:
+        """Return the answer to a comment's commands."""
+        blocks = [self._status(one) if isinstance(one, Summary) else [self._shortened(one)] for one in answers]
+        return self._post(*dict.fromkeys(block for each in blocks for block in each))
+
+    def _post(self, *blocks: str) -> Post:
+        return Post("\n\n".join(filter(None, blocks)), tuple(self._links))
+
+    def _status(self, summary: Summary) -> Iterator[str]:
+        sign, advice = _STATES[summary.state]
+        since = time.strftime("%-d %b, %H:%M UTC", time.gmtime(summary.since))
+        yield f"{sign} **Agent: {summary.state}** since {since}"
+        for need in summary.needs[:MOST_LISTED]:
+            yield " ".join(filter(None, [f"**{need.what}**", self._where(need), self._step(need, apart=True)]))
+        yield "" if summary.needs else summary.waits or advice
+        yield "\n".join(f"- {fact}" for fact in self._facts(summary))
+        if self._full and (message := summary.last_message.strip()):
+            yield "Its last message:"
+            yield quote(message[:LONGEST_MESSAGE] + "…" * (len(message) > LONGEST_MESSAGE))
+
+    def _facts(self, summary: Summary) -> Iterator[str]:
+        if summary.owner != summary.ref:
+            yield f"Work item: {self._link(summary.owner, self._url_of(summary.owner))}"
+        yield from filter(None, map(self._pull, summary.pulls[-MOST_LISTED:]))
+        if summary.unheard and summary.state not in ("queued", "starting"):
+            yield f"Not heard yet: {summary.unheard} event{'s' * (summary.unheard > 1)}"
+        if summary.step:
+            yield f"Step: `{summary.step}`"
+        if cost := _cost(summary.usage or Usage()):
+            yield f"Cost: {cost}"
+
+    def _pull(self, pull: PullRequest) -> str:
+        ci = _CI.get(pull.ci or "", "")
+        if pull.ref == self._ref:
+            return ci
+        noun = "Merge request" if pull.ref.merge_request else "Pull request"
+        return f"{noun} {self._link(pull.ref, pull.url)}: {ci or pull.state}"
+
+    def _where(self, need: Need) -> str:
+        return "" if need.ref == self._ref else f"(On {self._link(need.ref, self._url_of(need.ref))}.)"
+
+    def _shown(self, need: Need) -> str:
+        """Return what the agent or an error said, if that may be shown."""
+        question = need.question
+        if question and question.kind == "gate":
+            return f"{self._shortened(question.text)}."
+        if not self._full:
+            return ""
+        if not question:
+            return quote(one_line(without_paths(need.detail))) if need.detail else ""
+        if not self._can_show(question):
+            return ""
+        return _choices(question) if question.parts else _fenced(question.text)
+
+    def _step(self, need: Need, apart: bool = False) -> str:
+        """Return what to do. `apart` means that a question's text is in another comment."""
+        if not (question := need.question):
+            return need.step
+        allow, deny = f"`/router allow {question.id}`", f"`/router deny {question.id} REASON`"
+        if question.kind != "gate" and not (self._full and self._can_show(question)):
+            there = "Read and answer it in the router's console, or with `router questions list` on its machine."
+            return f"Its text is not shown here. {there} To refuse it, reply `/router deny {question.id}`."
+        if need.ref != self._ref and not need.ref.is_local:
+            return "Answer it there."
+        read = "Its text is in a comment of its own. " if apart and question.kind != "gate" else ""
+        if not question.parts:
+            return f"{read}Reply {allow} or {deny}."
+        slots = f" {PART_SEPARATOR} ".join("ANSWER" for _ in question.parts)
+        return f"{read}Reply `/router answer {question.id} {slots}`, with a number or your own words."
+
+    def _link(self, ref: Ref, url: str) -> str:
+        if not url:
+            return f"`{ref}`"
+        self._links.append(url)
+        where = "" if ref.repo == self._ref.repo else ref.repo.path
+        return f"[{where}{'!' if ref.merge_request else '#'}{ref.number}]({url})"
+
+    def _shortened(self, sentence: str) -> str:
+        """Return one of our sentences without paths, and with this repository's refs as numbers outside code."""
+        parts = without_paths(sentence).split("`")
+        parts[::2] = [re.sub(rf"{re.escape(str(self._ref.repo))}(?=[#!])", "", part) for part in parts[::2]]
+        return "`".join(parts)
+
+
+def text_of(question: Question) -> str:
+    """Return all that a post would show of a question."""
+    return _choices(question) if question.parts else question.text
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def _choices(question: Question) -> str:
+    blocks = []
+    for part in question.parts:
+        labels = (": ".join(filter(None, [option.label, option.description])) for option in part.options)
+        options = "\n".join(f"{number}. {one_line(label)}" for number, label in enumerate(labels, 1))
+        blocks += [part.text + " (One or more, with commas between them.)" * part.multiple, options]
+    return quote("\n\n".join(filter(None, blocks)))
+
+
+def _cost(usage: Usage) -> str:
+    tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0)
+    size = f"{tokens / 1e6:.1f}M" if tokens >= 1e6 else f"{tokens / 1e3:.0f}k" if tokens >= 1e3 else str(tokens)
+    dollars = "" if usage.usd is None else "under $0.01" if 0 < usage.usd < 0.005 else f"${usage.usd:.2f}"
+    return ", ".join(filter(None, [dollars, f"{size} tokens" if tokens else ""]))
