@@ -288,12 +288,12 @@ class App:
             self.home, self.inbox, self.store, self.planner, self.delivery_worker, self.tmux, self._tasks()
         )
 
-    def _sender_for(self, lane: str) -> Sender:
+    def _sender_for(self, lane: str) -> Sender | None:
         if lane.startswith("notify/"):
             return self.notices
-        from router.outbound.posts import ForgeSender
+        from router.outbound.posts import ForgeSender, lacks_token
 
-        return ForgeSender(self.config, self.inbox.db, self.notices)
+        return None if lacks_token(self.config, lane) else ForgeSender(self.config, self.inbox.db, self.notices)
 
     def _has_room(self) -> bool:
         return self.capacity.has_room()

@@ -165,6 +165,7 @@ class Seen(Struct, frozen=True, kw_only=True, omit_defaults=True):
     former_heads: tuple[str, ...] = ()
     linkage: tuple[Ref, ...] = ()  # the work items that it names now
     owners: tuple[Ref, ...] = ()  # the records that list it, in the order in which they came to
+    own_text: str = ""  # of a pull request that an agent opened through us: the title and body that it gave
     unlinked: tuple[Ref, ...] = ()  # taken off these by hand, while its linkage still names them
 
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from registry import Ref
-from router.errors import Undeliverable
+from router.errors import RouterError, Undeliverable
 from router.events import Item
 from router.forges import forge_of
 from router.text import one_line, quote
 
 TIMEOUT = 120
+SHORT_TIMEOUT = 10  # for what an agent or a prompt waits on
 _PLACE_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _NO_HOOKS = "core.hooksPath=/dev/null"  # they may be a stranger's, from a pull request, and would have our secrets
 
@@ -26,14 +27,14 @@ class GitError(Undeliverable):
 class Worktree:
     path: Path
 
-    def prepare(self, checkout: Path, ref: Ref, pull: Item | None = None) -> str:
+    def prepare(self, checkout: Path, ref: Ref, pull: Item | None = None, base: str = "") -> str:
         """Create or reuse the worktree, and return a note about it for the agent. Give `pull` for a pull request."""
-        start = _pull_head(checkout, ref, pull) if pull else _default_head(checkout, ref)
+        start = _pull_head(checkout, ref, pull) if pull else _base_head(checkout, ref, base)
         if not self.exists():
             self._add(checkout, _branch_names(checkout, ref, pull), start)
         if not self._has_changes():
             try_git(self.path, "merge", "--ff-only", start)
-        branch = try_git(self.path, "branch", "--show-current") or "(none)"
+        branch = self.branch() or "(none)"
         notes = [f"[router] Your folder is a git worktree of your own, on this branch:\n{quote(branch)}"]
         if self._has_changes() or _git(self.path, "rev-parse", "HEAD") != start:
             notes.append("[router] You continue old work that was left there: see `git status` and `git log`.")
@@ -41,6 +42,37 @@ class Worktree:
             push = quote(f"git push origin HEAD:{pull.branch}")
             notes.append(f"[router] The pull request's own branch is in use in another worktree. Push with:\n{push}")
         return "\n".join(notes)
+
+    def branch(self) -> str:
+        """Return the branch that is checked out, or "" if there is none."""
+        return try_git(self.path, "branch", "--show-current") or ""
+
+    def default_branch(self) -> str:
+        """Return the default branch of `origin` as the clone knows it, or "" if it does not."""
+        return (try_git(self.path, "symbolic-ref", "refs/remotes/origin/HEAD") or "").removeprefix(
+            "refs/remotes/origin/"
+        )
+
+    def pushed_branch(self, base: str) -> tuple[str, str]:
+        """Return the branch and its commit, or raise RouterError unless it is a branch of its own that `origin` has."""
+        if not (branch := self.branch()) or branch == (base or self.default_branch()):
+            where = f"is on the base branch, {branch}" if branch else "is on no branch"
+            raise RouterError(f"your folder {where}; make one with `git switch -c NAME`, commit, and push it")
+        if not self._is_within(f"refs/remotes/origin/{branch}"):  # a single-branch clone keeps no such ref
+            listed = try_git(self.path, "ls-remote", "origin", f"refs/heads/{branch}", timeout=SHORT_TIMEOUT)
+            if not (listed and self._is_within(listed.split()[0])):
+                lack = "has commits that are not pushed" if listed else "is not pushed"
+                raise RouterError(f"your branch {branch} {lack}; run `git push -u origin HEAD` first")
+        return branch, _git(self.path, "rev-parse", "HEAD")
+
+    def has_had(self, commit: str) -> bool:
+        """Return True if HEAD includes this commit, or once was at it, as before a rebase."""
+        if try_git(self.path, "merge-base", "--is-ancestor", "--end-of-options", commit, "HEAD") is not None:
+            return True
+        return commit in (try_git(self.path, "rev-list", "--walk-reflogs", "HEAD") or "").split()
+
+    def _is_within(self, commit: str) -> bool:
+        return try_git(self.path, "merge-base", "--is-ancestor", "HEAD", commit) is not None
 
     def exists(self) -> bool:
         return (self.path / ".git").is_file()
@@ -97,6 +129,22 @@ class Worktree:
         _git(checkout, "worktree", "add", str(self.path), name)
 
 
+def conflicting_files(checkout: Path, pull: Ref, base: str) -> list[str]:
+    """Return the files in which a pull request conflicts with its base, or none if git cannot tell in time.
+
+    It needs git 2.38. No folder or branch is changed.
+    """
+    ours, theirs = (f"refs/router/{side}-{_short_name(pull)}" for side in ("base", "head"))
+    sources = (f"+refs/heads/{base}:{ours}", f"+{forge_of(pull.repo).git_head_ref(pull)}:{theirs}")
+    merge = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
+    try:
+        _git(checkout, "fetch", "--no-tags", "--no-write-fetch-head", "origin", *sources, timeout=SHORT_TIMEOUT)
+        listing = _git(checkout, *merge, timeout=SHORT_TIMEOUT, fine=(0, 1))  # 1 means that there are conflicts
+    except GitError:
+        return []
+    return list(filter(None, listing.split("\0")[1:]))
+
+
 def _branch_names(checkout: Path, ref: Ref, pull: Item | None) -> list[str]:
     """Return names for the worktree's branch, best first. One may be taken: worktrees cannot share a branch."""
     if ref.is_local:
@@ -113,8 +161,15 @@ def _own_branch(checkout: Path, pull: Item) -> str:
     return name if plain and not pull.fork else ""
 
 
-def _default_head(checkout: Path, ref: Ref) -> str:
-    """Return the head of the remote's default branch: fetched now, or else earlier, or else the checkout's HEAD."""
+def _base_head(checkout: Path, ref: Ref, base: str) -> str:
+    """Return the head of `base`, or of the default branch: fetched now, or else earlier, or else the checkout's own."""
+    if base:
+        try:
+            return _start_from(
+                checkout, ref, [f"refs/heads/{base}"], [f"refs/remotes/origin/{base}", f"refs/heads/{base}"]
+            )
+        except GitError as error:
+            raise GitError(f"{error}: its base, {base}, was not found") from None
     return _start_from(checkout, ref, ["HEAD"], ["refs/remotes/origin/HEAD", "HEAD"])
 
 
@@ -150,15 +205,15 @@ def _commit(checkout: Path, name: str) -> str | None:
     return try_git(checkout, "rev-parse", "--verify", f"{name}^{{commit}}")
 
 
-def try_git(folder: Path, *words: str) -> str | None:
+def try_git(folder: Path, *words: str, timeout: float = TIMEOUT) -> str | None:
     """Run git in the folder and return its output, or None if it fails."""
     try:
-        return _git(folder, *words)
+        return _git(folder, *words, timeout=timeout)
     except GitError:
         return None
 
 
-def _git(folder: Path, *words: str) -> str:
+def _git(folder: Path, *words: str, timeout: float = TIMEOUT, fine: tuple[int, ...] = (0,)) -> str:
     """Run git in the folder, without hooks or prompts, and return its output. Raise `GitError` if it fails."""
     env = {name: value for name, value in os.environ.items() if name not in _PLACE_VARIABLES}
     try:
@@ -167,11 +222,11 @@ def _git(folder: Path, *words: str) -> str:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=env | {"GIT_TERMINAL_PROMPT": "0"},
-            timeout=TIMEOUT,
+            timeout=timeout,
             start_new_session=True,  # so that ssh cannot ask for a passphrase
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise GitError(f"git could not be run in {folder}: {error}") from error
-    if done.returncode:
+    if done.returncode not in fine:
         raise GitError(f"git {words[0]} failed in {folder}: {one_line(os.fsdecode(done.stderr))}")
     return os.fsdecode(done.stdout).strip()

@@ -81,7 +81,9 @@ class Workspaces:
         if not self._lock.acquire(blocking=False):  # a slow fetch must not tie up every delivery thread
             raise Wait(SETTING_UP, soon=True, code="setting-up")
         try:
-            note = worktree.prepare(checkout, session.ref, pull) if anew or not worktree.exists() else ""
+            entry = self._config.repository(session.ref.repo) or self._config.repository_at(checkout)
+            base = (entry and entry.base) or ""
+            note = worktree.prepare(checkout, session.ref, pull, base) if anew or not worktree.exists() else ""
             with self._runs.changing(stamp, record.ref, session.ref) as run:
                 run.spawned, run.cwd, run.checkout, run.note = True, str(worktree.path), str(checkout.resolve()), note
         finally:
@@ -102,10 +104,8 @@ class Workspaces:
         return checkout if ours else None
 
     def _setup_of(self, checkout: str) -> tuple[str, ...] | None:
-        for entry in self._config.repos:
-            if entry.checkout and entry.checkout.resolve() == Path(checkout):
-                return entry.setup
-        return None
+        entry = self._config.repository_at(Path(checkout))
+        return entry.setup if entry else None
 
 
 def setup_stamp(stamp: str) -> str:

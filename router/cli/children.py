@@ -1,4 +1,4 @@
-"""The commands that agents have as tools too: starting, steering and watching children, tasks, and `reply`."""
+"""The commands that agents have as tools too: for children and tasks, `reply` and `open-pr`."""
 
 import json
 import signal
@@ -245,15 +245,26 @@ def tasks(action: str, ids: tuple[str, ...], as_json: bool, **arguments: object)
         say("There are no tasks.")
 
 
+@command("open-pr", 'router open-pr --title "Fix the weekday check" --body "Monday was day 0."')
+@click.option("--title", required=True)
+@click.option("--body", default="", help="Markdown. A body of - is read from standard input.")
+@click.option("--draft", is_flag=True)
+def open_pr(title: str, body: str, draft: bool) -> None:
+    """As an agent, open the pull request for your pushed branch, link it, and print its URL."""
+    say(_perform(messages.OpenPullRequest, title=title, body=_or_stdin(body), draft=draft)["url"])
+
+
 @command("reply", 'router reply "The tests pass now."', "router reply - < answer.md")
 @click.argument("text", nargs=-1, required=True)
-def reply(text: tuple[str, ...]) -> None:
-    """As the agent of a thread, answer in the console's chat. A TEXT of - is read from standard input."""
-    _perform(
-        messages.ReplyInChat,
-        text=sys.stdin.buffer.read().decode("utf-8-sig", "replace") if text == ("-",) else " ".join(text),
-    )
-    say("Replied.")
+@click.option("--to", metavar="KEY", help="The event to answer. [default: the latest prompt's]")
+def reply(text: tuple[str, ...], to: str | None) -> None:
+    """As an agent, answer on the forge or in the console's chat. A TEXT of - is read from standard input."""
+    answer = _perform(messages.Reply, text=_or_stdin(" ".join(text)), to=to)
+    say(answer.get("queued") or (f"Replied: {answer['url']}" if "url" in answer else "Replied."))
+
+
+def _or_stdin(text: str) -> str:
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace") if text == "-" else text
 
 
 reply.context_settings["ignore_unknown_options"] = True  # an answer may begin with a dash

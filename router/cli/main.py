@@ -21,6 +21,7 @@ _COMMANDS = {
     "mcp": "serve",
     "console": "console",
     "reply": "children",
+    "open-pr": "children",
     "seats": "seats",
 }
 

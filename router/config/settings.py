@@ -57,6 +57,7 @@ class Routing:
     trust_router_tools: bool = False
     allow_role: Literal["write", "maintain", "admin"] | None = None
     assignee: Login | None = None
+    instructions: str | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ class RepoConfig:
     checkout: Path | None = None
     setup: Command | None = None
     loop: str | None = None
+    base: str | None = None
+    instructions: str | None = None
 
 
 @dataclass(frozen=True)
@@ -211,6 +214,10 @@ class Config:
 
     def repository(self, repo: Repo) -> RepoConfig | None:
         return self._repositories.get(repo)
+
+    def repository_at(self, checkout: Path) -> RepoConfig | None:
+        found = (entry for entry in self.repos if entry.checkout and entry.checkout.resolve() == checkout.resolve())
+        return next(found, None)
 
     @cached_property
     def _repositories(self) -> dict[Repo, RepoConfig]:

@@ -34,8 +34,8 @@ _UNKNOWN_CALLER = "the router does not know who you are: run `router sessions re
 
 MAX_CONCURRENT_CALLS = 64
 _INSTRUCTIONS = """\
-Hand parts of your work to child agents, and steer them. You may act only on your own descendants. A call that changes \
-something may wait until a person approves it."""
+Answer the people you work for, open your pull request, hand parts of your work to child agents, and steer them. You \
+may act only on your own items and descendants. A call that changes a child may wait until a person approves it."""
 
 
 def serve(home: Home) -> None:

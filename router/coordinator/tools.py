@@ -60,7 +60,8 @@ VERBS: list[type[Verb]] = [
     status.ListSeats,
     tasks.Tasks,
     messages.NotifyHuman,
-    messages.ReplyInChat,
+    messages.Reply,
+    messages.OpenPullRequest,
     LoopStatus,
     LoopAdvance,
 ]

@@ -36,7 +36,7 @@ def create(
     if not (checkout := checkouts(app).get(repo.strip().lower())) and repo:
         raise UsageError(f"{repo[:80]!r} has no checkout; there are: {', '.join(checkouts(app)) or 'none'}")
     known = agents.harness_named(app, harness or app.config.routing.harness)
-    text = text.strip() and _checked(text)
+    text = text.strip() and checked(text)
     ref = Ref.parse(("local:chat-" if principal == "human" else principals.TESTER_PREFIX) + secrets.token_hex(4))
     with _opening:
         if principal == "tester" and sum(thread.live for thread in listed(app, principal)) >= TESTER_THREADS:
@@ -119,7 +119,7 @@ def _may_see(principal: Principal, record: Record) -> bool:
 
 
 def _say(app: App, thread: Record, kind: Literal["message", "reply"], actor: str, text: str) -> str:
-    key, text = f"{thread.ref}/{kind}/{secrets.token_hex(6)}", _checked(text)
+    key, text = f"{thread.ref}/{kind}/{secrets.token_hex(6)}", checked(text)
     event = Event(
         key=key, kind=kind, ref=thread.ref, actor=actor, at=time.time(), text=text, wants_reply=kind == "message"
     )
@@ -127,7 +127,7 @@ def _say(app: App, thread: Record, kind: Literal["message", "reply"], actor: str
     return key
 
 
-def _checked(text: str) -> str:
+def checked(text: str) -> str:
     if not (text := clean(text).strip()):
         raise UsageError("the message is empty")
     if len(text.encode()) > TEXT_LIMIT:

@@ -62,13 +62,16 @@ def origin_of(event: Event) -> Target:
 class Posts:
     """Queues writes, with no network call. Each method returns the key to give to `wait`."""
 
-    def __init__(self, config: Config, queue: OutboundQueue) -> None:
-        self._config, self._queue = config, queue
+    def __init__(self, config: Config, queue: OutboundQueue, from_agent: bool = False) -> None:
+        """`from_agent` is for a process of an agent's, from which a `token_env` is hidden. Another process sends."""
+        self._config, self._queue, self._from_agent = config, queue, from_agent
 
     def level(self, repo: Repo) -> str:
         """Return the repository's `write_back`, or "off" if we have no forge or no credentials for it."""
         forge = self._config.forges.get(_forge_name(self._config, repo))
-        return forge.write_back if forge and forge.has_credentials() else "off"
+        return (
+            forge.write_back if forge and (forge.has_credentials() or (self._from_agent and forge.token_env)) else "off"
+        )
 
     def comment(self, key: str, to: Target | Ref, text: str, quiet: bool = False, links: Sequence[str] = ()) -> str:
         """Post a comment, once for each key on this item. `markup.seal` explains `quiet` and `links`."""
@@ -99,6 +102,12 @@ class Posts:
             lane, payload = f"forge/{_forge_name(self._config, repo)}", codec.encode(write).decode()
             self._queue.put(Message(key=key, lane=lane, destination=destination, payload=payload), replaces)
         return key
+
+
+def lacks_token(config: Config, lane: str) -> bool:
+    """Return True if the lane's forge has its token in a variable that this process does not have."""
+    forge = config.forges.get(lane.removeprefix("forge/")) if lane.startswith("forge/") else None
+    return bool(forge and forge.token_env and forge.write_back != "off" and not forge.has_credentials())
 
 
 @contextmanager

@@ -55,7 +55,8 @@ class Sender(Protocol):
 
 
 class OutboundQueue:
-    def __init__(self, home: Home, db: Database, sender_for: Callable[[str], Sender]) -> None:
+    def __init__(self, home: Home, db: Database, sender_for: Callable[[str], Sender | None]) -> None:
+        """`sender_for` returns None for a lane that this process has to leave to another."""
         self._home, self._db, self._sender_for = home, db, sender_for
         self._pending = KVTable(db, "outbound", Message)
         self._results = KVTable(db, "outbound results", Result)
@@ -97,7 +98,7 @@ class OutboundQueue:
 
     def start(self) -> None:
         """Send what is due, in the background."""
-        lanes = {message.lane for message in self._due()}
+        lanes = set(filter(self._sender_for, {message.lane for message in self._due()}))
         with self._lock:
             for lane in lanes - {lane for lane, thread in self._threads.items() if thread.is_alive()}:
                 self._threads[lane] = threading.Thread(target=self._run, args=(lane,), name="outbound", daemon=True)
@@ -155,8 +156,9 @@ class OutboundQueue:
             message = replace(message, attempts=message.attempts + 1, due=_next_try(message.attempts + 1))
             self._pending.put(key, message)
         earlier_id = last.id if last else ""
-        result = self._sender_for(message.lane).send(message, earlier_id)
-        self._record(message, replace(result, id=result.id or earlier_id))
+        if sender := self._sender_for(message.lane):
+            result = sender.send(message, earlier_id)
+            self._record(message, replace(result, id=result.id or earlier_id))
 
     def _record(self, sent: Message, result: Result) -> None:
         with self._db.transaction():

@@ -107,6 +107,15 @@ class Deliveries:
     def of_event(self, seq: int) -> list[Delivery]:
         return self._select("event = ? ORDER BY id", seq)
 
+    def latest_prompt(self, conversation: Ref) -> list[Delivery]:
+        """Return what the conversation's latest prompt carried. One in flight counts: it may have been read already."""
+        sent = "conversation = ? AND prompt != ''"
+        newest = f"SELECT prompt FROM deliveries WHERE {sent} ORDER BY state = 'pending' DESC, finished_at DESC LIMIT 1"
+        return self._select(f"{sent} AND prompt = ({newest}) ORDER BY id", str(conversation), str(conversation))
+
+    def latest_brief(self, conversation: Ref) -> Delivery | None:
+        return next(iter(self._select("conversation = ? AND brief ORDER BY id DESC LIMIT 1", str(conversation))), None)
+
     def in_flight(self, prompt: str) -> bool:
         query = "SELECT 1 FROM deliveries WHERE state = 'pending' AND prompt != '' AND prompt = ? LIMIT 1"
         return bool(self._db.execute(query, prompt))

@@ -141,7 +141,7 @@ def test_the_reply_tool_answers_in_the_callers_thread(seat, human):
 
     put_record(seat, ref(15))
     assert "only the agent" in seat.run("reply", "hello", status=1).stderr
-    assert "not a thread" in seat.run("reply", "hello", env={"ROUTER_REF": ref(15)}, status=1).stderr
+    assert "not a thread" in seat.run("reply", "hello", env={"ROUTER_REF": "local:task"}, status=1).stderr
 
 
 def test_the_tester_has_a_limit_of_open_threads(seat, tester):
