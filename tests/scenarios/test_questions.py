@@ -1,6 +1,7 @@
 """Questions, failures and usage through the real command, with the native stand-in."""
 
 import json
+import time
 from contextlib import closing
 
 from registry import Ref
@@ -44,6 +45,10 @@ def test_permissions_with_only_cron(native, seat):  # noqa: F811
     )
     seat.run("questions", "answer", one["id"], "yes", status=2)
     assert seat.json("approvals", "list") == [] and asked(seat) == one
+    with closing(App(Home.find(seat.home))) as app:  # until the dialog has lasted long enough to be told of
+        stamp = app.store.require(Ref.parse(ISSUE)).binding.stamp
+        until(lambda: seat.run("poll") and 0 < app.runs.get(stamp).trouble_since < time.time() - 2, "a lasting dialog")
+    seat.run("poll")
     seat.run("questions", "answer", one["id"], "deny")
     assert settled(seat, one) == ("deny", "user")
 
