@@ -1,10 +1,10 @@
 """Types a prompt into an agent's pane. It also confirms a first prompt that went as an argument of the program."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from registry import Record, Session
+from router import clock
 from router.agents import prompts
 from router.agents.instructions import Instructions
 from router.agents.readiness import Readiness
@@ -22,6 +22,7 @@ from router.transports.presence import Presence
 CAUTIOUS_SETTLE = 0.3
 QUITS_WITHIN = 2.0  # an agent that is on its way out may take a prompt, and drop it
 LOST_AFTER = 10.0  # a paste that an empty input box does not show by then is not on its way there
+UNREAD_HOLDS_FOR = 10.0  # after a longer gap, a person may have sent a paste that we last saw unread
 
 _UNCONFIRMED = Pending("its agent has not confirmed the prompt yet")
 
@@ -35,6 +36,7 @@ class PasteTransport:
     instructions: Instructions
     notices: Notices
     name: TransportName = "paste"
+    _unread: dict[str, tuple[str, float]] = field(default_factory=dict)  # by stamp: a prompt, and when we last looked
 
     def accepts(self, to: Recipient) -> bool:
         return True
@@ -63,8 +65,11 @@ class PasteTransport:
         if head.stage == "launched":
             return Lost("its agent exited as it started", may_have_heard=bool(known.heard_at))
         pane = self.tmux.find(stamp) if head.run.startswith(f"{stamp}:") else None
-        if pane and not pane.dead and not _has_begun(pane, head.prompt):
+        if pane and not _has_begun(pane, head.prompt):
             return Lost("its agent exited before the prompt was typed")
+        unread, seen_at = self._unread.pop(stamp, ("", 0))
+        if unread == head.prompt and clock.monotonic() - seen_at < UNREAD_HOLDS_FOR:
+            return Lost("its agent exited before it had read the prompt, and before the Enter")
         return Lost("its agent exited with the prompt in flight", may_have_heard=True)
 
     def _begin(self, to: Recipient, batch: Sequence[Delivery], prompt_id: str) -> Outcome:
@@ -73,7 +78,7 @@ class PasteTransport:
         self._require_free(agent, batch, prompt_id, self._presence(to, in_box), keyboard)
         instructs, paste_reason = self.instructions.are_due(to.session, agent, to.process), agent.paste_reason
         with self.runs.changing(agent.pane.stamp, to.record.ref, to.session.ref) as run:
-            run.prompt, run.sent_at, run.limit_since = prompt_id, time.time(), 0
+            run.prompt, run.sent_at, run.limit_since = prompt_id, clock.now(), 0
             run.instructs, run.in_box, run.line_mode = instructs, in_box, keyboard.line_mode
             run.read_before = {} if in_box or keyboard.relay else keyboard.read_counts()
             run.confirms = run.confirms or bool(agent.activity.taken)
@@ -83,12 +88,10 @@ class PasteTransport:
     def _type(self, to: Recipient, batch: Sequence[Delivery], prompt_id: str, run: Run, keyboard: Keyboard) -> Outcome:
         """Paste and submit what is left of the prompt, by the pane's receipt, and then confirm it."""
         agent, pane = to.agent, to.agent.pane
-        text = prompts.compose(prompt_id, batch, run.instructs, run.opening)
-        settle = agent.harness.settle if agent.harness else CAUTIOUS_SETTLE
-        at_once = keyboard.alone and not (_has_begun(pane, prompt_id) or run.in_box or settle)
-        check = None if at_once else self._presence(to, run.in_box).require_still
         try:
-            self.tmux.send(pane, prompt_id, text, settle, keyboard=keyboard, check=check, read_before=run.read_before)
+            self._paste_and_submit(
+                to, prompt_id, prompts.compose(prompt_id, batch, run.instructs, run.opening), run, keyboard
+            )
         except pasting.Refused:
             self.queue.requeue(batch)
             raise
@@ -98,8 +101,29 @@ class PasteTransport:
             return self._confirm(agent, prompt_id)
         if run.in_box or run.confirms:
             with self.runs.changing(pane.stamp, to.record.ref, to.session.ref) as run:
-                run.sent_at, run.read_before = time.time(), {}
-        return self._confirm(replace(agent, run=run, now=time.time()), prompt_id)
+                run.sent_at, run.read_before = clock.now(), {}
+        return self._confirm(replace(agent, run=run, now=clock.now()), prompt_id)
+
+    def _paste_and_submit(self, to: Recipient, prompt_id: str, text: str, run: Run, keyboard: Keyboard) -> None:
+        """A program in raw mode gets its Enter only once it has read the text. Until then it has heard nothing."""
+        pane, harness, presence = to.agent.pane, to.agent.harness, self._presence(to, run.in_box)
+        settle, begun = harness.settle if harness else CAUTIOUS_SETTLE, _has_begun(pane, prompt_id)
+        hurried = keyboard.alone and not (begun or run.in_box or settle)  # nothing can have taken the agent's place
+        unread = not run.line_mode and (self._unread.pop(pane.stamp, ("", 0))[0] == prompt_id or not begun)
+
+        def once_read(typed: str) -> None:
+            nonlocal unread
+            unread = False
+            if not hurried:
+                presence.require_still(typed)
+
+        check = None if hurried and run.line_mode else once_read
+        try:
+            self.tmux.send(pane, prompt_id, text, settle, keyboard=keyboard, check=check, read_before=run.read_before)
+        except Wait:
+            if unread:
+                self._unread[pane.stamp] = prompt_id, clock.monotonic()
+            raise
 
     def _presence(self, to: Recipient, in_box: bool) -> Presence:
         program = to.session.binding.program if to.session.binding else ""

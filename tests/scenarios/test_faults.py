@@ -19,10 +19,13 @@ from tests.support.waiting import until
 ISSUE, PULL, OTHER = ref(15), ref(16), ref(14)
 
 
-def test_a_prompt_that_was_never_read_waits_and_outlives_its_pane(seat):
+@pytest.mark.parametrize(("look_holds_for", "marked"), [(600, False), (0, True)])
+def test_a_prompt_that_was_never_read_waits_and_outlives_its_pane(seat, look_holds_for, marked):
     """Given an agent that reads nothing, when comments come for it and for another, and its pane is replaced,
-    then its own wait with the reason, the other's arrives, and the new agent hears both of its own, in order."""
-    pane = seat.serve().adopt(ISSUE, options=["--deaf"])
+    then its own wait with the reason, the other's arrives, and the new agent hears both of its own, in order.
+    The first is marked only if our last look at it is too old to tell."""
+    seat.serve(f"from router.transports import paste; paste.UNREAD_HOLDS_FOR = {look_holds_for}")
+    pane = seat.adopt(ISSUE, options=["--deaf"])
     seat.adopt(OTHER)
     first = seat.send(comment("one"))
     seat.waits(first, "has not read its input")
@@ -31,7 +34,7 @@ def test_a_prompt_that_was_never_read_waits_and_outlives_its_pane(seat):
     seat.waits(first, "has not read its input")
     seat.tmux.run("kill-pane", "-t", pane)
     seat.adopt(ISSUE)
-    assert "Possible repeat" in seat.hears(ISSUE, "> two")
+    assert ("Possible repeat" in seat.hears(ISSUE, "> two")) == marked
     assert seat.heard(ISSUE) == ["one", "two"]
 
 
