@@ -18,7 +18,7 @@ from pathlib import Path
 from ops.faults import checker, launcher
 from ops.faults.kinds import KINDS, Faults, deal
 from ops.faults.traffic import Forge, Traffic
-from ops.faults.world import PATIENCE, World
+from ops.faults.world import NATIVE, PATIENCE, World
 from registry import Store
 from router.storage import Inbox
 from tests.support.tmux import Tmux
@@ -57,6 +57,7 @@ def run(folder, seed, count, kinds):
         verdict = judge(world, traffic)
     figures = {"faults": count, **{f"  {kind}": plan.count(kind) for kind in kinds}, "events": len(traffic.sent)}
     figures |= {f"  {name}": number for name, number in traffic.counts.items()}
+    figures |= {"  heard through a channel": verdict.native}
     figures |= {"slowest answer in a crowd, s": f"{faults.slowest_answer:.2f}"}
     figures |= {"marked as possible repeats": verdict.marked, "  and heard before": verdict.repeats}
     figures |= {"  and never heard": verdict.needless}
@@ -93,7 +94,7 @@ def judge(world, traffic):
         waiting = [f"{ref}: {log.reason}" for ref, log in inbox.deliveries.backlogs().items() if log.pending]
         waiting += [f"{entry.key}: {entry.reason}" for entry in inbox.event_log.held()]
     verdict = checker.check(traffic.sent, world.heard(), traffic.never_typed)
-    running = collections.Counter(world.listeners().values())
+    running = collections.Counter([*world.listeners().values(), *[NATIVE] * len(world.native_agents())])
     verdict.failures |= {
         "files that a shell changed": world.shell_damage(),
         "unreadable records": Store(world.sessions).scan().faults,

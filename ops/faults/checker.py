@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from router.text import disarm
+
 FAILURES = ("lost", "twice", "out of order", "in a wrong pane", "garbled", "marked with no cause")
 REPEAT, END = "[router] Possible repeat", "[router] End of delivery"
 
@@ -15,6 +17,7 @@ _LINE_BREAK = "\n> > "  # within a quote, which is also how a long line is folde
 @dataclass
 class Verdict:
     failures: dict = field(default_factory=lambda: defaultdict(list))  # by kind, a line for each
+    native: int = 0  # came through a channel, for which no repeat and no mark is allowed
     marked: int = 0  # came under the mark of a possible repeat
     needless: int = 0  # of those, the ones that no process had heard
     repeats: int = 0  # the last thing that one process heard, and heard again by another under the mark: allowed
@@ -24,22 +27,31 @@ def numbers(prompt):
     return [int(number) for number in _NUMBER.findall(prompt["text"])]
 
 
+def _is_native(prompt):
+    return prompt.get("transport") == "native"
+
+
+def _as_typed(prompt):
+    text = _PASTE_CODE.sub("", prompt["text"])
+    return prompt | {"text": disarm(text) if _is_native(prompt) else text}
+
+
 def check(sent, logs, never_typed=()):
     """`sent` has each event's number, with its conversation, its pane's log and its text. `logs` has the prompts.
 
     `never_typed` has the events that waited, out of any program's reach, while their pane died.
     """
-    verdict = Verdict()
+    verdict, heard = Verdict(), set()
     for log, prompts in logs.items():
         mine = {number: conversation for number, (conversation, right_log, _) in sent.items() if right_log == log}
-        prompts = [prompt | {"text": _PASTE_CODE.sub("", prompt["text"])} for prompt in prompts]
+        prompts = list(map(_as_typed, prompts))
         for prompt in prompts:
             if not mine or any(number not in mine for number in numbers(prompt)):
                 verdict.failures["in a wrong pane"].append(f"events {numbers(prompt)} in {log}")
             elif not _is_whole(prompt, sent):
                 verdict.failures["garbled"].append(f"{prompt['text'][-100:]!r} in {log}")
         _check_turns(verdict, log, prompts, mine, never_typed)
-    heard = {(number, log) for log, prompts in logs.items() for prompt in prompts for number in numbers(prompt)}
+        heard |= {(number, log) for prompt in prompts for number in numbers(prompt)}
     for number, (_, log, _) in sent.items():
         if (number, log) not in heard:
             verdict.failures["lost"].append(f"event {number} for {log}")
@@ -61,20 +73,29 @@ def _marked(prompt):
 def _check_turns(verdict, log, prompts, mine, never_typed):
     last_words = {prompt["pid"]: prompt for prompt in prompts}
     heard_in, latest, listener = {}, defaultdict(int), {}
+    never_pasted = all(map(_is_native, prompts))
     for prompt in prompts:
         told = [number for number in numbers(prompt) if number in mine]
         marks = [number for number in _marked(prompt) if number in mine]
-        if causeless := [n for n in marks if n in never_typed or listener.get(mine[n]) == prompt["pid"]]:
+        if causeless := [
+            n for n in marks if never_pasted or n in never_typed or listener.get(mine[n]) == prompt["pid"]
+        ]:
             verdict.failures["marked with no cause"].append(f"events {causeless} in {log}")
         for number in told:
             conversation, before, marked = mine[number], heard_in.get(number), number in marks
             verdict.marked += marked
+            verdict.native += _is_native(prompt)
             verdict.needless += marked and not before
             if not before:
                 if number < latest[conversation]:
                     verdict.failures["out of order"].append(f"event {number} in {log}, after {latest[conversation]}")
                 latest[conversation] = max(latest[conversation], number)
-            elif marked and before["pid"] != prompt["pid"] and before is last_words[before["pid"]]:
+            elif (
+                marked
+                and not _is_native(before)
+                and before["pid"] != prompt["pid"]
+                and before is last_words[before["pid"]]
+            ):
                 verdict.repeats += 1
             else:
                 verdict.failures["twice"].append(f"event {number} in {log}")

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from ops.faults import launcher, listener
-from ops.faults.world import PATIENCE, SHELLS, finish
+from ops.faults.world import NATIVE, PATIENCE, SHELLS, finish
 from registry import Ref, codec, files
 from router.tmux import client
 from tests.support.seat import signed
@@ -40,6 +40,7 @@ KINDS = {
     "deaf_pane": 2,
     "deaf_pane_exits": 2,
     "pane_exits": 3,
+    "native_agent_exits": 3,
     "pane_exits_in_copy_mode": 1,
     "splitting_hook": 1,
     "quit_to_shell": 2,
@@ -131,6 +132,16 @@ class Faults:
 
     def pane_exits(self):
         self._end(*self._any_listener())
+
+    def native_agent_exits(self):
+        """As a prompt is being handed over. The last agent has heard something, or it would be given up on."""
+        with self._traffic.resting(NATIVE) as lane:
+            self._traffic.comment(lane)
+            self._traffic.await_delivery(lane)
+            self._traffic.comment(lane)
+            self._pause(1.5)
+            for agent in self._world.native_agents():
+                agent.terminate()
 
     def pane_exits_in_copy_mode(self):
         with self._traffic.resting("picky") as lane:
@@ -335,6 +346,8 @@ class Faults:
         order.touch()
         if stage in ("apply", "spawn"):
             self._traffic.open_pull(repo)
+        elif stage == "hand over":
+            self._traffic.comment(self._traffic.lane_of(NATIVE))
         else:
             self._traffic.comment(self._traffic.first_lane(repo))
         return order
@@ -344,6 +357,7 @@ class Faults:
         deadline = time.monotonic() + PATIENCE
         while not killed():
             assert time.monotonic() < deadline, f"this moment never came: {order.name}"
+            self._traffic.comment(self._traffic.lane_of(NATIVE))
             self._traffic.open_pull(repo)
 
     @contextlib.contextmanager

@@ -32,6 +32,7 @@ STEPS = {
         "router.tmux:TmuxServer.mark_ready",
     ],
     "paste": ["router.storage:Deliveries.begin", "router.tmux:TmuxServer.send", "router.tmux.client:_write"],
+    "hand over": ["router.harnesses.channel:Channel.submit", "router.harnesses.channel:Channel.receipt"],
     "submit": ["router.tmux.pasting:enter", "router.storage:Deliveries.finish", "registry:Store.touch"],
 }
 # An event whose text holds the key makes this function raise.

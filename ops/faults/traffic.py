@@ -12,8 +12,8 @@ from typing import NamedTuple
 import httpx
 
 from ops.faults import checker
-from ops.faults.world import PATIENCE, SHELLS
-from registry import Ref, Store
+from ops.faults.world import NATIVE, PATIENCE, SHELLS
+from registry import Record, Ref, Store
 from tests.support import agent
 from tests.support.github import GitHub, GitHubRepo
 from tests.support.seat import signed
@@ -90,6 +90,10 @@ class Traffic:
         self._adopt("with-its-pull", self.hooked, "")
         issue = self.lanes.pop()
         self.lanes.append(issue._replace(items=(*issue.items, self.hooked.open_pull(f"Closes #{issue.items[0]}"))))
+        self.lanes.append(native := Lane(self.polled, (self.polled.open_issue(),), NATIVE))
+        record = Record.new(Ref.parse(native.ref), harness=NATIVE, cwd=str(world.seat.work))
+        with Store(world.sessions).edit(record.ref, create=record):
+            self.comment(native)
         self.open_pull(self.hooked)
         self.open_pull(self.polled)
 

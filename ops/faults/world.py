@@ -11,9 +11,10 @@ import threading
 from pathlib import Path
 
 import httpx
+import psutil
 
 from ops.faults import launcher, listener
-from tests.support import agent
+from tests.support import agent, native_agent
 from tests.support.forges import connect
 from tests.support.seat import Seat
 from tests.support.waiting import until
@@ -26,6 +27,7 @@ SHELLS = {
     # `script` would outlive the tmux server.
     "behind-script": ["setpriv", "--pdeathsig", "KILL", "script", "-qc", "exec bash --norc", "/dev/null"],
 }
+NATIVE = "native"  # the harness, and the log, of the agent that has a channel
 CANARY = {"README.md": "Nothing may change this folder.\n"}
 
 
@@ -44,7 +46,9 @@ class World:
         self.adopted = {}  # by the name of the session and of its log: the refs, each with its harness
         self._strangers = itertools.count()
         spawned = {"argv": self.listener_argv("{ref}"), "ready": "READY"}
-        connect(self.seat, polled_repo, harnesses={"mine": spawned, "careful": spawned | {"settle": 0.02}})
+        native = {"kind": "pi", "argv": native_agent.argv(self.seat.logs / NATIVE, "--turn", 0.5)}
+        harnesses = {"mine": spawned, "careful": spawned | {"settle": 0.02}, NATIVE: native}
+        connect(self.seat, polled_repo, harnesses=harnesses)
 
     def close(self):
         if self.server and self.server.is_alive():
@@ -130,12 +134,16 @@ class World:
                     found[int(path.parent.name)] = str(Path(log).relative_to(self.seat.logs))
         return found
 
+    def native_agents(self):
+        argv = native_agent.argv(self.seat.logs / NATIVE)
+        return [each for each in psutil.process_iter(["cmdline"]) if (each.info["cmdline"] or [])[: len(argv)] == argv]
+
     def pid_of(self, log):
         return next(pid for pid, name in self.listeners().items() if name == log)
 
     def heard(self):
-        """The prompts in each log."""
-        paths = (path for path in self.seat.logs.rglob("*") if path.is_file())
+        """The prompts in each log. The native agent keeps its transcripts there too."""
+        paths = (path for path in self.seat.logs.rglob("*") if path.is_file() and path.suffix != ".jsonl")
         return {str(path.relative_to(self.seat.logs)): agent.entries(path) for path in paths}
 
     def listener_argv(self, log):

@@ -16,6 +16,11 @@ def prompt(*numbers, pid=1, marked=False):
     return {"text": disarm(f"{checker.REPEAT}\n" * marked + "\n\n".join([*parts, checker.END])), "pid": pid}
 
 
+def native(number, pid=1, marked=False):
+    text = f"{checker.REPEAT}\n" * marked + f"[router] Comment\n{quote(SENT[number][2])}\n\n{checker.END}"
+    return {"text": text, "pid": pid, "transport": "native"}
+
+
 def without(part, whole):
     return whole | {"text": whole["text"].replace(part, "")}
 
@@ -26,6 +31,9 @@ def without(part, whole):
         ([prompt(1, 2)], [], 0),
         ([prompt(1), prompt(1, 2, pid=2, marked=True)], [], 1),
         ([prompt(1, 2), prompt(1, 2, pid=2, marked=True)], ["twice"], 1),
+        ([native(1), native(2)], [], 0),
+        ([native(1), native(2, pid=2, marked=True)], ["marked with no cause"], 0),
+        ([native(1), prompt(1, 2, pid=2, marked=True)], ["twice"], 0),
         ([prompt(1)], ["lost"], 0),
         ([prompt(2), prompt(1)], ["out of order"], 0),
         ([prompt(1, 2, 3)], ["in a wrong pane"], 0),

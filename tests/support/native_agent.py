@@ -14,6 +14,7 @@ line of its log has a `transport` too. A prompt's words steer the turn that it s
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -52,7 +53,9 @@ class NativeStandIn(agent.Agent):
         self.transcript = Path(f"{log}.{self.session_id}.jsonl")
         self.state, self.stopped, self.request, self.started = "idle", False, None, False
         self.turn, self.settling = threading.Lock(), threading.Lock()
-        self.released = threading.Event()
+        self.released, self.entering = threading.Event(), threading.Lock()
+        for number in (signal.SIGTERM, signal.SIGHUP):  # its transcript and its log must agree
+            signal.signal(number, lambda *_: self.entering.acquire() and os._exit(1))
 
     def draw(self, data):
         """The first drawing comes when the terminal is ready, and so does the call to the bridge."""
@@ -139,9 +142,10 @@ class NativeStandIn(agent.Agent):
         self.released.wait()
 
     def enter(self, text, prompt_id):
-        self.store({"role": "user", "content": text})
         entry = {"text": text, "at": time.time(), "pid": os.getpid(), "transport": "native" if prompt_id else "paste"}
-        append(Path(self.log), entry)
+        with self.entering:
+            self.store({"role": "user", "content": text})
+            append(Path(self.log), entry)
         self.report(state="working", prompt=text)
         if prompt_id:
             with suppress(OSError, ValueError):
