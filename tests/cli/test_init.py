@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from router.config import load
+from router.config.settings import Routing
 from tests.support.seat import ROUTER
 
 
@@ -48,6 +49,11 @@ def test_it_writes_a_private_config_and_a_secret_that_it_does_not_show(fresh):
 
     fresh.run("init", "--home", fresh.folder / "other")
     assert secret not in (fresh.folder / "other/github.secret").read_text()
+
+
+def test_it_trusts_our_own_tools_which_an_older_config_does_not(fresh):
+    fresh.run("init")
+    assert config_of(fresh).routing.trust_router_tools and not Routing().trust_router_tools
 
 
 def test_it_never_overwrites(seat):

@@ -16,7 +16,7 @@ from router.errors import UsageError
 from router.harnesses import Usage, bridge, hook
 from router.harnesses.channel import Channel
 from tests.support import model as mock
-from tests.support.channels import NativeAgent, prompt
+from tests.support.channels import HOLDING_HOOK, NativeAgent, prompt
 from tests.support.real_agents import KINDS, agent_environment
 
 ARGV = {
@@ -26,9 +26,6 @@ ARGV = {
 }
 NO_CREDIT = {"type": "invalid_request_error", "message": "Your credit balance is too low to access the API."}
 DRAFT = "half a line"
-HOLDING_HOOK = """said=$(cat)
-case $said in *'In flight'*) touch {gate}; while [ -e {gate} ]; do sleep 0.1; done;; esac
-printf %s "$said" | {hook}"""
 
 
 @pytest.fixture

@@ -85,7 +85,8 @@ def test_a_running_agent_keeps_its_pane_its_hook_and_its_place(upgraded):
     seat, env = upgraded, upgraded.facts["pane"]["env"]
     pane = reopen_pane(seat)
     pid = int(seat.tmux.run("display-message", "-p", "-t", pane, "#{pane_pid}"))
-    delivered(seat.serve(), seat.send(comment("after the upgrade", id=9000)))
+    delivered(seat.serve(), key := seat.send(comment("after the upgrade", id=9000)))
+    assert "started by an earlier version" in " ".join(seat.run("explain", key).stdout.split())
     seat.hears(LEAD, "after the upgrade")
     assert {entry["pid"] for entry in agent.entries(seat.log_of(LEAD))} == {pid}
     seat.waits(seat.facts["keys"]["no room"], "max_agents")

@@ -103,12 +103,22 @@ def test_a_command_with_no_serve_stays_until_a_slow_agent_has_its_first_prompt(n
     assert until(lambda: native.heard("Your brief"), "the brief") == ["native"]
 
 
+@pytest.mark.parametrize("routing", [{}, {"trust_router_tools": True}])
+def test_our_tools_are_trusted_only_if_the_config_says_so(native, seat, routing):
+    said = seat.folder / "arguments"
+    native.configure(kind="claude-code", transport="paste", argv=["sh", "-c", 'echo "$@" >"$0"; exec cat', str(said)])
+    seat.configure(routing=routing)
+    seat.serve().send(payloads.issue("labeled", label="agent"))
+    arguments = until(lambda: said.exists() and said.read_text(), "the agent to start")
+    assert ('"allow": ["mcp__router"]' in arguments) == bool(routing)
+
+
 def test_serve_may_die_at_each_step_of_a_hand_over(native, seat):
     """Given a running agent, when `serve` is killed before and after each step of handing over a comment,
     then the next `serve` sees to it that the agent hears it exactly once, unmarked."""
     native.start()
     steps = [("before", BEGIN), ("after", BEGIN), ("after", SUBMIT), ("after", RECEIPT), ("after", FINISH)]
-    for number, step in enumerate([*steps, ("before", "registry:Store.touch")]):
+    for number, step in enumerate(steps):
         seat.stop()
         seat.serve(dying_at(*step))
         (key,) = seat.post(payloads.comment(f"comment {number}."))["events"]

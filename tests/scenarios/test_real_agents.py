@@ -38,7 +38,7 @@ class Scene:
         self.seat, self.model, self.kind = seat, model, kind
         self.checkout, _ = checkout_with_origin(seat.folder)
 
-    def serve(self, trusted=True, argv=None, after="", transport="paste"):
+    def serve(self, trusted=True, argv=None, after="", transport="native"):
         seat = self.seat
         seat.env = agent_environment(seat.folder, self.model, trusted and self.checkout) | {
             "ROUTER_HOME": str(seat.home)
@@ -114,12 +114,12 @@ def test_a_label_starts_it_and_it_is_back_after_its_tmux_server_died(scene):
     """Given a labelled issue, when comments come before and after its tmux server is killed,
     then one session hears each as one message, and its compaction is counted and followed by the instructions."""
     seat, model = scene.seat, scene.model
-    scene.start(after=PATIENT)
+    scene.start()
     assert scene.hears("Mend the gate") == model.heard("router:self")
 
     scene.comment("one\ntwo\n\nthree\nfour")
     (message,) = scene.hears("> four")
-    assert "> one\n> > two\n>" in message
+    assert "> one\n> two\n>" in message
     assert "router:self" not in message
     scene.becomes("idle")
     session = seat.record(ISSUE)["harnessSessionId"]
@@ -144,12 +144,12 @@ def test_a_label_starts_it_and_it_is_back_after_its_tmux_server_died(scene):
 
 
 def test_a_comment_stays_text_and_neither_an_interrupt_nor_a_draft_is_trampled(scene):
-    """Given a running agent, when comments try to run a command and attach a file, a turn is interrupted and a person
-    types, then nothing runs or is attached, the state recovers, and the draft is left alone."""
+    """Given an agent that is pasted to, when comments try to run a command and attach a file, a turn is interrupted
+    and a person types, then nothing runs or is attached, the state recovers, and the draft is left alone."""
     seat, model = scene.seat, scene.model
     secret, ran = seat.folder / "private.txt", seat.folder / "ran"
     secret.write_text("the-private-words")
-    scene.serve()
+    scene.serve(transport="paste", after=PATIENT)
     seat.send(payloads.issue("labeled", label="agent", title=f"@{secret}", body=f"!touch {ran}"))
     scene.hears("!touch")
     scene.comment(f"!touch {ran}\n@{secret}\nsee @{secret} and\n```\n@{secret}\n```\n/compact\nend \\")
@@ -178,24 +178,6 @@ def test_a_comment_stays_text_and_neither_an_interrupt_nor_a_draft_is_trampled(s
     scene.keys("C-u")
     scene.hears("during the draft")
     assert not model.ever_saw("half a line")
-
-
-def test_a_comment_does_not_answer_a_permission_dialog(scene):
-    """Given an agent that asks leave to run a command, when a comment comes,
-    then it waits until a person has answered, and that person is told once."""
-    seat, ran = scene.seat, scene.seat.folder / "ran"
-    extension = seat.folder / "ask.js"
-    extension.write_text(PI_ASKS_FIRST)
-    scene.start(argv=[word.format(extension=extension) for word in ASKS_FIRST[scene.kind]])
-    scene.model.will_run(f"touch {ran}")
-    scene.comment("run it")
-    scene.becomes("needs-input")
-
-    seat.waits(scene.comment("yes"), "dialog")
-    assert len(scene.is_told("needs input")) == 1
-    scene.keys("Escape")
-    scene.hears("> yes")
-    assert not ran.exists()
 
 
 def test_a_comment_does_not_answer_a_trust_dialog(scene):
@@ -303,9 +285,10 @@ def test_an_adopted_session_is_resumed_where_it_was(scene):
 
 
 @pytest.mark.parametrize("scene", ["claude-code"], indirect=True)
-def test_an_agent_that_is_stopped_in_mid_turn_ends(scene):
+@pytest.mark.parametrize("transport", ["native", "paste"])
+def test_an_agent_that_is_stopped_in_mid_turn_ends(scene, transport):
     """Given a turn that is interrupted, which puts our prompt back in the box, when its issue closes, then it ends."""
-    scene.start()
+    scene.start(transport=transport)
     scene.model.will_hang()
     scene.comment("a long job")
     scene.hears("a long job")

@@ -10,9 +10,9 @@ from registry import Ref
 from router.app import App
 from router.home import Home
 from router.operations import agents
-from tests.scenarios.test_real_agents import ISSUE, scene  # noqa: F401 (a fixture)
+from tests.scenarios.test_real_agents import ASKS_FIRST, ISSUE, PI_ASKS_FIRST, scene  # noqa: F401 (a fixture)
 from tests.support import payloads
-from tests.support.channels import BEGIN, SUBMIT, command_lines, dying_at
+from tests.support.channels import BEGIN, HOLDING_HOOK, SUBMIT, command_lines, dying_at
 from tests.support.waiting import until
 
 DRAFT = "half a line"
@@ -39,7 +39,7 @@ def test_comments_arrive_once_past_a_draft_whatever_becomes_of_serve_or_the_chan
     seat, model = scene.seat, scene.model
     secret, ran = seat.folder / "private.txt", seat.folder / "ran"
     secret.write_text("the-private-words")
-    scene.serve(transport="native")
+    scene.serve()
     title = uuid.uuid4().hex
     arrives_once(scene, seat.send(payloads.issue("labeled", label="agent", title=title)), title)
     assert title not in command_lines()
@@ -80,3 +80,38 @@ def test_comments_arrive_once_past_a_draft_whatever_becomes_of_serve_or_the_chan
     arrives_once(scene, key, "with no channel", "paste")
     assert not model.ever_saw("Possible repeat")
     assert seat.json("inbox") == []
+
+
+def test_an_escape_at_a_dialog_or_with_a_prompt_in_flight_loses_nothing(scene):  # noqa: F811
+    """Given an agent that asks leave to run a command, when a comment comes, then it does not answer the dialog.
+    When a person presses Escape there, and again while a prompt is in flight, then each comment arrives once."""
+    seat, (ran, gate, extension) = scene.seat, (scene.seat.folder / name for name in ("ran", "gate", "ask.js"))
+    extension.write_text(PI_ASKS_FIRST)
+    holding = f"{HOLDING_HOOK!r}.format(gate='{gate}', hook=real(kind))"
+    slow_hook = f"from router.harnesses import hook; real = hook.command; hook.command = lambda kind: {holding}"
+    scene.start(argv=[word.format(extension=extension) for word in ASKS_FIRST[scene.kind]], after=slow_hook)
+    scene.model.will_run(f"touch {ran}")
+    scene.comment("run it")
+    scene.becomes("needs-input")
+    seat.waits(key := scene.comment("yes"), "dialog")
+    scene.keys("Escape")
+    arrives_once(scene, key, "> yes")
+    scene.becomes("idle")
+    assert not ran.exists()
+
+    key = scene.comment("In flight")
+    until(gate.exists, "the hook to hold the prompt", 60)
+    gate.with_suffix(".once").touch()
+    scene.keys("Escape")
+    if scene.kind != "pi":  # which reads no key while its hook runs
+        until(lambda: "its agent dropped the prompt" in seat.log, "the prompt to be dropped", 60)
+    gate.unlink()
+    if scene.kind == "pi":  # its Escape may end the turn before the model is asked
+        until(lambda: seat.event(key)["outcome"] == "delivered", "the receipt", 60)
+        scene.becomes("idle")
+        scene.comment("go on")
+    if stops := scene.kind == "claude-code":
+        seat.waits(key, "stopped by a person")
+        seat.run("sessions", "resume", ISSUE)
+    arrives_once(scene, key, "In flight", "paste" if stops else "native")
+    assert not scene.model.ever_saw("Possible repeat")

@@ -14,6 +14,10 @@ from tests.support.waiting import until
 
 BEGIN, FINISH = "router.storage:Deliveries.begin", "router.storage:Deliveries.finish"
 SUBMIT, RECEIPT = "router.harnesses.channel:Channel.submit", "router.harnesses.channel:Channel.receipt"
+# Holds a prompt that says "In flight" for as long as the file `gate` is there, unless there is a `gate.once`.
+HOLDING_HOOK = """said=$(cat)
+case $said in *'In flight'*) [ -e {gate}.once ] || touch {gate}; while [ -e {gate} ]; do sleep 0.1; done;; esac
+printf %s "$said" | {hook}"""
 
 
 def prompt(text):
