@@ -67,7 +67,7 @@ class PasteTransport:
         pane = self.tmux.find(stamp) if head.run.startswith(f"{stamp}:") else None
         if pane and not _has_begun(pane, head.prompt):
             return Lost("its agent exited before the prompt was typed")
-        unread, seen_at = self._unread.pop(stamp, ("", 0))
+        unread, seen_at = self._unread.pop(head.run.rpartition(":")[0], ("", 0))
         if unread == head.prompt and clock.monotonic() - seen_at < UNREAD_HOLDS_FOR:
             return Lost("its agent exited before it had read the prompt, and before the Enter")
         return Lost("its agent exited with the prompt in flight", may_have_heard=True)
