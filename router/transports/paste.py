@@ -137,10 +137,8 @@ class PasteTransport:
         if agent.in_use and not agent.has_box:
             presence.require(keyboard)  # what looks like a draft may be a shell's prompt
         self.readiness.require(agent, batch)
-        if agent.pane.in_mode:
-            raise pasting.InCopyMode(agent.pane)
         if obstacle := pasting.obstacle(agent.pane):
-            raise Wait(obstacle, soon=True, code="blocked")
+            raise pasting.InCopyMode(agent.pane) if agent.pane.in_mode else Wait(obstacle, soon=True, code="blocked")
         presence.require(keyboard)
 
     def _require_turn(self, pane: Pane, prompt_id: str) -> None:
