@@ -18,10 +18,13 @@ def sleep(seconds: float) -> None:
     time.sleep(seconds)
 
 
-def ticks(interval: float, timeout: float = math.inf) -> Iterator[None]:
-    """Yield at once, and again after each pause of `interval` seconds, until `timeout` seconds have passed."""
-    deadline = monotonic() + timeout
-    yield
-    while monotonic() < deadline:
-        sleep(interval)
-        yield
+def ticks(interval: float, timeout: float = math.inf, backoff: float = 0) -> Iterator[float]:
+    """Yield the seconds waited so far: at once, and again after each pause, until `timeout` seconds have passed.
+
+    A pause lasts `interval` seconds, or the share `backoff` of the time waited if that is longer.
+    """
+    began = monotonic()
+    yield 0.0
+    while (waited := monotonic() - began) < timeout:
+        sleep(max(interval, waited * backoff))
+        yield monotonic() - began

@@ -4,13 +4,14 @@ import os
 import secrets
 import shutil
 import sys
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path
 
 from registry import Session
+from router import clock
 from router.errors import Wait
 from router.text import clean
 from router.tmux import client, pasting, spawning
@@ -160,7 +161,7 @@ class TmuxServer:
             self._advance(pane, receipt, pasting.paste(pane, piece, keyboard.line_mode), new)
             receipt, typed = new, end
             require_read(text[:typed], READ_WITHIN)
-        time.sleep(settle)
+        clock.sleep(settle)
         if check:
             _retry_check(check, text)
         self._advance(pane, receipt, pasting.enter(pane), sent)
@@ -171,12 +172,14 @@ class TmuxServer:
         self._ask("")  # tmux may answer a paste before it writes it, but not the command after
         terminals = dict.fromkeys([pane.tty, inner_tty or pane.tty])
         if len(terminals) > 1:
-            time.sleep(RELAY_LAG)
-        began, waited = time.monotonic(), 0.0
-        while any(map(has_unread_input, terminals)):
-            if (waited := time.monotonic() - began) >= timeout:
-                raise Wait("the pane's program has not read its input yet", soon=bool(timeout))
-            time.sleep(max(0.0005, waited / 4))
+            clock.sleep(RELAY_LAG)
+        waited = 0.0  # until input was last seen unread
+        for elapsed in clock.ticks(0.0005, timeout, backoff=0.25):
+            if not any(map(has_unread_input, terminals)):
+                break
+            waited = elapsed
+        else:
+            raise Wait("the pane's program has not read its input yet", soon=bool(timeout))
         now = self._after("", pane.id)  # had it ended, its terminal's number might be a new pane's by now
         if not now or now.pid not in (pane.pid, 0) or (now.dead and (now.exit_status is None or waited > PROMPTLY)):
             raise Wait("the pane ended, perhaps before it read the prompt", soon=True)
@@ -284,20 +287,15 @@ class TmuxServer:
 
 def _retry_check(check: Callable[[str], None], typed: str) -> None:
     """Run the check until it passes, for as long as a program may need to take in a paste."""
-    began = time.monotonic()
-    while True:
-        try:
+    for _ in clock.ticks(0.001, CHECK_WITHIN, backoff=0.25):
+        with suppress(Wait):
             return check(typed)
-        except Wait:
-            if (waited := time.monotonic() - began) >= CHECK_WITHIN:
-                raise
-            time.sleep(max(0.001, waited / 4))
+    return check(typed)
 
 
 def _require_counted(before: Mapping[int, int], size: int) -> None:
     """Raise `Flushed` if the terminal is empty, yet its processes have read fewer bytes than were typed."""
-    deadline = time.monotonic() + PROMPTLY  # the count lags a little
-    while (now := read_counts(before)) and (read := sum(now.values()) - sum(before.values())) < size:
-        if time.monotonic() > deadline:
-            raise pasting.Flushed(partly_read=read > 0)
-        time.sleep(0.01)
+    for _ in clock.ticks(0.01, PROMPTLY):  # the count lags a little
+        if not (now := read_counts(before)) or (read := sum(now.values()) - sum(before.values())) >= size:
+            return
+    raise pasting.Flushed(partly_read=read > 0)
