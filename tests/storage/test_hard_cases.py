@@ -11,6 +11,7 @@ from router.agents import prompts
 from router.events import STORED_TEXT, Event
 from router.forges.receiving import receive
 from router.operations import events
+from router.operations.doctor import state as doctor_state
 from router.storage import Inbox, KVTable, deliveries
 from router.storage.kv import damaged_values
 from tests.support.console import Listener
@@ -106,6 +107,7 @@ def test_a_comment_waits_while_its_pull_requests_entry_is_broken(desk):
     desk.send(comment("unaffected"))
     assert (events.story_of(desk.app, key).outcome, desk.told(ISSUE)) == ("waiting", ["unaffected"])
     assert "its status is none of" in desk.reason(key)
+    assert f"for {PULL}, its status is none of" in list(doctor_state.records(desk.app))[-1].message
     path.write_text(mended)
     desk.route()
     assert desk.told(PULL) == ["hi"]

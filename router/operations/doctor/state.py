@@ -52,7 +52,9 @@ def records(context: CheckContext) -> Iterator[Finding]:
         yield fault(str(error), "mend it, or move it out of the folder; its events wait until then")
     for record in listing.records:
         if count := record.unreadable_entries:
-            yield fault(f"{record.ref}: unusable entries in pullRequests: {count}", "mend or remove them in its file")
+            causes = "".join(f"; for {pull}, {cause}" for pull, cause in record.entry_faults().items())
+            found = f"{record.ref}: unusable entries in pullRequests: {count}{causes}"
+            yield fault(found, f"mend or remove them in its file, in {context.home.sessions}")
     for ref, count in Counter(record.ref for record in listing.records).items():
         if count > 1:
             yield fault(f"{count} files are records of {ref}, and only one is used", "move the others out")
