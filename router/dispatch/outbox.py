@@ -112,7 +112,7 @@ def stop_reason(record: Record) -> str:
 
 
 def apply(store: Store, change: Change) -> Record | None:
-    """Write a change to its record, and return the record if it is a Stop. Twice gives the same result."""
+    """Write a change to its record, which is safe to repeat. Return the record if the change is a Stop."""
     match change:
         case Link():
             _link(store, change)

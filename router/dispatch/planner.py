@@ -49,7 +49,7 @@ class Follower(Protocol):
     """Acts on events once they are routed, as the loops do."""
 
     def note(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
-        """Store what the event means to the follower. Called within the transaction that commits the plan."""
+        """Store what the event means to the follower, within the transaction that commits the plan."""
 
     def follow(self) -> None:
         """Act on what was noted. Called often, and raises only if the inbox fails."""
@@ -60,7 +60,7 @@ class Follower(Protocol):
 
 class Claims(Protocol):
     def vet(self, event: Event, plan: Plan) -> None:
-        """Strike from the plan what is another seat's to do. Raises Wait while that cannot be known."""
+        """Remove from the plan the work that another seat owns. Raises Wait while the owner is not known."""
 
 
 class Planner:
@@ -146,7 +146,7 @@ class Planner:
             log.warning("event %s waits: %s", entry.key, str(cause), extra={"key": entry.key})
 
     def _require_unblocked(self, ref: Ref | None) -> None:
-        """Raise Wait behind a held event, even if its cause has just passed: it goes first."""
+        """Raise Wait if an earlier event for this item or record is held, so that the two keep their order."""
         if ref and ref in self._blocked:
             raise Wait(self._blocked[ref])
 
@@ -176,6 +176,7 @@ class Planner:
         return plan
 
     def _replace(self, hint: Entry, real: Sequence[Event]) -> None:
+        """Finish an event that named no id, and plan the events that its look-up found."""
         with self._inbox.db.transaction():
             new = [event.key for event in real if self._inbox.event_log.add(event) is not None]
             keys = ", ".join(event.key for event in real) or "nothing new"
@@ -211,11 +212,11 @@ class Planner:
         if event.check and contexts:
             event = replace(event, ref=contexts[0].ref)
         tells = [tell for plan in plans for tell in plan.tells]
-        reason = None if tells else next((plan.reason for plan in plans), _why_nowhere(event))
+        reason = None if tells else next((plan.reason for plan in plans), _why_not_delivered(event))
         awaits = f"{event.repo.key}@{event.check.sha}" if event.check and event.repo and not tells else None
         with self._inbox.db.transaction(durable=bool(changes)):
             for context, plan in zip(contexts, plans, strict=True):
-                self._keep(entry, context, plan)
+                self._store_effects(entry, context, plan)
             for tell in tells:
                 self._inbox.deliveries.add(entry.seq, *tell)
             if event.deleted and event.ref:
@@ -230,7 +231,7 @@ class Planner:
         outcome = "; ".join([*map(str, changes), reason or f"for {', '.join(str(t.conversation) for t in tells)}"])
         log.info("event %s (%s): %s", event.key, event.kind, outcome, extra={"key": event.key})
 
-    def _keep(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
+    def _store_effects(self, entry: Entry, context: RoutingContext, plan: Plan) -> None:
         if self._follower:
             self._follower.note(entry, context, plan)
         if self._feedback:
@@ -264,7 +265,7 @@ class Planner:
         return bool(version and version.deleted)
 
 
-def _why_nowhere(event: Event) -> str:
+def _why_not_delivered(event: Event) -> str:
     if event.kind == "moved":
         return f"there is nothing to tell; the records of {event.moved_from} follow it to {event.repo}"
     if event.check:

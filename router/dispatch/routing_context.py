@@ -50,7 +50,7 @@ class ContextLoader:
         queued = self._queued_start(ref) if own and event.kind == "labeled" else None
         if event.item and not seen.item.pull:
             return RoutingContext(event, policy, before, seen, version, own, queued_start=queued)
-        # Asking after its last known owners finds one whose file was broken beyond recognition.
+        # The cached owners are read too: the index misses a record whose file is too broken to list anything.
         known = self._records(dict.fromkeys((*(r.ref for r in self._store.records_listing(ref)), *seen.owners)))
         listing = [record for record in known if record.endpoint(ref)]
         self._store.check_entries(ref)

@@ -111,7 +111,7 @@ class Dispatcher:
         def done(busy: bool) -> bool:
             starting = timeout and any(each.wait and each.wait.code == "starting" for each in self._retries.values())
             overdue = clock.monotonic() - began > (max(timeout, AGENT_STARTS_WITHIN) if starting else timeout)
-            return (not busy and (overdue or not self._expects())) or self._serve_waits()
+            return (not busy and (overdue or not self._has_short_wait())) or self._serve_waits()
 
         while True:
             with try_lock(self._home.dispatch_lock) as taken:
@@ -247,7 +247,7 @@ class Dispatcher:
         tasks = (*self._tasks, self._copy_mode_check)
         return any(retry.attempt for retry in self._retries.values()) or any(task.running for task in tasks)
 
-    def _expects(self) -> bool:
+    def _has_short_wait(self) -> bool:
         return any(retry.wait and retry.wait.soon for retry in self._retries.values())
 
     def _time_to_next(self) -> float:

@@ -1,4 +1,4 @@
-"""The durable side of the router: events, their deliveries, and what we remember, in one SQLite file."""
+"""The inbox: one SQLite file that holds the events, their deliveries, and the router's other state."""
 
 import os
 import threading
@@ -20,7 +20,7 @@ from router.storage.stats import Counters
 
 __all__ = ["Database", "Delivery", "Entry", "Inbox", "Interrupt", "KVTable"]
 
-RUSH_SIZE, RUSH_GAP = 4, 0.08  # this many in one commit are a rush, which is over after so many seconds of calm
+RUSH_SIZE, RUSH_GAP = 4, 0.08  # this many events in one commit start a burst, which ends after this many quiet seconds
 PROBE_BYTES = 32 << 10  # about what a webhook adds to the file
 PROBE_EVERY = 1.0
 

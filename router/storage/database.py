@@ -30,7 +30,7 @@ class FilesLost(OSError):
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.damaged = False  # in some part, though others may still work
+        self.damaged = False  # SQLite has found a damaged page; other pages may still be readable
         self.failed_at = 0.0  # when a statement last failed, by the monotonic clock
         self._lock = threading.RLock()
         self._durable = True
@@ -171,7 +171,7 @@ class Database:
         self._size = self.path.stat().st_size
 
     def _changed_file(self, suffixes: Sequence[str]) -> str | None:
-        """Say which of our files is no longer in its place, if any."""
+        """Return a sentence that names the file that was removed or replaced, if one was."""
         for suffix in suffixes if self._inodes else ():
             file = self._files[suffix]
             try:

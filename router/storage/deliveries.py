@@ -127,7 +127,7 @@ class Deliveries:
         return bool(self._db.execute(f"{told} AND d.state = 'delivered' UNION ALL {pruned}", key, str(conversation)))
 
     def mark_repeats(self, conversation: Ref, until: str) -> bool:
-        """Mark as possible repeats those that waited at this timestamp already. Returns True if any is new to it."""
+        """Mark the pending deliveries received by `until` as possible repeats. Return True if any was unmarked."""
         old = "SELECT 1 FROM events WHERE seq = event AND received_at < strftime('%s', ?2) + 1"
         unmarked = f"conversation = ?1 AND state = 'pending' AND NOT repeat AND EXISTS ({old})"
         return bool(
@@ -187,7 +187,7 @@ class Deliveries:
         self._withdraw(reason, _THESE, _ids(batch))
 
     def withdraw_waiting(self, owner: Ref, conversation: Ref, reason: str, in_flight: bool) -> None:
-        """Withdraw what waits for a conversation. The work item's own stands for its pull requests' too."""
+        """Withdraw what waits for a conversation and, if that is the work item's own, for its pull requests."""
         waiting = (
             "(state = 'pending' OR overflow) AND owner = ?1 AND ?2 IN (owner, conversation) AND (prompt = '' OR ?3)"
         )
@@ -225,7 +225,7 @@ class Deliveries:
             self._db.execute(f"UPDATE OR IGNORE deliveries SET {renamed} WHERE {within}", str(old), str(new))
 
     def _readmit(self, conversation: Ref) -> None:
-        """Give the room in a backlog to what overflowed it, so that nothing newer overtakes that."""
+        """Queue the deliveries that overflowed the backlog, as far as there is room, so that none is overtaken."""
         overflowed = "SELECT id FROM deliveries WHERE conversation = ?1 AND overflow ORDER BY id LIMIT ?2"
         if self._db.execute(overflowed, str(conversation), 1):
             count = "SELECT count(*) FROM deliveries WHERE conversation = ? AND state = 'pending'"

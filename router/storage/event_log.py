@@ -65,13 +65,13 @@ class EventLog:
     def add_all(self, events: Sequence[Event]) -> list[int | None]:
         with self._db.transaction():
             if any(event.delivery for event in events):  # each may depend on the one before
-                return [self._insert([self._told_apart(event)])[0] for event in events]
+                return [self._insert([self._with_distinct_key(event)])[0] for event in events]
             return self._insert(events)
 
-    def _told_apart(self, change: Event) -> Event:
+    def _with_distinct_key(self, change: Event) -> Event:
         """Give a key of its own to a second close, or reopening, within one second of the forge's clock.
 
-        It differs from a replay in its webhook's id, and in coming soon after the first was undone.
+        Unlike a replay, it has another delivery id, and comes within `SAME_BURST`, after the first was undone.
         """
         first = self.get(change.key) if change.delivery and change.ref else None
         if not first or first.event.delivery in ("", change.delivery) or clock.now() - first.received_at > SAME_BURST:
@@ -203,7 +203,7 @@ class EventLog:
         self.settle(seq, "outbound", "it is stored here until NATS has it", awaits="cluster")
 
     def outbound(self, limit: int) -> list[Entry]:
-        """Return the oldest that await NATS. One that is damaged is dead, or it would hold up the others."""
+        """Return the oldest events that wait for NATS. A damaged one is marked dead, so that it holds up no other."""
         entries = self._select("INDEXED BY events_awaiting WHERE awaits = 'cluster' ORDER BY seq LIMIT ?", limit)
         damaged = [entry for entry in entries if entry.event.damaged]
         for entry in damaged:

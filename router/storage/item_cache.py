@@ -1,4 +1,4 @@
-"""What we have seen of items, comments, CI runs and repositories."""
+"""The latest known state of each item, comment, CI run and repository, kept between events."""
 
 from collections.abc import Callable
 
@@ -72,7 +72,7 @@ class ItemCache:
         self.moves.delete(new.key)
 
     def prune_bodies(self, in_use: Callable[[Ref], bool]) -> None:
-        """Drop the bodies of items that are not in use. One that links stays, as a new title has it read again."""
+        """Drop the bodies of unused items. A body with links stays: it is parsed again when the title changes."""
         for key in self._items.keys():  # noqa: SIM118 (not a dict)
             seen = self._items.get(key)
             if seen and seen.item.body and not (seen.linkage or seen.owners or in_use(seen.ref)):

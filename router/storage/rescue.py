@@ -12,7 +12,7 @@ _UNKNOWN = "key NOT IN (SELECT key FROM main.events) AND key NOT IN (SELECT key 
 
 
 def restore(db: Database) -> None:
-    """Add to the inbox all that the rescue files hold and it lacks, and delete them. One that fails is kept."""
+    """Merge each rescue file into the inbox, and delete it. A file that cannot be merged is kept."""
     for file in rescue_files(db.path):
         try:
             count = _restore(db, file)

@@ -10,7 +10,7 @@ from router.storage.database import Database
 
 
 class Counters:
-    """What has passed through the inbox since this process began."""
+    """Counts the events and deliveries by outcome, since this process began."""
 
     def __init__(self) -> None:
         self.events = Counter(dict.fromkeys(["accepted", "duplicate", "routed", "ignored", "held", "dead"], 0))
@@ -33,6 +33,8 @@ class Counters:
 
 
 class Span(NamedTuple):
+    """The figures of one period of time."""
+
     start: float
     events: int = 0
     told: int = 0  # how many of them had a delivery that arrived
