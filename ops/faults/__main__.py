@@ -18,7 +18,7 @@ from pathlib import Path
 from ops.faults import checker, launcher
 from ops.faults.kinds import KINDS, Faults, deal
 from ops.faults.traffic import Forge, Traffic
-from ops.faults.world import NATIVE, PATIENCE, World
+from ops.faults.world import NATIVE, TIMEOUT, World
 from registry import Store
 from router.storage import Inbox
 from tests.support.tmux import Tmux
@@ -90,7 +90,7 @@ def judge(world, traffic):
     assert world.run("poll") == 0, "the last poll failed"
     with contextlib.closing((inbox := Inbox(world.inbox)).db):
         with contextlib.suppress(AssertionError):
-            until(lambda: not inbox.has_work(), timeout=PATIENCE)
+            until(lambda: not inbox.has_work(), timeout=TIMEOUT)
         waiting = [f"{ref}: {log.reason}" for ref, log in inbox.deliveries.backlogs().items() if log.pending]
         waiting += [f"{entry.key}: {entry.reason}" for entry in inbox.event_log.held()]
     verdict = checker.check(traffic.sent, world.heard(), traffic.never_typed)

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from ops.faults import launcher, listener
-from ops.faults.world import NATIVE, PATIENCE, SHELLS, finish
+from ops.faults.world import NATIVE, SHELLS, TIMEOUT, finish
 from registry import Ref, codec, files
 from router.tmux import client
 from tests.support.seat import signed
@@ -117,7 +117,7 @@ class Faults:
         world, tmux = self._world, self._world.tmux
         os.kill(tmux.pid, signal.SIGKILL)
         self._pause(0.1)
-        until(lambda: _succeeds(tmux.start), "tmux to start again", PATIENCE)  # the router may be starting it too
+        until(lambda: _succeeds(tmux.start), "tmux to start again", TIMEOUT)  # the router may be starting it too
         world.replace_panes(list(world.adopted), self._tempt)
 
     def deaf_pane(self):
@@ -158,7 +158,7 @@ class Faults:
         world.tmux.run("set-hook", "-g", "after-new-session", f"{hook} {stranger}")
         traffic.open_pull(traffic.hooked)
         lane = traffic.pulls[-1]
-        until(world.seat.log_of(lane.log).exists, "the new agent to hear something", PATIENCE)
+        until(world.seat.log_of(lane.log).exists, "the new agent to hear something", TIMEOUT)
         world.tmux.run("set-hook", "-gu", "after-new-session")
         for pid, log in world.listeners().items():
             if log == "stranger":
@@ -184,10 +184,10 @@ class Faults:
         world = self._world
         with self._traffic.resting(log := next(self._shells)):
             world.tmux.run("send-keys", "-t", f"={log}:", "C-z")
-            until(lambda: world.last_line(log) != "READY", "the shell's prompt", PATIENCE)
+            until(lambda: world.last_line(log) != "READY", "the shell's prompt", TIMEOUT)
             self._tempt([log])
             world.type_command(log, "fg")
-            until(lambda: world.last_line(log) == "READY", "the program to be back", PATIENCE)
+            until(lambda: world.last_line(log) == "READY", "the program to be back", TIMEOUT)
 
     def editor_or_pager(self):
         """In the agent's own process group, as after Ctrl-G."""
@@ -195,12 +195,12 @@ class Faults:
         with self._traffic.resting(log := next(self._shells)):
             (order := world.seat.log_of(f"{log}.over")).write_text(json.dumps(next(self._overlays)))
             os.kill(pid := world.pid_of(log), listener.HAND_OVER)
-            child = until(Path(f"/proc/{pid}/task/{pid}/children").read_text, "an editor or a pager", PATIENCE)
+            child = until(Path(f"/proc/{pid}/task/{pid}/children").read_text, "an editor or a pager", TIMEOUT)
             order.unlink()
             self._tempt([log])
             with contextlib.suppress(ProcessLookupError):  # a prompt may have made it quit
                 os.kill(int(child), signal.SIGTERM)
-            until(lambda: world.last_line(log) == "READY", "the program to be back", PATIENCE)
+            until(lambda: world.last_line(log) == "READY", "the program to be back", TIMEOUT)
 
     def flushed_input(self):
         """Ctrl-C throws away what a busy program has not read."""
@@ -224,7 +224,7 @@ class Faults:
     def full_disk_within_a_record(self):
         (order := self._world.orders / "no room").touch()
         self._traffic.open_pull(self._traffic.hooked)
-        until(lambda: not order.exists(), "a record to be written", PATIENCE)
+        until(lambda: not order.exists(), "a record to be written", TIMEOUT)
         self._pause()
 
     def read_only_folder(self):
@@ -240,12 +240,12 @@ class Faults:
 
     def held_lock(self):
         self._traffic.open_pull(self._traffic.hooked)
-        with files.locked(self._any_record()[1], PATIENCE):
+        with files.locked(self._any_record()[1], TIMEOUT):
             self._pause(outlast=files.LOCK_TIMEOUT)
 
     def locked_inbox(self):
         self._traffic.open_pull(self._traffic.hooked)
-        with contextlib.closing(sqlite3.connect(self._world.inbox, PATIENCE)) as inbox:
+        with contextlib.closing(sqlite3.connect(self._world.inbox, TIMEOUT)) as inbox:
             inbox.execute("BEGIN IMMEDIATE")
             self._pause(outlast=5)
             assert self._world.health(), "with a locked inbox, /healthz did not answer"
@@ -253,7 +253,7 @@ class Faults:
     def broken_record(self):
         """In place, as most editors save. The lock keeps us from writing over a change ourselves."""
         path, lock = self._any_record()
-        with files.locked(lock, PATIENCE):
+        with files.locked(lock, TIMEOUT):
             whole = path.read_bytes()
             path.write_bytes(broken := self._chance.choice([b"", whole[: len(whole) // 2], whole + b"}"]))
         self._pause(0.8)
@@ -285,7 +285,7 @@ class Faults:
         with world.polling:
             for path in world.inbox.parent.glob(f"{world.inbox.name}*"):
                 path.unlink()
-            until(lambda: world.health() == 503, "/healthz to fail with no inbox", PATIENCE)
+            until(lambda: world.health() == 503, "/healthz to fail with no inbox", TIMEOUT)
             world.stop(signal.SIGTERM)
             world.serve()
 
@@ -302,7 +302,7 @@ class Faults:
             (seq,) = max(world.sql(spoil, b"to be spoiled"))
             traffic.comment(lane)  # has the router read the rows again
             is_dead = "SELECT 1 FROM deliveries WHERE event = ? AND state = 'dead'"
-            until(lambda: world.sql(is_dead, seq), "the spoiled event to be dead", PATIENCE)
+            until(lambda: world.sql(is_dead, seq), "the spoiled event to be dead", TIMEOUT)
             world.tmux.run("send-keys", "-t", "=picky:", "-X", "cancel")
 
     def crowd(self):
@@ -313,7 +313,7 @@ class Faults:
         refused = traffic.refused
         with launcher.limited(pid, resource.RLIMIT_DATA, used + MEMORY_ROOM), contextlib.ExitStack() as connections:
             for request in self._bad_requests():
-                connection = socket.create_connection(("127.0.0.1", self._world.seat.port), PATIENCE)
+                connection = socket.create_connection(("127.0.0.1", self._world.seat.port), TIMEOUT)
                 with contextlib.suppress(ConnectionError):
                     connections.enter_context(connection).sendall(request)
             traffic.comment(traffic.lanes[0])
@@ -354,7 +354,7 @@ class Faults:
 
     def _repeat_until(self, killed, order, repo):
         """Another process may have done the work that was to reach the step."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not killed():
             assert time.monotonic() < deadline, f"this moment never came: {order.name}"
             self._traffic.comment(self._traffic.lane_of(NATIVE))
@@ -381,7 +381,7 @@ class Faults:
             running = sorted(self._world.listeners().items(), key=lambda each: each[1])
             return [(pid, log) for pid, log in running if (logs / log).exists() and f": {pid}}}" in _tail(logs / log)]
 
-        candidates = until(tried, "a pane to hear something", PATIENCE)
+        candidates = until(tried, "a pane to hear something", TIMEOUT)
         return candidates[int(self._chance.random() * len(candidates))]
 
     def _end(self, pid, log):
@@ -391,7 +391,7 @@ class Faults:
             self._leave_to_shell(pid, log)
         elif log in self._world.adopted:
             sessions = ("list-sessions", "-F", "#{session_name}")
-            until(lambda: log not in self._world.tmux.run(*sessions).split(), f"the pane {log} to end", PATIENCE)
+            until(lambda: log not in self._world.tmux.run(*sessions).split(), f"the pane {log} to end", TIMEOUT)
             self._world.replace_panes([log], self._tempt)
 
     def _quit(self, log, how):
@@ -404,7 +404,7 @@ class Faults:
         self._leave_to_shell(pid, log)
 
     def _leave_to_shell(self, pid, log):
-        until(lambda: pid not in self._world.listeners(), f"the program in {log} to exit", PATIENCE)
+        until(lambda: pid not in self._world.listeners(), f"the program in {log} to exit", TIMEOUT)
         self._tempt([log])
         self._world.start_in_shell(log)
 

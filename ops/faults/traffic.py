@@ -12,7 +12,7 @@ from typing import NamedTuple
 import httpx
 
 from ops.faults import checker
-from ops.faults.world import NATIVE, PATIENCE, SHELLS
+from ops.faults.world import NATIVE, SHELLS, TIMEOUT
 from registry import Record, Ref, Store
 from tests.support import agent
 from tests.support.github import GitHub, GitHubRepo
@@ -123,11 +123,11 @@ class Traffic:
         self._resting = None
 
     def await_delivery(self, lane):
-        until(lambda: not self._waiting(lane), f"{lane.log} to be told all that waits", PATIENCE)
+        until(lambda: not self._waiting(lane), f"{lane.log} to be told all that waits", TIMEOUT)
 
     def await_attempt(self, lane):
         """Waits until the router has tried the lane's comments: they wait with a reason, or count as delivered."""
-        until(lambda: all(self._waiting(lane)[:1]), f"a delivery to {lane.log} to be tried", PATIENCE)
+        until(lambda: all(self._waiting(lane)[:1]), f"a delivery to {lane.log} to be tried", TIMEOUT)
 
     def open_pull(self, repo):
         """Its first comment has it linked, and an agent started."""
@@ -192,7 +192,7 @@ class Traffic:
     def flush(self, last=False):
         """Waits until the webhooks so far are acknowledged."""
         with self._lock:
-            until(lambda: not self._hooks, "the webhooks to be acknowledged", PATIENCE)
+            until(lambda: not self._hooks, "the webhooks to be acknowledged", TIMEOUT)
             if last:
                 self.ending.set()
 

@@ -19,7 +19,7 @@ from tests.support.forges import connect
 from tests.support.seat import Seat
 from tests.support.waiting import until
 
-PATIENCE = 60
+TIMEOUT = 60
 # The adopted panes whose program was started from a shell, which is left when it exits.
 SHELLS = {
     "under-bash": ["bash", "--norc"],
@@ -64,7 +64,7 @@ class World:
 
     def serve(self):
         self.server = self.start("serve")
-        until(lambda: self.health() == 200 or not self.server.is_alive(), "serve to answer", PATIENCE)
+        until(lambda: self.health() == 200 or not self.server.is_alive(), "serve to answer", TIMEOUT)
         assert self.server.is_alive(), f"serve exited with {self.server.exitcode} as it started"
 
     def health(self):
@@ -96,7 +96,7 @@ class World:
 
     def start_in_shell(self, name):
         self.type_command(name, f"stty sane; {shlex.join(self.listener_argv(name))}")
-        until(lambda: self.last_line(name) == "READY", f"the program in {name} to start", PATIENCE)
+        until(lambda: self.last_line(name) == "READY", f"the program in {name} to start", TIMEOUT)
 
     def type_command(self, name, command):
         """With an Enter first, which submits whatever the router may have left on the shell's line."""
@@ -111,7 +111,7 @@ class World:
         return sorted({name for name, _ in files.items() ^ CANARY.items()})
 
     def sql(self, statement, *values):
-        with contextlib.closing(sqlite3.connect(self.inbox, PATIENCE, isolation_level=None)) as inbox:
+        with contextlib.closing(sqlite3.connect(self.inbox, TIMEOUT, isolation_level=None)) as inbox:
             return inbox.execute(statement, values).fetchall()
 
     def replace_panes(self, names, meanwhile):
@@ -151,8 +151,8 @@ class World:
 
 
 def finish(process):
-    process.join(2 * PATIENCE)
+    process.join(2 * TIMEOUT)
     if (status := process.exitcode) is None:
         process.kill()
-        raise AssertionError(f"a router process ran for over {2 * PATIENCE} s")
+        raise AssertionError(f"a router process ran for over {2 * TIMEOUT} s")
     return status

@@ -96,12 +96,12 @@ def test_our_own_deaths_are_not_held_against_an_agent(seat):
 
 def test_a_command_that_dispatches_leaves_it_to_a_serve_that_starts(seat):
     """Given a poll that is kept dispatching by an agent that is slow to start, when `serve` starts,
-    then the poll ends, though its patience has not."""
+    then the poll ends, long before its timeout."""
     seat.serve().adopt(ISSUE, options=["--silent"])
     seat.waits(seat.send(comment("one")), "READY")
     seat.stop()
-    patient = "from router.operations import dispatching; dispatching.WAIT_FOR_AGENTS = 1e6; import router.__main__"
-    with subprocess.Popen([sys.executable, "-c", patient, "poll"], env=seat.env) as poll:
+    long_wait = "from router.operations import dispatching; dispatching.WAIT_FOR_AGENTS = 1e6; import router.__main__"
+    with subprocess.Popen([sys.executable, "-c", long_wait, "poll"], env=seat.env) as poll:
         try:
             until(lambda: re.search(rf"FLOCK.* {poll.pid} .*:{_inode(seat)} ", Path("/proc/locks").read_text()))
             seat.serve()

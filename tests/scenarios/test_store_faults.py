@@ -219,12 +219,12 @@ def test_the_listeners_go_on_while_another_program_holds_the_inboxs_lock(seat):
 
 def test_a_lock_that_lasts_gives_503_and_doctor_names_it(seat):
     """Given a locked inbox, when that outlasts the timeout, then a webhook gets 503, and doctor says why."""
-    impatient = "from router.storage import database; database.BUSY_TIMEOUT = 0.2"
-    seat.serve(after=impatient)
+    short_timeout = "from router.storage import database; database.BUSY_TIMEOUT = 0.2"
+    seat.serve(after=short_timeout)
     with closing(sqlite3.connect(seat.home / "inbox.sqlite3", timeout=60)) as other:
         other.execute("BEGIN IMMEDIATE")
         seat.post(comment("refused"), 503)
-        doctor = [sys.executable, "-c", f"{impatient}; import router.__main__", "doctor"]
+        doctor = [sys.executable, "-c", f"{short_timeout}; import router.__main__", "doctor"]
         assert "another program keeps" in subprocess.run(doctor, env=seat.env, capture_output=True, text=True).stdout
 
 
