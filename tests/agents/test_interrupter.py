@@ -9,6 +9,7 @@ from router.agents import interrupter
 from router.agents.interrupter import Interrupter
 from router.errors import Wait
 from router.harnesses import Sight
+from router.storage import Interrupt
 from tests.agents.test_readiness import REF, agent
 
 WORKING, DIALOG = Sight("working"), Sight(dialog=True)
@@ -19,7 +20,7 @@ def stop(monkeypatch):
     """Stop a record whose pane holds this agent, and return what tmux was asked to do."""
 
     def run(seen, program_in_front=True, shared=False, refuses=False, age=0):
-        done, order = [], SimpleNamespace(owner=REF, conversation=REF, at=time.time() - age)
+        done, order = [], Interrupt(REF, REF, "it was stopped", time.time() - age)
         binding = SimpleNamespace(stamp="s", id="%0", spawned=seen.run.spawned, program="agent")
         record = SimpleNamespace(session=lambda _: SimpleNamespace(binding=binding))
         monkeypatch.setattr(interrupter, "in_foreground", lambda *_: program_in_front)
