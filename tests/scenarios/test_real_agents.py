@@ -84,10 +84,15 @@ class Scene:
         self.seat.tmux.run("set-buffer", " ", ";", "paste-buffer", "-p", ";", "send-keys", "Enter")
 
     def is_offered(self, name):
-        """A turn does not wait for an MCP server to start, so it may take a later one."""
+        """A turn does not wait for an MCP server to start, so it may take a later one.
+
+        After a prompt from its channel, Claude Code names such tools only with the result of a tool call.
+        """
 
         def in_this_turn_or_ask_again():
             if not (offered := name in str(self.model.requests[-1])):
+                if self.kind == "claude-code":
+                    self.model.will_run("echo")
                 self.seat.run("sessions", "send", ISSUE, "Again")
                 self.seat.run("sessions", "wait", ISSUE)
             return offered
