@@ -162,7 +162,7 @@ class GitLabRepo:
         return [hook["url"] for hook in self.hooks.values()]
 
     def serve(self, request, method, path):
-        if path[0] in _LISTS and (method != "GET" or path[-1] == "award_emoji"):
+        if path[0] in _LISTS and (method != "GET" or path[-1] in ("award_emoji", "discussions")):
             return self._write(request.json, method, path) if path[1:] else self._create_request(request.json)
         return self._read(request, method, path)
 
@@ -172,7 +172,9 @@ class GitLabRepo:
         match method, path[2:]:
             case "POST", ["notes"]:
                 self.comment(number, fields["body"], "octo", internal=fields.get("internal", False))
-            case "POST", ["discussions", thread, "notes"] if thread in [n.get("discussion_id") for n in notes.values()]:
+            case "GET", ["discussions"]:
+                return [{"id": id, "notes": notes} for id, notes in self._discussions(number).items()]
+            case "POST", ["discussions", thread, "notes"] if thread in self._discussions(number):
                 self.comment(number, fields["body"], "octo", discussion_id=thread)
             case "PUT", ["notes", note]:
                 self.edit_comment(notes[note]["id"], fields["body"])
@@ -185,6 +187,12 @@ class GitLabRepo:
             case _:
                 raise KeyError(path)
         return answer(201, self.details[number]["notes"][-1])
+
+    def _discussions(self, number):
+        threads = {}
+        for note in self.details[number]["notes"]:
+            threads.setdefault(note.get("discussion_id") or f"{note['id']:040x}", []).append(note)
+        return threads
 
     def _create_request(self, fields):
         target = {repo.id: repo for repo in self.server.repos.values()}[fields.get("target_project_id", self.id)]

@@ -34,6 +34,15 @@ class _Award(Struct):
     user: User | None = None
 
 
+class _NoteId(Struct):
+    id: int
+
+
+class _Discussion(Struct):
+    id: str
+    notes: list[_NoteId] = []
+
+
 class _Token(Struct):
     scopes: list[str] = []
 
@@ -44,9 +53,9 @@ class GitLabWriter(RepoWriter):
         if target.internal:  # only this call takes the flag; `confidential` is its older name
             fields = {"body": body, "internal": True, "confidential": True}
             return self._as_post(target, self._write("POST", f"{item}/notes", fields, Note))
-        if target.thread:
+        if thread := target.thread or (self._thread_of(target) if target.inline else ""):
             with tolerating(400, 404):  # the thread is gone, or takes no replies
-                url = f"{item}/discussions/{quote(target.thread, safe='')}/notes"
+                url = f"{item}/discussions/{quote(thread, safe='')}/notes"
                 return self._as_post(target, self._write("POST", url, {"body": body}, Note))
         return self._as_post(target, self._write("POST", f"{item}/notes", {"body": body}, Note))
 
@@ -79,6 +88,11 @@ class GitLabWriter(RepoWriter):
     def ci_state(self, pull: Topic) -> CiState:
         pipeline = self.client.get(self._item_url(Target(pull.ref)), _MergeRequest).head_pipeline
         return _CI_STATES.get(pipeline.status, "running") if pipeline else "none"
+
+    def _thread_of(self, target: Target) -> str:
+        """Look up a note's discussion, which a webhook names and a poll does not."""
+        threads = self.client.pages_if_there(f"{self._item_url(target)}/discussions", _Discussion, per_page=100)
+        return next((one.id for one in threads if any(str(note.id) == target.comment_id for note in one.notes)), "")
 
     def _posts(self, target: Target) -> Iterator[Post]:
         notes = self.client.pages(f"{self._item_url(target)}/notes", Note, per_page=100)
