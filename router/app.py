@@ -13,6 +13,7 @@ from router.errors import ConfigError
 from router.home import Home
 
 if TYPE_CHECKING:
+    from router.agents.briefing import Briefing
     from router.agents.launcher import Capacity
     from router.agents.readiness import Readiness
     from router.agents.results import Results
@@ -248,15 +249,21 @@ class App:
         return Supervisor(self.inbox, self.store, *parts)
 
     @cached_property
+    def briefing(self) -> Briefing:
+        from router.agents.briefing import Briefing
+
+        return Briefing(self.config, self.inbox, self.harnesses, self.posts, self.results)
+
+    @cached_property
     def recipients(self) -> Recipients:
         from router.agents.instructions import Instructions
         from router.agents.launcher import Launcher
         from router.agents.panes import Panes
         from router.dispatch.recipients import Recipients
 
-        parts = (self.store, self.tmux, self.runs, self.workspaces, self.capacity)
+        parts = (self.store, self.tmux, self.runs, self.workspaces, self.capacity, self.briefing)
         launcher = Launcher(self.inbox.deliveries, *parts, self.config.routing.trust_router_tools)
-        panes, instructions = Panes(self.store, self.tmux), Instructions(self.inbox, self.runs)
+        panes, instructions = Panes(self.store, self.tmux), Instructions(self.inbox, self.runs, self.briefing)
         return Recipients(self.runs, self.agents, panes, launcher, self.readiness, instructions)
 
     @cached_property

@@ -116,6 +116,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     hint: bool = False  # the webhook named no id: given a token, the real thing is fetched in its place
     for_child: bool = False  # on a start: `spawn` has made its record already
     history: tuple["Event", ...] = ()  # on an event that starts an agent: the comments so far
+    unheard: int = 0  # and how many more there were, by people who are not allowed
     wants_reply: bool = False  # a message in a thread, whose writer does not see the pane
     damaged: bool = False  # it stands in for a stored event that cannot be read; `reason` says why
     delivery: str = ""  # the forge's id of the webhook, on a close or a reopening, whose keys may coincide

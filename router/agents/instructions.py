@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from registry import Session
+from router.agents.briefing import Briefing
 from router.agents.runs import Runs
 from router.agents.state import Agent
 from router.harnesses.activity import Activity
@@ -16,7 +17,8 @@ class _Given(Struct, frozen=True):
 
 
 class Instructions:
-    def __init__(self, inbox: Inbox, runs: Runs) -> None:
+    def __init__(self, inbox: Inbox, runs: Runs, briefing: Briefing) -> None:
+        self.briefing = briefing  # which words them
         self._given, self._runs = KVTable(inbox.db, "instructions", _Given), runs
 
     def are_due(self, session: Session, agent: Agent, process: str) -> bool:

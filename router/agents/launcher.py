@@ -16,6 +16,7 @@ from pathlib import Path
 from registry import Record, Ref, Session, Store, files
 from registry.records import Binding
 from router.agents import prompts
+from router.agents.briefing import Briefing
 from router.agents.panes import bind, holders
 from router.agents.runs import Run, Runs
 from router.agents.workspaces import Workspaces, last_output
@@ -99,6 +100,7 @@ class Launcher:
     runs: Runs
     workspaces: Workspaces
     capacity: Capacity
+    briefing: Briefing
     trust_router_tools: bool = False
     counting: threading.Lock = field(default_factory=threading.Lock)
 
@@ -180,7 +182,7 @@ class Launcher:
         """
         prompt_id = new_prompt_id()
         before = self.runs.get(stamp) or Run(owner=record.ref, ref=session.ref)
-        start, session_id, reminder = self._plan(session, stamp, before, harness, batch, prompt_id)
+        start, session_id, reminder = self._plan(record, session, stamp, before, harness, batch, prompt_id)
         self._count_compactions(session, stamp, harness, start)
         fields = {"harnessSessionId": session.session_id or session_id, "cwd": before.cwd}
         fields |= {"worktree": before.cwd, "checkout": before.checkout} if before.checkout else {}
@@ -221,19 +223,28 @@ class Launcher:
             ledger.note_loss()
 
     def _plan(
-        self, session: Session, stamp: str, run: Run, harness: Harness, batch: Sequence[Delivery], prompt_id: str
+        self,
+        record: Record,
+        session: Session,
+        stamp: str,
+        run: Run,
+        harness: Harness,
+        batch: Sequence[Delivery],
+        prompt_id: str,
     ) -> tuple[Start, str, str]:
         """Return how to start the agent, its session id, and its reminder. The last try never resumes a session."""
 
         def launch(session_id: str, reminder: str, first: bool) -> Launch:
-            text = prompts.compose(prompt_id, batch, first, "\n\n".join(filter(None, [reminder, run.note])))
+            opening = "\n\n".join(filter(None, [reminder, run.note]))
+            context = self.briefing.context(record, session, batch, first, Path(run.cwd))
+            text = prompts.compose(prompt_id, batch, first, opening, context=context)
             fits = len(text.encode()) <= ARGUMENT_BYTES and not prompts.says_nothing(batch)
             line, mcp = hook.command(harness.kind_name), mcp_command(self.runs.home)
             plain = Launch(session.ref, session_id, Path(run.cwd), text if fits else "", line, mcp)
             channel = self.runs.channel_folder(stamp) if harness.transport == "native" else None
             return replace(plain, channel=channel, trust_router_tools=self.trust_router_tools)
 
-        known, reminder = self.runs.activity(stamp), self._reminder(session, stamp, run, batch)
+        known, reminder = self.runs.activity(stamp), self._reminder(record, session, stamp, run, batch)
         if (earlier := known.session_id or session.session_id) and run.starts < STARTS - 1:
             again = launch(earlier, "", first=not known.taken or known.compacted_at > run.sent_at)
             if start := harness.resume(replace(again, transcript=Path(known.transcript) if known.transcript else None)):
@@ -241,7 +252,7 @@ class Launcher:
         fresh = str(uuid.uuid4())
         return harness.start(launch(fresh, reminder, first=True)), fresh, reminder
 
-    def _reminder(self, session: Session, stamp: str, run: Run, batch: Sequence[Delivery]) -> str:
+    def _reminder(self, record: Record, session: Session, stamp: str, run: Run, batch: Sequence[Delivery]) -> str:
         """Store the batch's brief, if it has one, and return what an agent that starts afresh is told of its task.
 
         The stored brief is used in place of the item's present text, which nobody in `allow` may have seen.
@@ -250,7 +261,9 @@ class Launcher:
         if briefs := [prompts.section(delivery) for delivery in batch if delivery.brief]:
             files.replace(kept, briefs[-1].encode())
             return briefs[-1] if prompts.says_nothing(batch) else ""
-        starts_unbriefed = session.ref != run.owner or session.ref.is_local  # a pull request's, or a thread's
-        if starts_unbriefed and not kept.exists() and not session.text("lastEventAt"):
+        if session.ref != run.owner:
+            hand_over = self.briefing.hand_over(record, session)
+            return prompts.reminder(session.ref, "", hand_over) if session.text("lastEventAt") else hand_over
+        if session.ref.is_local and not kept.exists() and not session.text("lastEventAt"):  # a thread starts unbriefed
             return ""
         return prompts.reminder(session.ref, session.url, kept.read_text("utf-8") if kept.exists() else "")

@@ -17,6 +17,7 @@ from router.errors import StorageError, Wait
 from router.events import WORDS, Event, Version
 from router.outbound.notices import Notices
 from router.routing import rules, versions
+from router.routing.markdown import has_self_marker
 from router.routing.plans import Change, OpenRecord, Plan, RoutingContext
 from router.storage import Entry, Inbox, Interrupt
 
@@ -258,7 +259,8 @@ class Planner:
         said = self.enricher.comments(event)
         latest = {e.subject: e for e in said or self._inbox.event_log.about(context.ref) if e.kind in WORDS}
         history = tuple(e for e in latest.values() if not (context.policy.objection(e) or self._is_deleted(e)))
-        return replace(event, item=event.item or context.seen.item, history=history)
+        unheard = sum(bool(context.policy.strangers(e)) and not has_self_marker(e.text) for e in latest.values())
+        return replace(event, item=event.item or context.seen.item, history=history, unheard=unheard)
 
     def _is_deleted(self, comment: Event) -> bool:
         version = self._inbox.item_cache.versions.get(comment.subject)

@@ -30,6 +30,7 @@ class Recipients:
 
     def find(self, record: Record, session: Session, batch: Sequence[Delivery]) -> Recipient | None:
         """Return the conversation's running agent, or None if one has to be started."""
+        self.instructions.briefing.prepare(batch)
         harness = self.agents.harness_of(record, session)
         if not (found := self.panes.find(record, session, harness, start=any(each.brief for each in batch))):
             return None

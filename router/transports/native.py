@@ -46,7 +46,8 @@ class NativeTransport:
             run.prompt, run.sent_at, run.limit_since = prompt_id, clock.now(), 0
             run.instructs, run.in_box, run.confirms = instructs, False, True
             queue.begin(batch, prompt_id, to.process, self.name)
-        text = prompts.compose(prompt_id, batch, instructs, run.opening, typed=False)
+        context = self.instructions.briefing.context(to.record, to.session, batch, instructs)
+        text = prompts.compose(prompt_id, batch, instructs, run.opening, typed=False, context=context)
         assert agent.channel
         receipt = agent.channel.submit(prompt_id, text)
         if receipt.state == "refused":

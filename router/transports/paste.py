@@ -88,10 +88,10 @@ class PasteTransport:
     def _type(self, to: Recipient, batch: Sequence[Delivery], prompt_id: str, run: Run, keyboard: Keyboard) -> Outcome:
         """Paste and submit what is left of the prompt, by the pane's receipt, and then confirm it."""
         agent, pane = to.agent, to.agent.pane
+        context = self.instructions.briefing.context(to.record, to.session, batch, run.instructs)
+        text = prompts.compose(prompt_id, batch, run.instructs, run.opening, context=context)
         try:
-            self._paste_and_submit(
-                to, prompt_id, prompts.compose(prompt_id, batch, run.instructs, run.opening), run, keyboard
-            )
+            self._paste_and_submit(to, prompt_id, text, run, keyboard)
         except pasting.Refused:
             self.queue.requeue(batch)
             raise

@@ -134,8 +134,9 @@ class Seat:
         return agent.prompts(self.log_of(ref))
 
     def heard(self, ref):
-        """Every quoted line that this conversation was sent, in order."""
-        return [line[4:] for prompt in self.prompts(ref) for line in prompt.split("\n") if line.startswith("> > ")]
+        """Every quoted line that this conversation was sent, in order, but for those of a hand-over."""
+        prompts = [prompt.rpartition("That is the end of the hand-over.")[2] for prompt in self.prompts(ref)]
+        return [line[4:] for prompt in prompts for line in prompt.split("\n") if line.startswith("> > ")]
 
     def hears(self, ref, text):
         """Wait for a prompt that holds the text, and return it."""

@@ -1,0 +1,213 @@
+"""What an agent is told beside its events: how to do the job here, a pull request's hand-over, and news of its branch.
+
+`prompts` words the events. This module adds what depends on the config, the records and git.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from registry import Record, Ref, Session
+from router.agents import prompts
+from router.agents.git import Worktree, conflicting_files
+from router.agents.results import Results
+from router.config import Config
+from router.config.settings import RepoConfig
+from router.events import SELF_MARKER, WORDS, Event, Item
+from router.forges import forge_of
+from router.harnesses import Harnesses
+from router.outbound.posts import Posts
+from router.principals import is_testers
+from router.routing.commands import is_only_commands
+from router.routing.policy import Policy
+from router.storage import Delivery, Inbox
+from router.text import clean, one_line, quote
+
+LISTED_FILES = 50
+REVIEW_EVENTS = 500  # the newest events of a pull request, among which its review is looked for
+
+_UNSEEN = "Nobody watches this terminal, so what you only say here reaches no one."
+_MAYBE_UNSEEN = "The people on the forge do not see this terminal."
+_ANSWER = "To answer or report, {how}. It is posted where the latest message came from."
+_ASK = "If you need a decision, ask in a reply and end your turn: the answer comes as a message."
+_ANSWER_YOURSELF = (
+    "The router posts nothing for you. Answer and ask on the forge if you have a client for it, and end each text with "
+    f"{SELF_MARKER} so that it is not sent back to you. Otherwise, put it in the last message of your turn."
+)
+_ASK_THE_OWNER = "If you are stuck, the `notify` tool reaches the person who runs the router."
+_PUSH = "When the change is ready and tested, commit it on your branch{base}, and run: git push -u origin HEAD"
+_OPEN = "Then, to open the pull request, {how}. That links it to your work item{closes}. Do not merge it."
+_OPEN_YOURSELF = "Then open the pull request if you have a client for the forge{closes}. Otherwise, name your branch."
+_PUSH_TO_PULL = (
+    "Commit each change and push it to the pull request's branch. Open no other pull request, and do not merge."
+)
+_FOLLOWS = "Reviews, failed CI and conflicts come as messages, so end your turn rather than wait for them."
+
+
+class Briefing:
+    def __init__(self, config: Config, inbox: Inbox, harnesses: Harnesses, posts: Posts, results: Results) -> None:
+        self._config, self._inbox, self._harnesses = config, inbox, harnesses
+        self._posts, self._results = posts, results
+
+    def context(
+        self, record: Record, session: Session, batch: Sequence[Delivery], first: bool, new_cwd: Path | None = None
+    ) -> prompts.Context:
+        """Return what this batch's prompt says beside its events. `new_cwd` is for an agent that is being started."""
+        cwd = new_cwd or session.cwd
+        news = [*map(self._conflict, batch), *self._pushes(record, session, cwd)]
+        return prompts.Context(
+            guide=self._guide(record, session) if first else "",
+            news="\n".join(filter(None, news)),
+            has_tools=self._has_tools(record, session),
+            may_post=any(self._may_post(one.event.ref) for one in batch),
+        )
+
+    def prepare(self, batch: Sequence[Delivery]) -> None:
+        """Do the part of `context` that uses the network, so that no paste waits for it after its last check."""
+        for delivery in batch:
+            self._conflict(delivery)
+
+    def hand_over(self, record: Record, pull: Session) -> str:
+        """Return what a pull request's agent needs to know of the work so far, in words that `allow` vouches for."""
+        seen, policy = self._inbox.item_cache.seen(pull.ref), self._policy(pull.ref)
+        described = self._vouched_item(pull.ref) or (Item(body=seen.own_text) if seen.own_text else None)
+        return prompts.hand_over(
+            prompts.Described(record.ref, record.url, self._task(record)),
+            prompts.Described(pull.ref, pull.url, described),
+            seen.item.base or "",
+            self._review_so_far(pull.ref, policy),
+            self._results.of(record).last_message,
+        )
+
+    def _guide(self, record: Record, session: Session) -> str:
+        """Return how to answer, push and open the pull request, and then the user's own instructions."""
+        entry = self._entry(record, session)
+        lines = [] if session.ref.is_local else self._how_to_answer(record, session)
+        if not session.ref.is_local or entry:
+            lines += self._how_to_deliver(record, session, entry)
+        parts = ["\n".join(["[router] How to work here:", *(f"- {line}" for line in lines)])] if lines else []
+        given = [self._config.routing.instructions, entry.instructions if entry else None]
+        if any(given) and not is_testers(record.ref):
+            parts += ["[router] Instructions from the person who runs the router:", *map(clean, filter(None, given))]
+        return "\n".join(parts)
+
+    def _how_to_answer(self, record: Record, session: Session) -> list[str]:
+        unseen, tools = _UNSEEN if _is_spawned(session) else _MAYBE_UNSEEN, self._has_tools(record, session)
+        if not self._may_post(session.ref):
+            return [unseen, _ANSWER_YOURSELF, *([_ASK_THE_OWNER] if tools else [])]
+        return [unseen, _ANSWER.format(how=_how(tools, "reply", 'router reply "TEXT"')), _ASK]
+
+    def _how_to_deliver(self, record: Record, session: Session, entry: RepoConfig | None) -> list[str]:
+        if session is not record or self._inbox.item_cache.seen(session.ref).item.pull:
+            return [_PUSH_TO_PULL, _FOLLOWS]
+        base = (entry and entry.base) or (Worktree(session.cwd).default_branch() if session.cwd else "")
+        push = _PUSH.format(base=f", whose base is {one_line(base) or 'the default branch'}")
+        issue, repo = not session.ref.is_local, self._config.repo_of(entry) if entry else session.ref.repo
+        if self._posts.level(repo) == "off":
+            closes = f', with "Closes #{session.ref.number}" in its text, which links it' if issue else ""
+            lines = [push, _OPEN_YOURSELF.format(closes=closes), _FOLLOWS]
+        else:
+            how = _how(self._has_tools(record, session), "open_pull_request", 'router open-pr --title "T" --body "B"')
+            closes = ", and its merge closes the issue" if issue else ""
+            lines = [push, _OPEN.format(how=how, closes=closes), _FOLLOWS]
+        return lines if issue else [f"Only if you are asked for a pull request: {' '.join(lines)}"]
+
+    def _entry(self, record: Record, session: Session) -> RepoConfig | None:
+        if not session.ref.is_local:
+            return self._config.repository(session.ref.repo)
+        checkout = Worktree(record.cwd).checkout() if record.cwd else None
+        return self._config.repository_at(checkout) if checkout else None
+
+    def _may_post(self, ref: Ref | None) -> bool:
+        return bool(ref and not ref.is_local and self._posts.level(ref.repo) != "off")
+
+    def _has_tools(self, record: Record, session: Session) -> bool:
+        """Return True if we gave this agent our MCP server. An adopted one or a plain command has none."""
+        harness = self._harnesses.get(session.harness or record.harness)
+        return bool(_is_spawned(session) and harness and harness.kind_name != "command" and find_spec("mcp"))
+
+    def _conflict(self, delivery: Delivery) -> str:
+        event = delivery.event
+        if not (event.kind == "conflict" and event.ref and event.item and (base := event.item.base)):
+            return ""
+        entry = self._config.repository(event.ref.repo)
+        files = _conflicts(event.key, entry.checkout, event.ref, base) if entry and entry.checkout else []
+        lines = [
+            f"[router] Merge the base into {event.ref}, resolve the conflicts, and push. The base is:",
+            quote(base),
+        ]
+        if files:
+            lines += ["[router] These files conflict:", *(quote(one_line(name)) for name in files[:LISTED_FILES])]
+        if files[LISTED_FILES:]:
+            lines.append(f"[router] So do {len(files) - LISTED_FILES:,} more.")
+        return "\n".join(lines)
+
+    def _pushes(self, record: Record, session: Session, cwd: Path | None) -> list[str]:
+        """Return a line for each of the agent's pull requests whose head its folder has never had.
+
+        The line comes with the agent's next prompt and wakes nobody, so two agents cannot keep each other busy.
+        """
+        if not (cwd and (cwd / ".git").exists()):
+            return []
+        folder, lines = Worktree(cwd), []
+        for pull in record.endpoints if session is record else [session]:
+            item = self._inbox.item_cache.seen(pull.ref).item
+            if not (pull.live and item.head and re.fullmatch("[0-9a-f]{40,64}", item.head)):
+                continue
+            has_branch = folder.branch() == item.branch or (pull is session and folder.exists())
+            if has_branch and not folder.has_had(item.head):
+                command = f"git pull --rebase origin {forge_of(pull.ref.repo).git_head_ref(pull.ref)}"
+                lines.append(f"[router] Someone else has pushed to {pull.ref}. Before you change it, run: {command}")
+        return lines
+
+    def _policy(self, ref: Ref) -> Policy:
+        return Policy.of(self._config, ref.repo, lambda _harness: False)
+
+    def _task(self, record: Record) -> Item | None:
+        """Return the work item as its agent's brief gave it or, with no brief, as an allowed author wrote it."""
+        if not (brief := self._inbox.deliveries.latest_brief(record.ref)):
+            return self._vouched_item(record.ref)
+        item = brief.event.item or Item()
+        return replace(item, body=f"{item.body or ''}\n\n{brief.event.text}") if brief.event.kind == "start" else item
+
+    def _vouched_item(self, ref: Ref) -> Item | None:
+        seen, policy = self._inbox.item_cache.seen(ref), self._policy(ref)
+        return seen.item if policy.may_link(seen.item.author) or (policy.allow_role and seen.author_has_role) else None
+
+    def _review_so_far(self, pull: Ref, policy: Policy) -> list[Event]:
+        """Return the allowed comments on a pull request, oldest first, but for those that its agent will be sent."""
+        latest: dict[str, Event | None] = {}
+        for entry in reversed(self._inbox.event_log.latest(REVIEW_EVENTS, pull)):
+            if (event := entry.event).kind in WORDS and event.ref == pull:
+                coming = entry.state != "done" or any(
+                    delivery.conversation == pull for delivery in self._inbox.deliveries.of_event(entry.seq)
+                )
+                latest[event.subject or event.key] = None if coming else event
+        return [event for event in latest.values() if event and self._is_worth_telling(event, policy)]
+
+    def _is_worth_telling(self, comment: Event, policy: Policy) -> bool:
+        version = self._inbox.item_cache.versions.get(comment.subject)
+        says_nothing = comment.verdict in (None, "commented") and (
+            not comment.text.strip() or is_only_commands(comment.text)
+        )
+        barred = comment.internal or (version and version.deleted) or policy.for_event(comment).objection(comment)
+        return not (says_nothing or barred)
+
+
+def _is_spawned(session: Session) -> bool:
+    """Return True if the router starts this agent. One that is about to be started has no binding yet."""
+    return not session.binding or session.binding.spawned
+
+
+def _how(has_tools: bool, tool: str, command: str) -> str:
+    return f"use the `{tool}` tool, or run `{command}`" if has_tools else f"run `{command}`"
+
+
+@lru_cache(maxsize=256)
+def _conflicts(_event_key: str, checkout: Path, pull: Ref, base: str) -> list[str]:
+    """Ask git once for each event, however often its prompt has to wait."""
+    return conflicting_files(checkout, pull, base)
