@@ -26,24 +26,25 @@ _COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
 
 @command("demo", "router demo")
 def demo() -> None:
-    """Watch the main job, on a throwaway tmux server and home."""
-    from router.operations.demo import staged, tell
+    """Watch an issue go from label to merge, on a throwaway tmux server and home."""
+    from router.operations.demo.stage import staged
+    from router.operations.demo.story import tell
 
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)  # clean up as after Ctrl-C
-    click.echo("A real router, real HTTP and a real tmux server. The demo plays GitHub, and `cat` plays the agent.")
+    click.echo("A real router, with real HTTP, git and tmux. The demo plays GitHub, and a script plays the agent.")
     with staged() as stage:
         for number, step in enumerate(tell(stage), 1):
             click.secho(f"\n{number}. {step.title}", bold=True)
             click.secho(f"   {step.action}", dim=True)
-            click.echo(textwrap.indent(_framed(step.pane, step.result) if step.pane else step.result.strip(), "   "))
+            click.echo(textwrap.indent(_framed(step.place, step.result) if step.place else step.result.strip(), "   "))
     click.secho("\nEvery step held, and nothing is left behind.", fg="green")
     click.echo("Next, in a checkout of your own: router init")
 
 
-def _framed(pane: str, text: str) -> str:
+def _framed(place: str, text: str) -> str:
     lines = [click.style(line, fg="cyan") if line.startswith(">") else line for line in text.splitlines()]
-    return "\n│ ".join([f"┌ tmux session {pane}", *lines]) + "\n└"
+    return "\n│ ".join([f"┌ {place}", *lines]) + "\n└"
 
 
 @command("init", "cd ~/src/repo && router init", "router init --allow octo --kind gitea  # asks nothing")

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from router.errors import RouterError
-from router.operations.demo import staged, tell
+from router.operations.demo.stage import staged
+from router.operations.demo.story import tell
 from tests.support.seat import ROUTER
 from tests.support.waiting import until
 
@@ -36,15 +37,15 @@ def assert_nothing_is_left(scratch):
 def test_the_demo_tells_its_story_and_cleans_up(scratch):
     """Given a user with a proxy set and tmux settings of their own,
     when they run the demo,
-    then each comment is shown in the pane that got it, and nothing of theirs is read or left changed."""
+    then each step is shown where it happened, and nothing of theirs is read or left changed."""
     settings = scratch / ".tmux.conf"
     settings.write_text(f"run-shell 'touch {scratch}/read'\n")
     demo = start_demo(scratch, ROUTER_HOME=str(scratch / "mine"), http_proxy="unusable://")
     shown, _ = demo.communicate(timeout=120)
     assert demo.returncode == 0, shown
-    assert shown.count("tmux session issue-15") == 1
-    assert shown.count("tmux session octo-repo-16") == 3
-    assert "> And one for leap years." in shown
+    assert shown.count("tmux session octo-repo-15") == 2
+    assert shown.count("tmux session octo-repo-16") == 1
+    assert "octo-bot: It is: the test covers all seven days." in shown
     settings.unlink()
     assert_nothing_is_left(scratch)
 

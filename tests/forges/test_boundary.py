@@ -13,7 +13,7 @@ from router.config.settings import FORGE_KINDS, PUBLIC_HOSTS
 from router.forges import FORGES
 
 SOURCE = Path(router.__file__).parent
-MAY_NAME_A_FORGE = ("forges", "config", "demo.py")  # the demo plays GitHub
+MAY_NAME_A_FORGE = ("forges", "config", "demo")  # the demo plays GitHub
 NAME = re.compile("github|gitea|gitlab|forgejo|codeberg", re.IGNORECASE)
 EXAMPLE_REF = "github:octo/repo#15"
 
