@@ -33,7 +33,7 @@ def serve(scene, repo):  # noqa: F811
 @pytest.mark.parametrize("scene", ["claude-code", "codex"], indirect=True)
 def test_from_label_to_merge(scene, gitea):  # noqa: F811
     """Given an issue, when a person labels it, allows commands, reviews, fails the build and merges, all on the forge,
-    then the agents push, open the pull request, answer in the review's thread and mend the build, and the issue ends."""
+    then the agents push, open the pull request, answer in the review's thread and fix the build, and the issue ends."""
     model, repo = scene.model, gitea.new_repo()
     serve(scene, repo)
 
