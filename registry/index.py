@@ -19,6 +19,7 @@ from registry.refs import Ref
 SWEEP_PAUSE = 0.005
 
 Stamp = tuple[int, int, int]
+NO_FILE: Stamp = (0, 0, 0)
 
 
 class _Entry(NamedTuple):
@@ -39,7 +40,7 @@ class Index:
 
     def refresh(self, force: bool = False) -> None:
         with self._lock:
-            stamp = _stamp(self.folder)
+            stamp = stamp_of(self.folder)
             if force or stamp != self._folder_stamp or time.monotonic() >= self._next_sweep:
                 self._sweep()
                 self._folder_stamp = stamp
@@ -66,7 +67,7 @@ class Index:
         """Read one file, update the index, and return its record, or None if the file is gone."""
         path = self.folder / name
         with self._lock:
-            stamp, raw = _stamp(path), b""
+            stamp, raw = stamp_of(path), b""
             try:
                 raw = codec.read(path)
                 record = codec.decode(raw)
@@ -84,15 +85,15 @@ class Index:
     def replacing(self, name: str, record: Record | None) -> Iterator[None]:
         """Wrap our own replacement or removal of a file, so that it does not count as an outside change."""
         with self._lock:
-            version, current = self.version, _stamp(self.folder) == self._folder_stamp
+            version, current = self.version, stamp_of(self.folder) == self._folder_stamp
             yield
-            self._note(name, _Entry(_stamp(self.folder / name), _keys(record)) if record else None)
+            self._note(name, _Entry(stamp_of(self.folder / name), _keys(record)) if record else None)
             self.version = version
             if current:
-                self._folder_stamp = _stamp(self.folder)
+                self._folder_stamp = stamp_of(self.folder)
 
     def _sweep(self) -> None:
-        present = {name: _stamp(f"{self.folder}/{name}") for name in record_names(self.folder)}
+        present = {name: stamp_of(f"{self.folder}/{name}") for name in record_names(self.folder)}
         for name in self._entries.keys() - present.keys():
             self._note(name, None)
         for name, stamp in present.items():
@@ -137,9 +138,9 @@ def _keys(record: Record) -> tuple[str, ...]:
     return (record.ref.key, *(pull.key for pull in pulls))
 
 
-def _stamp(path: str | Path) -> Stamp:
+def stamp_of(path: str | Path) -> Stamp:
     try:
         status = os.stat(path)  # noqa: PTH116 (several times faster)
     except OSError:
-        return (0, 0, 0)
+        return NO_FILE
     return (status.st_ino, status.st_ctime_ns, status.st_size)

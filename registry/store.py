@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from registry import codec, files
 from registry.errors import NoRecord, StoreError, Unreadable
-from registry.index import Index, Stamp, record_names, unreadable
+from registry.index import NO_FILE, Index, Stamp, record_names, stamp_of, unreadable
 from registry.records import Record, Session
 from registry.refs import Ref, Repo
 
@@ -21,6 +21,7 @@ class Listing(NamedTuple):
 class _File(NamedTuple):
     name: str
     record: Record
+    stamp: Stamp  # from just before it was read
 
 
 class Store:
@@ -103,7 +104,7 @@ class Store:
             before = json.dumps(record.data) if found else None
             yield record
             if json.dumps(record.data) != before:
-                self._write(found.name if found else self._free_name(ref), record, before)
+                self._write(found or _File(self._free_name(ref), record, NO_FILE))
 
     def link_pull_request(self, ref: Ref, pull: Ref, url: str = "") -> Session:
         with self.edit(ref) as record:
@@ -153,9 +154,10 @@ class Store:
     def _find(self, ref: Ref) -> _File | None:
         fault = None
         for name in self._candidates(ref):
+            stamp = stamp_of(f"{self.folder}/{name}")
             try:
                 if (record := self._index.load(name)) and record.ref == ref:
-                    return _File(name, record)
+                    return _File(name, record, stamp)
             except Unreadable as error:
                 if self._index.own_key(name) in (ref.key, None):
                     fault, error.ref = error, ref
@@ -194,16 +196,16 @@ class Store:
         except OSError as error:
             raise StoreError(f"the record of {ref} cannot be written in {self.folder}: {error.strerror}") from error
 
-    def _write(self, name: str, record: Record, before: str | None) -> None:
+    def _write(self, file: _File) -> None:
+        name, record, _ = file
         if len(content := codec.encode(record)) > codec.MAX_BYTES:
             raise StoreError(f"{self.folder / name} would be over {codec.MAX_BYTES >> 20} MiB; shorten it by hand")
-        files.replace(self.folder / name, content, self._scratch, self._replacing(name, record, before))
+        files.replace(self.folder / name, content, self._scratch, self._replacing(file))
 
     @contextmanager
-    def _replacing(self, name: str, record: Record, before: str | None) -> Iterator[None]:
-        """Wrap the rename, which must find the data that was read. The sync before it can take long."""
-        current = self._index.load(name)
-        if (json.dumps(current.data) if current else None) != before:
-            raise StoreError(f"{self.folder / name} was changed by another program just now; try again")
-        with self._index.replacing(name, record):
+    def _replacing(self, file: _File) -> Iterator[None]:
+        """Wrap the rename, which must find the file as it was read. The sync before it can take long."""
+        with self._index.replacing(file.name, file.record):
+            if stamp_of(path := self.folder / file.name) != file.stamp:
+                raise StoreError(f"{path} was changed by another program just now; try again")
             yield
