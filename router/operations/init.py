@@ -89,6 +89,7 @@ allow = [{{ allow | map("toml") | join(", ") }}]
 # Start an agent for an issue that has none: "never", "labeled" (with the label below) or "always".
 # spawn = "labeled"
 # label = "agent"
+# instructions = "Run `make test` before you push."   # added to every brief
 # harness = "claude-code"   # or "codex", "pi", or a name under [harnesses]
 # The agent does not ask before it calls the router's own tools. `[coordinator] approve` still applies.
 trust_router_tools = true
