@@ -39,7 +39,10 @@ _ANSWER_YOURSELF = (
     f"{SELF_MARKER} so that it is not sent back to you. Otherwise, put it in the last message of your turn."
 )
 _ASK_THE_OWNER = "If you are stuck, the `notify` tool reaches the person who runs the router."
-_PUSH = "When the change is ready and tested, commit it on your branch{base}, and run: git push -u origin HEAD"
+_PUSH = (
+    "Commit on a branch of your own, and never on its base, {base}. When the change is ready and tested, run: "
+    "git push -u origin HEAD"
+)
 _OPEN = "Then, to open the pull request, {how}. That links it to your work item{closes}. Do not merge it."
 _OPEN_YOURSELF = "Then open the pull request if you have a client for the forge{closes}. Otherwise, name your branch."
 _PUSH_TO_PULL = (
@@ -105,7 +108,7 @@ class Briefing:
         if session is not record or self._inbox.item_cache.seen(session.ref).item.pull:
             return [_PUSH_TO_PULL, _FOLLOWS]
         base = (entry and entry.base) or (Worktree(session.cwd).default_branch() if session.cwd else "")
-        push = _PUSH.format(base=f", whose base is {one_line(base) or 'the default branch'}")
+        push = _PUSH.format(base=one_line(base) or "the default branch")
         issue, repo = not session.ref.is_local, self._config.repo_of(entry) if entry else session.ref.repo
         if self._posts.level(repo) == "off":
             closes = f', with "Closes #{session.ref.number}" in its text, which links it' if issue else ""

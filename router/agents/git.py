@@ -41,6 +41,10 @@ class Worktree:
         if pull and pull.branch and not pull.fork and branch != pull.branch:
             push = quote(f"git push origin HEAD:{pull.branch}")
             notes.append(f"[router] The pull request's own branch is in use in another worktree. Push with:\n{push}")
+        elif pull and pull.fork:
+            notes.append("[router] The pull request's branch is in a fork, so a push to `origin` does not reach it.")
+        elif pull and pull.branch:
+            notes.append("[router] That is the pull request's own branch. Push with: git push origin HEAD")
         return "\n".join(notes)
 
     def branch(self) -> str:

@@ -45,7 +45,7 @@ def test_a_brief_promises_only_what_is_there(desk, monkeypatch, write_back, harn
     desk.send(hooks.issue("labeled", label="agent", title="Mend the gate"))
     configure(desk, write_back, harness, 'base = "develop"\ninstructions = "Oil it."', 'instructions = "Test it."')
     text = prompt(desk)
-    in_order = ["Mend the gate", "Nobody watches", "whose base is develop", "git push", "Test it.", "Oil it."]
+    in_order = ["Mend the gate", "Nobody watches", "its base, develop", "git push", "Test it.", "Oil it."]
     assert [text.index(part) for part in in_order] == sorted(text.index(part) for part in in_order)
     assert [part for part in (*said, *unsaid) if part in text] == said
 

@@ -65,7 +65,7 @@ def test_a_pull_request_gets_its_head_branch(repos, tree):
     checkout, origin = repos
     git(origin, "switch", "-c", "fix/it")
     head = commit(origin, "fix")
-    assert "git push" not in tree.prepare(checkout, PULL, Item(branch="fix/it"))
+    assert tree.prepare(checkout, PULL, Item(branch="fix/it")).endswith("git push origin HEAD")
     assert at(tree) == ("fix/it", head)
     assert tree.remove() == ""
 

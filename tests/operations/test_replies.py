@@ -163,3 +163,21 @@ def test_a_token_that_is_hidden_from_the_agent_is_used_by_the_process_that_has_i
     monkeypatch.setenv("HIDDEN_TOKEN", github.token)
     agent.app.outbound.flush()
     assert agent.said() == ["Hello"]
+
+
+def test_a_branch_on_a_fork_is_opened_against_the_repository(agent_on, github):
+    agent = agent_on(github)
+    agent.pushes()
+    git(agent.folder, "remote", "set-url", "origin", f"{github.url}/me/{agent.repo.name.partition('/')[2]}.git")
+    agent(messages.OpenPullRequest, title="Mend it", draft=True)
+    assert [(sent.json["head"], sent.json["draft"]) for sent in github.writes()] == [("me:issue-1", True)]
+
+
+def test_an_agent_cannot_take_anothers_pull_request_by_its_branch(agent_on, github):
+    agent = agent_on(github)
+    agent.pushes()
+    agent(messages.OpenPullRequest, title="Mend it")
+    other = Agent(agent.app, agent.repo, agent.folder)
+    with pytest.raises(RouterError, match=f"belongs to {agent.ref}"):
+        other(messages.OpenPullRequest, title="Mine now")
+    assert other.app.store.get(other.ref).endpoints == []
