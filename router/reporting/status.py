@@ -1,7 +1,8 @@
 """Keeps each item's status comment in step with its summary, and posts anew when a person is needed."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,9 +47,8 @@ class _Comment(Struct, frozen=True):
 class _Look(NamedTuple):
     """The latest look at a record."""
 
-    stamp: object
-    signs: object = None  # None for a record that gets no comment as long as its file stays the same
-    due: float = float("inf")
+    signs: object
+    due: float
     activity_files: tuple[Path, ...] = ()
 
 
@@ -57,23 +57,27 @@ class StatusComments:
         self._app = app
         self._comments = KVTable(app.inbox.db, "status comments", _Comment)  # by item
         self._shown = KVTable(app.inbox.db, "questions shown", str)  # by id: the key of the post with its whole text
-        self._looks: dict[str, _Look] = {}  # by record
-        self._version: tuple[object, ...] = ()
-        self._due = 0.0
-        self._activity_files: list[Path] = []
+        self._stamps: Mapping[str, object] = {}  # of the records' files; like the next three, by record
+        self._followed: dict[str, Record] = {}
+        self._children: dict[str, Record] = {}
+        self._looks: dict[str, _Look] = {}
+        self._version: object = None
 
     def sweep(self) -> None:
         """Bring the comments up to date. While nothing happens, that costs a `stat` for each agent."""
-        app = self._app
-        version = (app.store.refresh(), app.runs.version(), [*map(changed_at, self._activity_files)])
-        if version == self._version and clock.monotonic() < self._due:
+        app, looks = self._app, self._looks.values()
+        records = (app.store.refresh(), changed_at(app.store.folder))  # the first misses this process's own changes
+        reports = [changed_at(file) for look in looks for file in look.activity_files]
+        version = (records, app.runs.version(), reports)
+        if version == self._version and all(clock.monotonic() < look.due for look in looks):
             return
-        summaries, stamps, before = Summaries(app), app.store.stamps(), self._looks
-        self._looks = {key: self._look(summaries, key, stamp, before.get(key)) for key, stamp in stamps.items()}
-        if self._version[:1] != version[:1]:
+        if (stamps := app.store.stamps()) != self._stamps or not self._version:
+            self._read_changed_records(stamps)
             self._close_orphans()
-        self._version, self._due = version, min((look.due for look in self._looks.values()), default=float("inf"))
-        self._activity_files = [file for look in self._looks.values() for file in look.activity_files]
+        summaries = Summaries(app, list(self._children.values()))
+        self._looks = {key: self._look(summaries, key) for key in self._followed}
+        self._followed = {key: record for key, record in self._followed.items() if self._may_change(record)}
+        self._version = version
 
     def was_shown(self, question: Question) -> bool:
         """Return True if the forge has taken a post of ours with the question's whole text."""
@@ -88,28 +92,39 @@ class StatusComments:
         """Return the items that have a status comment which may still change."""
         return [comment.ref for comment in self._comments.values()]
 
-    def _look(self, summaries: Summaries, key: str, stamp: object, last: _Look | None) -> _Look:
-        if last and last.stamp == stamp and last.signs is None:
+    def _read_changed_records(self, stamps: Mapping[str, object]) -> None:
+        for key in {key for key, _ in stamps.items() ^ self._stamps.items()}:
+            self._followed.pop(key, None)
+            self._children.pop(key, None)
+            with suppress(StoreError):  # mending it changes its file
+                if (record := self._app.store.get(Ref.parse(key))) and self._is_followed(record):
+                    self._followed[key] = record
+                if record and record.parent:
+                    self._children[key] = record
+        self._stamps = stamps
+
+    def _look(self, summaries: Summaries, key: str) -> _Look:
+        """Update a record's comments if something that is cheap to read has changed, or the time has come."""
+        record, last, runs = self._followed[key], self._looks.get(key), self._app.runs
+        stamps = [each.binding.stamp for each in (record, *record.endpoints) if each.binding]
+        files = tuple(map(runs.activity_file, stamps))
+        signs = (self._stamps[key], *map(changed_at, files), *map(runs.get, stamps), *self._signs(summaries, record))
+        if last and last.signs == signs and clock.monotonic() < last.due:
             return last
         try:
-            record = self._app.store.get(Ref.parse(key))
-            if not (record and self._is_followed(record)):
-                return _Look(stamp)
-            stamps = [each.binding.stamp for each in (record, *record.endpoints) if each.binding]
-            files = tuple(map(self._app.runs.activity_file, stamps))
-            signs = (*map(changed_at, files), *map(self._app.runs.get, stamps), *self._signs(summaries, record))
-            if last and (last.stamp, last.signs) == (stamp, signs) and clock.monotonic() < last.due:
-                return last
-            return _Look(stamp, signs, clock.monotonic() + self._update(summaries, record), files)
-        except (StoreError, TmuxError) as error:
-            log.debug("the status of %s is not known: %s", key, error)
-            return _Look(stamp, (), clock.monotonic() + LOOK_LATER)
+            pause = self._update(summaries, record)
+        except (StoreError, TmuxError, OSError) as error:
+            log.warning("the status of %s is not known: %s", record.ref, error)
+            pause = LOOK_LATER
+        return _Look(signs, clock.monotonic() + pause, files)
 
     def _is_followed(self, record: Record) -> bool:
+        refs = [session.ref for session in (record, *record.endpoints) if not session.ref.is_local]
+        return any(self._app.posts.level(ref.repo) != "off" for ref in refs) and self._may_change(record)
+
+    def _may_change(self, record: Record) -> bool:
         """A closed record gets no first comment, so that switching write-back on leaves old work alone."""
-        refs = [session.ref for session in (record, *record.endpoints)]
-        is_on = any(self._app.posts.level(ref.repo) != "off" for ref in refs if not ref.is_local)
-        return is_on and (record.live or any(self._comments.get(ref.key) for ref in refs))
+        return record.live or any(self._comments.get(session.ref.key) for session in (record, *record.endpoints))
 
     def _signs(self, summaries: Summaries, record: Record) -> Iterator[object]:
         """Yield what can be read cheaply, and changes when the summary may have."""

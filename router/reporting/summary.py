@@ -77,8 +77,9 @@ class _Since(Struct, frozen=True):
 class Summaries:
     """Make one for each report: what all items share is read once."""
 
-    def __init__(self, app: App) -> None:
-        self._app, self.tree = app, SessionTree(app.store, app.inbox)
+    def __init__(self, app: App, children: Sequence[Record] | None = None) -> None:
+        """`children` are the records that have a parent, if the caller has them already."""
+        self._app, self._known_children, self.tree = app, children, SessionTree(app.store, app.inbox)
         self._since = KVTable(app.inbox.db, "states", _Since)  # by item
 
     def of(self, record: Record) -> list[Summary]:
@@ -91,7 +92,7 @@ class Summaries:
         whole = own._replace(
             needs=(*own.needs, *below, *asked),
             pulls=(*itself, *(pull.pulls[0] for pull in pulls)),
-            usage=self._app.results.total(record, self._records),
+            usage=self._app.results.total(record, self._children),
         )
         return [whole, *pulls]
 
@@ -185,8 +186,8 @@ class Summaries:
         return self._app.inbox.deliveries.deaths()
 
     @cached_property
-    def _records(self) -> list[Record]:
-        return self._app.store.scan().records
+    def _children(self) -> Sequence[Record]:
+        return self._app.store.scan().records if self._known_children is None else self._known_children
 
 
 def lineage(tree: SessionTree, ref: Ref) -> list[Ref]:

@@ -28,7 +28,7 @@ _STATES: dict[State, tuple[str, str]] = {  # a sign, and what a person can do
     "exited": ("⏹️", "Its program has ended. If the router started it, a comment brings it back."),
     "paused": ("⏸️", "`/router resume` lets it go on."),
     "closed": ("🏁", "No agent works on this any more."),
-    "unknown": ("❔", "The agent does not report what it is doing."),
+    "unknown": ("❔", "The router cannot tell what the agent is doing."),
 }
 _CI = {"failed": "❌ CI failed", "running": "⏳ CI running", "passed": "✅ CI passed"}
 

@@ -175,7 +175,7 @@ def test_a_pull_request_is_opened_once_and_its_ci_is_read(forge, start):
 
 def test_a_pull_request_is_opened_from_a_fork(forge, start):
     repo, _, ref = an_issue(forge)
-    app, fork = start(repo), forge.new_repo().name if forge.kind == "gitlab" else repo.name.replace("octo", "rev")
+    app, fork = start(repo), forge.new_repo().name if forge.kind != "gitea" else repo.name.replace("octo", "rev")
     if forge.kind == "gitea":
         repo.call("POST", "forks", "rev", name=fork.partition("/")[2])
         forge.call("PUT", f"repos/{fork}/collaborators/octo", "rev", permission="write")

@@ -260,6 +260,7 @@ class GitHubRepo:
     def _create_pull(self, fields, by):
         owner, _, branch = fields["head"].rpartition(":")
         home = {"full_name": f"{owner or 'octo'}/{self.name.partition('/')[2]}"}
+        home["full_name"] = fields.get("head_repo", home["full_name"])
         if any((one["head"]["ref"], one["head"]["repo"]) == (branch, home) for one in self.pulls.values()):
             return answer(422, {"message": "A pull request already exists"})
         pull = self.pulls[number := self.open_pull(fields["body"], branch, fields["title"], by)]

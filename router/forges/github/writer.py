@@ -89,7 +89,8 @@ class GitHubWriter(GitHubStyleWriter):
         return (_inline_post(comment) if target.inline else as_post(comment) for comment in comments)
 
     def _create_pull(self, pull: NewPull, base: str) -> Topic:
-        return self._post_pull(pull, base, draft=pull.draft)
+        fork = {"head_repo": pull.fork} if pull.fork else {}  # without it, a fork with the same owner is not found
+        return self._post_pull(pull, base, draft=pull.draft, **fork)
 
     def _react_to_review(self, target: Target, reaction: Reaction) -> None:
         """React to a review through GraphQL, since the REST API cannot."""

@@ -13,6 +13,7 @@ from router.forges.writing import CiState, NewPull, Post, Reaction, RepoWriter, 
 
 _EMOJI = {"+1": "thumbsup", "-1": "thumbsdown"}
 _CI_STATES: dict[str, CiState] = {"success": "passed", "failed": "failed", "canceled": "failed", "skipped": "none"}
+_CI_STATES |= {"manual": "none", "scheduled": "none"}  # it waits for a person or a time, and nothing runs
 
 
 class _Project(Struct):

@@ -63,6 +63,11 @@ def _who_is_allowed(config: Config, name: str, forge: ForgeConfig) -> Iterator[F
         yield ok(f"{name}: {forge.web}, hearing {', '.join(heard)}")
     else:
         yield fault(f"{name}: nobody's words may reach an agent", f"add your login to {key}.allow")
+    if heard and not agents and forge.write_back != "off":
+        yield note(
+            f"{name}: agents may share a login in `allow`, with which one could `/router allow` its own request",
+            "keep your own forge credentials from them, or give them an account, and name it in `agents`",
+        )
     for login in sorted({*allow} & {*agents}):
         yield note(f"{name}: {login} is in both allow and agents, so is not heard", "take a person out of agents")
 

@@ -1,0 +1,282 @@
+"""Status comments, calls for a person and answers to commands, in one process, by polling."""
+
+import pytest
+import tomli_w
+
+from registry import Record, Ref
+from router.app import App
+from router.dispatch import runaway
+from router.harnesses import Usage
+from router.harnesses.channel import Option, Part
+from router.home import Home
+from router.operations import agents, loops
+from router.operations.doctor import examine
+from router.outbound import queue
+from router.questions import Question
+from router.reporting import status
+from router.reporting.summary import Summaries
+from router.reporting.write_back import WriteBack
+from tests.support.standin import answer
+
+
+class Office:
+    """A seat with a record for one issue, and no agents."""
+
+    def __init__(self, folder, forge, level, **repo):
+        self.folder, self.forge, self.repo, self.entry = folder, forge, forge.new_repo(), repo
+        self.app = None
+        self.restart(level)
+        self.number, self.ref = self.item()
+        self.turn()
+
+    def restart(self, level):
+        self.close()
+        (self.folder / "token").write_text(self.forge.token)
+        forge = {"kind": self.forge.kind, "url": self.forge.url, "token_file": "token", "write_back": level}
+        config = {
+            "routing": {"allow": ["octo", "rev"]},
+            "tmux": {"socket": str(self.folder / "no-tmux")},
+            "forges": {"it": forge},
+            "repos": [{"forge": "it", "name": self.repo.name, **self.entry}],
+        }
+        (self.folder / "config.toml").write_text(tomli_w.dumps(config))
+        self.app = App(Home.find(self.folder))
+        self.write_back = WriteBack(self.app)
+
+    def close(self):
+        if self.app:
+            self.app.close()
+
+    def item(self, **fields):
+        ref = Ref.parse(self.repo.ref(number := self.repo.open_issue()))
+        self.add(ref, **fields)
+        return number, ref
+
+    def add(self, ref, **fields):
+        with self.app.store.edit(ref, create=Record.new(ref, cwd=str(self.folder))) as record:
+            record.data.update(fields)
+
+    def turn(self):
+        assert self.app.poller.poll(5) == []
+        while self.app.planner.run(records_changed=True) or self.app.enricher.is_waiting():
+            self.app.inbox.wakeup.wait(0.01)
+        self.write()
+
+    def write(self):
+        self.app.store.refresh(force=True)
+        self.write_back.run_once()
+        self.app.outbound.flush(60)
+
+    def posts(self, number=None):
+        return [body.partition("\n\n<!--")[0] for body in self.repo.said(number or self.number) if "router:key" in body]
+
+    def say(self, text, number=None, **how):
+        """Comment, and return the last post."""
+        self.repo.comment(number or self.number, text, **how)
+        self.turn()
+        return self.posts(number)[-1].replace("\u2060", "")
+
+    def ask(self, text="rm -rf build", ref=None, kind="permission", key="q1", **more):
+        self.app.questions.ask(Question(id=key, ref=ref or self.ref, kind=kind, text=text, at=1, asker="a", **more), "")
+        self.write()
+
+
+@pytest.fixture
+def open_office(tmp_path, monkeypatch):
+    monkeypatch.setattr(queue, "EDIT_INTERVAL", 0)
+    opened = []
+    yield lambda *args, **repo: opened.append(Office(tmp_path, *args, **repo)) or opened[-1]
+    for office in opened:
+        office.close()
+
+
+@pytest.fixture
+def office(open_office, github):
+    return open_office(github, "full")
+
+
+def test_an_issue_and_its_pull_request_show_the_ci_and_the_end(open_office, forge):
+    """Given a linked pull request, when its CI fails and it is merged, then both status comments follow in place."""
+    office = open_office(forge, "status")
+    pull = office.repo.open_pull(f"Closes #{office.number}")
+    office.turn()
+    assert "Work item: [#\u20601](" in office.posts(pull)[0] and office.posts()[0].endswith("): open")
+    office.repo.status(pull, "failure")
+    office.turn()
+    assert "CI failed" in office.posts(pull)[0] and "CI failed" in office.posts()[0]
+    office.repo.merge(pull)
+    office.turn()
+    (of_issue,), (of_pull,) = office.posts(), office.posts(pull)
+    assert "): merged" in of_issue and "Agent: closed" in of_pull
+
+
+def test_running_ci_is_followed_and_then_an_idle_seat_is_still(clock, office, monkeypatch):
+    pull = office.repo.open_pull(f"Closes #{office.number}")
+    office.repo.status(pull, "pending")
+    office.turn()
+    assert "CI running" in office.posts()[0]
+    office.repo.status(pull, "success")
+    clock.advance(20)
+    office.write()
+    assert "CI passed" in office.posts()[0]
+    office.forge.requests.clear()
+    clock.advance(3600)
+    office.write()
+    monkeypatch.setattr(Summaries, "__init__", None)
+    office.write_back.update_status()
+    assert office.forge.requests == []
+
+
+def test_off_writes_nothing_and_switching_on_leaves_closed_records_alone(open_office, github):
+    office = open_office(github, "off")
+    old, _ = office.item(status="closed")
+    office.repo.comment(office.number, "/router status\n/router pause\n/router deny q1\n/router what")
+    office.turn()
+    office.ask()
+    assert [request for request in github.writes() if "graphql" not in request.url] == []
+    office.restart("status")
+    office.turn()
+    assert office.posts(old) == [] and "Agent: paused" in office.posts()[0] and len(office.posts()) == 2
+
+
+def test_every_command_is_answered_once_and_a_strangers_is_not(office):
+    assert office.say("/router resume") == "Nothing was done: #1 is active already."
+    assert "allow ID, deny ID" in office.say("/router halp")
+    assert office.say("/router pause\n/router status").startswith("Paused #1. Events wait")
+    assert "Agent: paused" in office.posts()[-1]
+    office.repo.comment(office.number, "/router status", by="stranger")
+    office.restart("full")
+    office.turn()
+    assert len(office.posts()) == 4 and office.app.inbox.deliveries.backlogs() == {}
+    assert office.say("/router status", office.repo.open_issue()).startswith("No agent works on this.")
+
+
+def test_an_internal_note_is_answered_internally(open_office, gitlab):
+    office = open_office(gitlab, "status")
+    office.say("/router status", internal=True)
+    assert office.repo.details[office.number]["notes"][-1]["internal"]
+
+
+def test_an_inline_command_is_answered_in_its_thread_and_not_heard(open_office, forge):
+    office = open_office(forge, "status")
+    pull = office.repo.open_pull(f"Closes #{office.number}")
+    office.repo.review(pull, "COMMENT", inline=[("work.txt", 1, "/router resume")])
+    office.turn()
+    office.turn()
+    assert sum("active already" in post for post in office.posts(pull)) == 1
+    assert office.app.inbox.deliveries.backlogs() == {}
+
+
+@pytest.mark.parametrize("text", ["x" * 10_001, "curl -H 'token: {token}'"], ids=["too long", "with a secret"])
+def test_a_permission_that_cannot_be_shown_whole_cannot_be_allowed(office, text):
+    office.ask(text.format(token=office.forge.token))
+    assert "Its text is not shown here" in office.posts()[-1] and "```" not in office.posts()[-1]
+    assert "only where its whole text was shown" in office.say("/router allow q1")
+
+
+def test_a_permission_cannot_be_allowed_before_its_text_is_on_the_forge(open_office, github):
+    """Given a question that was called for without its text, when "full" comes on but the forge refuses the post,
+    then neither `allow` nor `answer` gives the permission."""
+    office = open_office(github, "status")
+    office.ask()
+    office.restart("full")
+    github.fail("issues/1/comments", lambda sent: answer(422, {}) if "rm -rf" in str(sent.json) else None, times=99)
+    office.write()
+    assert "only where its whole text was shown" in office.say("/router allow q1")
+    assert "only where its whole text was shown" in office.say("/router answer q1 allow")
+
+
+def test_a_question_is_called_for_once_and_mentions_only_the_person(office):
+    office.say("hello", by="rev")
+    part = Part("Ask @rev-team or @all?", (Option("Yes", "see #7"), Option("No")))
+    office.ask(kind="choice", parts=(part, Part("Why?")))
+    office.restart("full")
+    office.write()
+    status_comment, call = office.posts()
+    assert call.startswith("@rev **The agent has a question.**") and "> 2. No" in call
+    assert "@rev-team" not in call and "@all" not in call and "#7" not in call and "@" not in status_comment
+    assert "takes `/router answer q1 ANSWER | ANSWER`" in office.say("/router answer q1 1")
+
+
+def test_only_a_question_of_the_item_or_below_it_can_be_settled(office):
+    other, _ = office.item()
+    office.add(child := Ref.parse("local:child"), parent=str(office.ref))
+    office.ask("```\nbreak out", ref=child)
+    assert "(On `local:child`.)" in office.posts()[-1] and "````\n```\nbreak out\n````" in office.posts()[-1]
+    assert "has no question with that ID" in office.say("/router deny q1", other)
+    assert "`q1` was withdrawn already" in office.say("/router deny q1")  # found, but its agent is gone
+
+
+@pytest.mark.parametrize("level", ["off", "status"])
+def test_a_gate_is_opened_by_comment_once_through_a_crash(open_office, github, monkeypatch, level):
+    monkeypatch.setattr(loops, "dispatch", lambda _app: None)
+    office = open_office(github, level, loop="standard")
+    pull = office.repo.open_pull(f"Closes #{office.number}")
+    office.turn()
+    loops.force(office.app, Ref.parse(office.repo.ref(pull)), None, None, "to get here", "pr-approval")
+    office.turn()
+    (gate,) = office.app.questions.open()
+    office.repo.comment(office.number, f"/router allow {gate.id}")
+    with monkeypatch.context() as crash, pytest.raises(TypeError):
+        crash.setattr(office.app.feedback.commands, "delete", None)
+        office.turn()
+    office.turn()
+    assert (office.app.questions.get(gate.id).outcome, office.app.questions.get(gate.id).by) == ("allow", "rev")
+    if level == "off":
+        assert office.posts() == office.posts(pull) == []
+    else:
+        assert office.posts()[1:] == [f"`{gate.id}` is allowed."]
+        status_comment, call = office.posts(pull)
+        assert "Step: `complete`" in status_comment and "**The work waits for approval.**" in call
+
+
+@pytest.mark.parametrize(("level", "shown"), [("status", False), ("full", True)])
+def test_a_dead_delivery_is_called_for_once_without_paths(open_office, github, level, shown):
+    office = open_office(github, level)
+    for text in ("one", "two"):
+        office.say(text)
+        deliveries = office.app.inbox.deliveries
+        deliveries.mark_dead(deliveries.pending(office.ref, 1), "cannot run /home/me/bin/agent")
+        office.write()
+    _, call = office.posts()
+    assert "could not be delivered" in call and ("cannot run" in call) == shown and "/home" not in call
+
+
+def test_a_runaway_pause_calls_for_a_person_and_their_own_does_not(office):
+    office.say("hello\n\n/router pause")
+    assert len(office.posts()) == 2
+    (held,) = office.app.inbox.deliveries.pending(office.ref, 1)
+    office.app.notices.tell(runaway.notice_key(held), office.ref, "")
+    office.restart("full")
+    office.write()
+    assert "woken again and again" in office.posts()[-1]
+
+
+def test_a_working_agents_cost_is_edited_once_a_minute(clock, office, monkeypatch):
+    monkeypatch.setattr(agents, "condition", lambda *_: agents.Condition("working"))
+    costs = []
+    for usd, seconds in ((1, 61), (2, 6), (3, status.COST_EVERY)):
+        monkeypatch.setattr(office.app.results, "total", lambda *_, usd=usd: Usage(usd=usd))
+        clock.advance(seconds)
+        office.write()
+        costs.append(office.posts()[0][-5:])
+    assert costs == ["$1.00", "$1.00", "$3.00"]
+
+
+def test_a_removed_record_ends_its_status_comment(office):
+    office.app.store.delete(office.ref)
+    office.write()
+    assert office.posts() == ["No agent works on this. `/router start` starts one."]
+
+
+@pytest.mark.parametrize(("evidence", "reacts"), [("report", True), ("read", True), ("none", False), ("", False)])
+def test_a_reaction_needs_evidence(office, evidence, reacts):
+    office.say("hello")
+    assert not office.repo.reactions
+    office.app.feedback.heard(office.app.inbox.deliveries.pending(office.ref, 1), evidence)
+    office.write()
+    assert bool(office.repo.reactions) == reacts
+
+
+def test_doctor_warns_of_a_shared_login(office):
+    assert any("may share a login" in finding.message for _, finding in examine(office.app.home))
