@@ -102,8 +102,7 @@ class CommandAnswers:
         try:
             decision = question.parse(given)
         except UsageError:
-            slots = f" {wording.PART_SEPARATOR} ".join("ANSWER" for _ in question.parts)
-            takes = f"`/router answer {question.id} {slots}`" if slots else f"`/router allow {question.id}`"
+            takes = wording.answer_command(question) if question.parts else f"`/router allow {question.id}`"
             return f"this question takes {takes} or `/router deny {question.id}`, in {MAX_ANSWER:,} characters at most."
         was_shown = self._app.posts.level(ref.repo) == "full" and self._comments.was_shown(question)
         if decision == "allow" and question.kind != "gate" and not was_shown:

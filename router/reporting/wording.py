@@ -15,6 +15,7 @@ from router.text import one_line, quote
 LONGEST_MESSAGE = 1500  # characters of an agent's last message
 LONGEST_QUESTION = 10_000  # characters; at 4 bytes each, this fits in every forge's comment
 MOST_LISTED = 10  # needs, or pull requests
+PHONE_WIDTH = 40  # characters of code
 PART_SEPARATOR = "|"
 NO_AGENT = "No agent works on this. `/router start` starts one."
 
@@ -123,9 +124,8 @@ class Page:
             return "Answer it there."
         read = "Its text is in a comment of its own. " if apart and question.kind != "gate" else ""
         if not question.parts:
-            return f"{read}Reply {allow} or {deny}."
-        slots = f" {PART_SEPARATOR} ".join("ANSWER" for _ in question.parts)
-        return f"{read}Reply `/router answer {question.id} {slots}`, with a number or your own words."
+            return f"{read}Reply with one of:\n\n{allow}\n\n{deny}"
+        return f"{read}Reply with a number or your own words:\n\n{answer_command(question)}"
 
     def _link(self, ref: Ref, url: str) -> str:
         if not url:
@@ -146,9 +146,18 @@ def text_of(question: Question) -> str:
     return _choices(question) if question.parts else question.text
 
 
+def answer_command(question: Question) -> str:
+    """Return the command that answers a choice, as code."""
+    slots = f" {PART_SEPARATOR} ".join("ANSWER" for _ in question.parts)
+    return f"`/router answer {question.id} {slots}`"
+
+
 def _fenced(text: str) -> str:
+    """Return the text as a code block, which a forge does not wrap."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"
+    width = max(map(len, text.split("\n")))
+    hint = f"\n\nIts longest line has {width} characters: scroll sideways to read all of it." * (width > PHONE_WIDTH)
+    return f"{fence}\n{text}\n{fence}{hint}"
 
 
 def _choices(question: Question) -> str:

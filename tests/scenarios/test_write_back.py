@@ -38,7 +38,7 @@ def test_a_person_needs_only_the_forge(seat, forge):
     shows(repo, number, "Agent: idle")
     comment = repo.comment(number, "ASK to ping @everyone")
     (call,) = shows(repo, number, "@rev **The agent asks for a permission.**")
-    assert "ASK to ping @everyone" in call
+    assert "ASK to ping @everyone" in call and "scroll sideways" in call
     repo.comment(number, re.search("`(/router allow .*?)`", call)[1])
     shows(repo, number, "is allowed.")
     (status,) = shows(repo, number, "Cost: $0.50, 24 tokens")
