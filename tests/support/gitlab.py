@@ -171,11 +171,11 @@ class GitLabRepo:
         notes = {str(note["id"]): note for note in self.details[number]["notes"]}
         match method, path[2:]:
             case "POST", ["notes"]:
-                self.comment(number, fields["body"], "octo", internal=fields.get("internal", False))
+                made = self.comment(number, fields["body"], "octo", internal=fields.get("internal", False))
             case "GET", ["discussions"]:
                 return [{"id": id, "notes": notes} for id, notes in self._discussions(number).items()]
             case "POST", ["discussions", thread, "notes"] if thread in self._discussions(number):
-                self.comment(number, fields["body"], "octo", discussion_id=thread)
+                made = self.comment(number, fields["body"], "octo", discussion_id=thread)
             case "PUT", ["notes", note]:
                 self.edit_comment(notes[note]["id"], fields["body"])
                 return notes[note]
@@ -186,7 +186,7 @@ class GitLabRepo:
                 return answer(201, {"name": fields["name"]})
             case _:
                 raise KeyError(path)
-        return answer(201, self.details[number]["notes"][-1])
+        return answer(201, next(note for note in self.details[number]["notes"] if note["id"] == made))
 
     def _discussions(self, number):
         threads = {}
