@@ -7,7 +7,7 @@ from registry import Record, Ref
 from router.app import App
 from router.dispatch import runaway
 from router.harnesses import Usage
-from router.harnesses.channel import Option, Part
+from router.harnesses.channel import Channel, Option, Part
 from router.home import Home
 from router.operations import agents, loops
 from router.operations.doctor import examine
@@ -196,6 +196,27 @@ def test_a_question_is_called_for_once_and_mentions_only_the_person(office):
     assert call.startswith("@rev **The agent has a question.**") and "> 2. No" in call
     assert "@rev-team" not in call and "@all" not in call and "#7" not in call and "@" not in status_comment
     assert "takes `/router answer q1 ANSWER | ANSWER`" in office.say("/router answer q1 1")
+
+
+def test_a_choice_is_answered_by_number_and_in_words(office, monkeypatch):
+    taken = []
+    monkeypatch.setattr(office.app.watcher, "sweep", lambda: None)  # which would find that its agent is gone
+    monkeypatch.setattr(Channel, "answer", lambda _channel, _request, words, _reason: not taken.append(words))
+    office.ask(kind="choice", parts=(Part("Which?", (Option("Yes"), Option("No"))), Part("Why?")))
+    assert office.say("/router answer Q1 2 | it is `slow`") == "`q1` is answered."
+    assert office.say("/router deny q1", by="octo") == "Nothing was done: `q1` was answered already."
+    assert taken == [["No", "it is `slow`"]]
+
+
+def test_a_forge_that_is_down_gets_its_posts_later(clock, office):
+    office.repo.comment(office.number, "hello\n\n/router resume")
+    office.forge.fail("issues/1/comments", answer(503, {}), times=99)
+    office.turn()
+    assert len(office.app.inbox.deliveries.pending(office.ref, 9)) == len(office.posts()) == 1
+    office.forge.mend()
+    clock.advance(queue.LONGEST_BACKOFF)
+    office.write()
+    assert office.posts()[1:] == ["Nothing was done: #\u20601 is active already."]
 
 
 def test_only_a_question_of_the_item_or_below_it_can_be_settled(office):
