@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -46,15 +45,14 @@ if TYPE_CHECKING:
 
 
 class App:
-    def __init__(self, home: Home, serving: bool = False, apply_answers: Callable[[App], None] | None = None) -> None:
+    def __init__(self, home: Home, serving: bool = False) -> None:
         self.home = home
         self.serving = serving  # this process is `router serve`
-        self._apply_answers = apply_answers  # it runs coordinators' calls, which lie above this module
         self.store = Store(home.sessions)
 
     def reloaded(self) -> App:
         """Return a new App with the config read again, and the same store and inbox. Raise ConfigError if it is bad."""
-        app = App(self.home, self.serving, self._apply_answers)
+        app = App(self.home, self.serving)
         app.store, app.inbox = self.store, self.inbox
         app.check_config()
         _require_webhooks_accepted(self.config, app.config)
@@ -313,14 +311,9 @@ class App:
         return [
             PeriodicTask(2, self.supervisor.sweep),
             PeriodicTask(2, self._notify),
-            PeriodicTask(1, self._answer),
             PeriodicTask(3600, self._prune),
             *polling,
         ]
-
-    def _answer(self) -> None:
-        if self._apply_answers and self.questions.queued.items():
-            self._apply_answers(self)
 
     def _notify(self) -> None:
         self.watcher.sweep()

@@ -104,7 +104,6 @@ class Questions:
         self._notices = notices  # built on first use, so that questions can be listed under a broken config
         self._open = KVTable(db, "questions", Question)  # by asker, then id
         self._settled = KVTable(db, "settled questions", Question)  # by id
-        self.queued = KVTable(db, "queued answers", Answer)  # for the dispatcher to apply, in the order of their keys
 
     def get(self, question_id: str) -> Question | None:
         return self._settled.get(question_id) or next((q for q in self._open.values() if q.id == question_id), None)

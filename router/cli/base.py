@@ -86,20 +86,10 @@ def require_config() -> None:
         raise ConfigError(f"there is no {file}; run `router init`, or name the config's folder with --home")
 
 
-def new_app(serving: bool = False) -> App:
-    return App(current_home(), serving, _apply_answers)
-
-
-def _apply_answers(app: App) -> None:
-    from router.coordinator import answers  # slow to import, and rarely needed
-
-    answers.apply_queued(app)
-
-
 def current_app() -> App:
     ctx = click.get_current_context()
     if _SEAT not in ctx.meta:
-        ctx.meta[_SEAT] = new_app()
+        ctx.meta[_SEAT] = App(current_home())
         ctx.find_root().call_on_close(ctx.meta[_SEAT].close)
     app: App = ctx.meta[_SEAT]
     return app

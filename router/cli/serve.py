@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from registry.records import timestamp
 from router.app import App
-from router.cli.base import command, current_app, current_home, new_app, require_config
+from router.cli.base import command, current_app, current_home, require_config
 from router.cli.output import warn
 from router.config.extras import how_to_add
 from router.errors import UsageError
@@ -46,7 +46,7 @@ def serve() -> None:
     from router.serve import serve as run_service
 
     require_config()
-    with closing(new_app(serving=True)) as app:
+    with closing(App(current_home(), serving=True)) as app:
         start_logging(app.config.log.format)
         run_service(app)
 

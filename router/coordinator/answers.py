@@ -3,8 +3,8 @@
 from router.app import App
 from router.coordinator import approvals, calls
 from router.coordinator.requests import CallOutcome
-from router.coordinator.verbs import FAULTS, Call
-from router.errors import RouterError, StorageError
+from router.coordinator.verbs import Call
+from router.errors import RouterError
 from router.harnesses.channel import Channel
 from router.operations import callers, loops
 from router.questions import AlreadySettled, Answer, Decision, Question
@@ -36,21 +36,6 @@ def answer(call: Call, given: Answer) -> tuple[Question, CallOutcome | None]:
     else:
         outcome = approvals.deny(call, question.id, given.reason, given.by)
     return app.questions.get(question.id) or question, outcome
-
-
-def apply_queued(app: App) -> None:
-    """Apply the answers in `Questions.queued`, whose authors were checked when they were queued."""
-    for key, given in app.questions.queued.items():
-        try:
-            answer(Call(app), given)
-        except StorageError:
-            raise
-        except FAULTS as error:
-            question = app.questions.get(given.id)
-            if not (question and question.by == given.by):  # or we applied it just before a crash
-                text = f"The answer of {given.by} to {given.id} was not taken: {error}"
-                app.notices.tell(f"answer/{key}", question.ref if question else None, text)
-        app.questions.queued.delete(key)
 
 
 def _refresh(app: App) -> None:

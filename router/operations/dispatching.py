@@ -13,7 +13,7 @@ def dispatch(app: App, timeout: float = DISPATCH_TIMEOUT) -> None:
     """Deliver what is due. If `serve` is running, that is left to it."""
     if app.serving:
         app.dispatcher.nudge()
-    elif app.inbox.has_work() or app.runs.items() or app.questions.queued.items() or app.loops:  # it may begin or end
+    elif app.inbox.has_work() or app.runs.items() or app.loops:  # a loop may have to begin or end
         app.dispatcher.drain(timeout)
         app.outbound.start()
 

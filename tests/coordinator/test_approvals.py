@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from router.coordinator import requests
 from router.coordinator.calls import requests_of
 from router.errors import RouterError
-from router.questions import Answer
 from tests.support.coordinator import LEAD, audit, waiting
 from tests.support.seat import ROUTER
 from tests.support.waiting import until
@@ -192,12 +191,3 @@ def test_a_call_is_a_question_that_keeps_its_outcome(seat, asking):
         (two, "deny", "user"),
         (three, "withdrawn", "router"),
     ]
-
-
-def test_a_poll_applies_a_queued_answer(seat, asking):
-    waiter, request = asking.ask("close", ref="local:a")
-    with asking.call() as call:
-        call.app.questions.queued.put("key", Answer(request.id, ("allow",), "octo"))
-    seat.run("poll")
-    assert waiter.result(60)["closed"]
-    assert seat.json("questions", "list", "--all")[0]["by"] == "octo"

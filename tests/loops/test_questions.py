@@ -87,12 +87,3 @@ def test_a_reset_withdraws_it_and_retention_prunes_it(at_gate):
     assert settled.outcome == "withdrawn"
     questions.prune(settled.settled_at + 1)
     assert questions.all() == []
-
-
-def test_queued_answers_are_applied_in_order_and_a_late_one_is_reported(at_gate):
-    question, app = asked(at_gate), at_gate.app
-    for key, by, word in (("1", "rev", "allow"), ("2", "rev", "allow"), ("3", "octo", "deny")):
-        app.questions.queued.put(key, Answer(question.id, (word,), by))
-    answers.apply_queued(app)
-    assert (app.questions.get(question.id).by, node(at_gate), app.questions.queued.items()) == ("rev", "complete", [])
-    assert [notice.key for notice in app.notices.newest_first() if "not taken" in notice.text] == ["answer/3"]
