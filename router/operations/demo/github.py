@@ -37,6 +37,9 @@ class GitHub(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def handle_error(self, *_: object, **__: object) -> None:
+        """Print no traceback. An interrupt cuts requests short, and any other failure shows as a step that fails."""
+
     def label(self, name: str) -> str:
         self.issue["labels"] = [{"name": name}]
         return self._send("issues", action="labeled", issue=self.issue, label={"name": name})
