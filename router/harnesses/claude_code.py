@@ -85,6 +85,7 @@ def _options(launch: Launch) -> list[str]:
         settings["permissions"] = {"allow": ["mcp__router"]}
     options = ["--settings", json.dumps(settings)] if settings else []
     if launch.mcp:
-        server = {"command": launch.mcp[0], "args": launch.mcp[1:]}
+        # Otherwise the tools are in a list that, after a mod's prompt, the model gets only with its first tool result.
+        server = {"command": launch.mcp[0], "args": launch.mcp[1:], "alwaysLoad": True}
         options += ["--mcp-config", json.dumps({"mcpServers": {"router": server}})]
     return options

@@ -84,15 +84,10 @@ class Scene:
         self.seat.tmux.run("set-buffer", " ", ";", "paste-buffer", "-p", ";", "send-keys", "Enter")
 
     def is_offered(self, name):
-        """A turn does not wait for an MCP server to start, so it may take a later one.
-
-        After a prompt from its channel, Claude Code names such tools only with the result of a tool call.
-        """
+        """A turn does not wait for an MCP server to start, so it may take a later one."""
 
         def in_this_turn_or_ask_again():
             if not (offered := name in str(self.model.requests[-1])):
-                if self.kind == "claude-code":
-                    self.model.will_run("echo")
                 self.seat.run("sessions", "send", ISSUE, "Again")
                 self.seat.run("sessions", "wait", ISSUE)
             return offered
@@ -121,6 +116,8 @@ def test_a_label_starts_it_and_it_is_back_after_its_tmux_server_died(scene):
     seat, model = scene.seat, scene.model
     scene.start()
     assert scene.hears("Mend the gate") == model.heard("router:self")
+    if scene.kind == "claude-code":
+        assert "mcp__router__reply" in [tool["name"] for tool in model.requests[0]["tools"]]
 
     scene.comment("one\ntwo\n\nthree\nfour")
     (message,) = scene.hears("> four")
