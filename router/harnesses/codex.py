@@ -28,6 +28,7 @@ _EVENTS = (*named_hooks.EVENTS, "Interrupt")
 # Codex gives an MCP server few of its own variables. These tell the server whose it is.
 _MCP_VARIABLES = ("TMUX", "TMUX_PANE", "TMUX_TMPDIR", "ROUTER_REF")
 _MCP_TIMEOUTS = "startup_timeout_sec=120,tool_timeout_sec=86400"  # the machine may be busy; a call may await approval
+_MCP_GRACE = "mcp_optional_startup_grace_ms=40000"  # or a turn waits only a second, and goes on without our tools
 _REMOTE_OPTION = re.compile(r"-[mc]|--(model|config|enable|disable|search|no-alt-screen|strict-config)(=|$)")
 _PERMISSION = re.compile(  # an option or a setting; beside an app-server, only a new session takes these
     r"-[sa]|--(sandbox|ask-for-approval|yolo|dangerously-bypass-approvals-and-sandbox)(=|$)"
@@ -120,6 +121,7 @@ def _options(launch: Launch) -> list[str]:
         server = f"command={_toml(launch.mcp[0])},args={_toml(launch.mcp[1:])},env_vars={_toml(_MCP_VARIABLES)}"
         trust = ',default_tools_approval_mode="approve"' if launch.trust_router_tools else ""
         settings.append(f"mcp_servers.router={{{server},{_MCP_TIMEOUTS}{trust}}}")
+        settings.append(_MCP_GRACE)
     return [word for setting in settings for word in ("-c", setting)]
 
 

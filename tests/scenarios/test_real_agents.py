@@ -84,7 +84,7 @@ class Scene:
         self.seat.tmux.run("set-buffer", " ", ";", "paste-buffer", "-p", ";", "send-keys", "Enter")
 
     def is_offered(self, name):
-        """A turn does not wait for an MCP server to start, so it may take a later one."""
+        """A turn waits only so long for an MCP server to start, so it may take a later one."""
 
         def in_this_turn_or_ask_again():
             if not (offered := name in str(self.model.requests[-1])):
@@ -116,8 +116,7 @@ def test_a_label_starts_it_and_it_is_back_after_its_tmux_server_died(scene):
     seat, model = scene.seat, scene.model
     scene.start()
     assert scene.hears("Mend the gate") == model.heard("router:self")
-    if scene.kind == "claude-code":
-        assert "mcp__router__reply" in [tool["name"] for tool in model.requests[0]["tools"]]
+    assert scene.kind == "pi" or "mcp__router" in str(model.requests[0]["tools"])  # we do not set how long pi waits
 
     scene.comment("one\ntwo\n\nthree\nfour")
     (message,) = scene.hears("> four")
