@@ -47,6 +47,8 @@ def _tail(transcript: Path) -> list[bytes]:
 def _message(line: bytes) -> Message | None:
     with suppress(ValueError, RecursionError):
         match json.loads(line):
+            case {"type": "api-request-blob"}:  # Claude Code's copy of a message, as it was sent to the model
+                return None
             case {"message": {"role": role, "content": content}} | {"payload": {"role": role, "content": content}}:
                 return Message(role, _text(content)) if role in ("user", "assistant") else None
             case {"attachment": {"type": "queued_command", "prompt": content}}:  # it joined a running turn

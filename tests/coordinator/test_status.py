@@ -98,6 +98,7 @@ def test_list_filters_and_says_truncated(calls):
 def test_inspect_reads_the_transcript(seat, pair):
     said = [{"message": {"role": "assistant", "content": [{"type": "text", "text": f"n{n}\x1b"}]}} for n in range(300)]
     said += [{"payload": {"role": "user", "content": "x" * 2005}}, {"message": {"role": "toolResult", "content": "no"}}]
+    said += [{"type": "api-request-blob", "message": {"role": "user", "content": "Claude Code's copy"}}]
     (transcript := seat.folder / "transcript.jsonl").write_text("".join(f"{json.dumps(e)}\n" for e in said) + '{"torn')
     report(pair, "local:a", transcript=str(transcript))
     pair.store.link_pull_request(Ref.parse("local:a"), Ref.parse(payloads.ref(16)))
