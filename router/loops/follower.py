@@ -92,6 +92,8 @@ class LoopFollower:
             return
         known = {} if all_are_due else self._stamps
         self._stamps, self._swept = self._store.stamps(), version
+        if all_are_due or known.keys() - self._stamps.keys():
+            self._loops.withdraw_orphaned_questions()
         if all_are_due:
             self._next_sweep = now + SWEEP_EVERY + SWEEP_PAUSE_PER_RECORD * len(self._stamps)
         for key in sorted(key for key, stamp in self._stamps.items() if known.get(key) != stamp):

@@ -1,9 +1,12 @@
 """Keeps a question open for as long as a loop waits at an approval gate."""
 
 import secrets
+from collections.abc import Callable
 
+from registry import Record, Session, Store
 from router import clock
 from router.loops.loop import Loop
+from router.loops.state import folder_name
 from router.questions import ROUTER, Outcome, Question, Questions
 
 
@@ -37,6 +40,18 @@ def follow(questions: Questions, loop: Loop, folder: str) -> None:
             notice=loop.key(loop.visit),
         )
         questions.ask(question, f"{question.text}. Answer on the forge, or: {question.command}")
+
+
+def withdraw_orphaned(questions: Questions, store: Store, has_loop: Callable[[Record, Session], bool]) -> None:
+    """Withdraw each gate's question whose loop is gone. A record that cannot be read may hold any of them."""
+    gates = [question for question in questions.open() if question.kind == "gate"]
+    if not gates or (listing := store.scan()).faults:
+        return
+    sessions = ((record, session) for record in listing.records for session in (record, *record.endpoints))
+    folders = {folder_name(session) for record, session in sessions if has_loop(record, session)}
+    for question in gates:
+        if question.asker not in folders:
+            questions.settle(question, "withdrawn", ROUTER, "its loop is gone")
 
 
 def _outcome(loop: Loop, question: Question) -> tuple[Outcome, str, str]:

@@ -131,6 +131,10 @@ class LoopStore:
                 occasion = f"released/{outer.state.entered_at}/{max(ends, default=0)}"
                 self._queue_message(outer, occasion, assignments.release(outer, any_pulls=bool(inner)))
 
+    def withdraw_orphaned_questions(self) -> None:
+        """Withdraw the question of each gate whose loop is in no record any more, as after a reset."""
+        questions.withdraw_orphaned(self._questions, self._store, self.has_loop)
+
     def _follow(self, loop: Loop, session: Session, by: str, event: str) -> None:
         seen = self._inbox.item_cache.seen(session.ref)
         loop.follow_head(seen.item.head or "", seen.pushed)

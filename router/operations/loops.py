@@ -110,15 +110,11 @@ def decide(app: App, question: Question, decision: Decision, by: str, reason: st
 
 def refresh_gates(app: App) -> None:
     """Bring the question of each loop up to date, and withdraw those whose loop is gone."""
-    gone = {question.asker: question for question in app.questions.open() if question.kind == "gate"}
-    for record, session, folder in _with_loops(app):
-        gone.pop(folder, None)
+    for record, session, _ in _with_loops(app):
         with suppress(StoreError):  # `loop status` names the fault
             if app.loops and app.loops.read(record, session):
                 app.loops.catch_up(record, session)
-    if gone and not app.store.scan().faults:
-        for question in gone.values():
-            app.questions.settle(question, "withdrawn", ROUTER, "its loop is gone")
+    questions.withdraw_orphaned(app.questions, app.store, app.loops.has_loop if app.loops else lambda *_: False)
 
 
 def _with_loops(app: App) -> Iterator[tuple[Record, Session, str]]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from registry import Store
 from router.coordinator import answers
 from router.coordinator.verbs import Call
 from router.operations import loops
@@ -87,3 +88,10 @@ def test_a_reset_withdraws_it_and_retention_prunes_it(at_gate):
     assert settled.outcome == "withdrawn"
     questions.prune(settled.settled_at + 1)
     assert questions.all() == []
+
+
+def test_the_dispatcher_withdraws_it_after_a_reset_though_nobody_lists_questions(at_gate):
+    question = asked(at_gate)
+    Store(at_gate.app.store.folder).delete(ISSUE)  # as the command does, in a process of its own
+    at_gate.route()
+    assert at_gate.app.questions.open() == [] and not at_gate.app.notices.has(question.notice)
