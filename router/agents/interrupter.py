@@ -8,6 +8,7 @@ from router import clock
 from router.agents.panes import holders
 from router.agents.runs import Runs
 from router.agents.state import Agent, Agents
+from router.agents.supervisor import STILL_FOR
 from router.errors import Wait
 from router.harnesses import screens
 from router.harnesses.channel import ChannelError
@@ -78,13 +79,19 @@ class Interrupter:
         ours, harness = agent.run.spawned, agent.harness
         shows_dialog = bool(harness and harness.reads_screen and agent.sight.dialog)
         at_known_dialog = agent.state == "needs-input" and (agent.linked or shows_dialog)
+        may_be_working = ours and agent.state == "unknown" and not agent.in_use
         if ours and not stays and agent.state in ("starting", "needs-input") and not agent.pane.attached:
             self._tmux.kill(agent.pane)  # no one key gets every program out of these
-        elif agent.state == "working" or at_known_dialog or (ours and agent.state == "unknown" and not agent.in_use):
+        elif agent.state == "working" or at_known_dialog or (may_be_working and not (stays and self._is_still(agent))):
             end_turn(self._tmux, agent)
         else:
             return
         log.info("interrupted the agent of %s", agent.run.ref)
+
+    def _is_still(self, agent: Agent) -> bool:
+        """Return True if the screen does not change for so long that an agent with no state counts as idle."""
+        screens_now = (self._tmux.capture(agent.pane, styled=True) for _ in clock.ticks(0.2, STILL_FOR["unknown"]))
+        return all(screen == agent.screen for screen in screens_now)
 
     def _erase_own_prompt(self, before: Agent, order: Interrupt) -> None:
         """Empty the input box of a prompt that was never submitted, or that the interrupt has put back there.

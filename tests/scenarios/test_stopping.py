@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.agent import entries
 from tests.support.console import report
 from tests.support.payloads import comment, pull, pull_comment, ref
 from tests.support.waiting import until
@@ -61,6 +62,18 @@ def test_an_interrupt_ends_the_turn_and_leaves_the_record_open(busy):
     busy.serve().send(comment("/router interrupt"))
     until((busy.logs / "interrupted").exists, "the interrupt")
     assert busy.record(ISSUE)["status"] == "active"
+
+
+def test_an_interrupt_spares_a_resting_agent_that_reports_no_state(seat):
+    """Given a started agent that Ctrl-C would end, when `/router interrupt` finds its screen still,
+    then it gets no key, and the same process hears the next comment."""
+    seat.configure(repos=[{"forge": "github", "name": "octo/repo", "checkout": str(seat.work)}])
+    seat.log_of(ISSUE)
+    seat.run("sessions", "start", ISSUE)
+    seat.serve().send(comment("/router interrupt"), comment("next"))
+    seat.hears(ISSUE, "next")
+    assert "interrupted the agent" not in seat.log
+    assert len({entry["pid"] for entry in entries(seat.log_of(ISSUE))}) == 1
 
 
 @pytest.mark.parametrize("how", ["command", "command under serve", "comment", "command that is killed"])
