@@ -10,6 +10,7 @@ from router.console import board
 from router.home import Home
 from router.routing.plans import Stop
 from tests.scenarios.test_native import ISSUE, native  # noqa: F401 (a fixture)
+from tests.support.console import Listener
 from tests.support.waiting import until
 
 
@@ -69,6 +70,28 @@ def test_permissions_with_only_cron(native, seat):  # noqa: F811
         app.outbox.submit(Stop(Ref.parse(ISSUE), "enough"))
     assert "was stopped" in seat.run("questions", "answer", four["id"], "allow", status=1).stderr
     assert sum("asks for permission" in notice["text"] for notice in seat.json("inbox")) == len(seat.json("inbox")) == 4
+
+
+def test_the_console_answers_a_question_once_and_only_for_a_person(native, seat):  # noqa: F811
+    """Given an agent that asks, when answers are posted to the console,
+    then a tester's, one with no token and a malformed one change nothing, and of a person's only the first counts."""
+    human, tester = Listener(seat, "human"), Listener(seat, "tester")
+    native.start()
+    native.comment("ASK one")
+    (question,) = until(lambda: human.get("/api/questions"), "the question")
+    path, allow = f"/api/questions/{question['id']}/answer", {"answer": "allow"}
+    assert human.bare("POST", path, json=allow).status_code == 401
+    assert tester.ask("POST", path, json=allow).is_client_error
+    for body in ({}, {"answer": "yes"}, {"answer": []}, {"answer": ["allow", "deny"]}, allow | {"always": True}):
+        assert human.ask("POST", path, json=body).status_code == 400, body
+    assert "no question" in human.ask("POST", "/api/questions/none/answer", json=allow).text
+    assert human.get("/api/questions") == [question]
+
+    denied = human.post(path, answer="deny", reason="not yet")
+    assert (denied["outcome"], denied["by"], denied["reason"]) == ("deny", "console", "not yet")
+    late = human.ask("POST", path, json=allow)
+    assert late.is_client_error and "already settled: deny, by console" in late.text
+    assert seat.json("sessions", "wait", ISSUE)["done"][0]["state"] == "idle"
 
 
 def test_a_failure_passes_and_the_result_outlives_the_agent(native, seat):  # noqa: F811
