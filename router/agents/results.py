@@ -1,4 +1,4 @@
-"""What each conversation has said last and has spent, kept in the inbox so that it outlives its agents."""
+"""Stores each conversation's last message and usage in the inbox, where they outlive its agents."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,7 +17,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     last_message: str = ""  # of the latest turn that had one; not cleaned
     last_message_at: float = 0
     usage: Usage | None = None  # of all its agents
-    reported: Usage | None = None  # what its latest agent's activity file said, when `usage` was added up
+    reported: Usage | None = None  # the total in the activity file when we last read it, to see if there is more
 
 
 class Results:
@@ -25,7 +25,7 @@ class Results:
         self._db, self._runs = db, runs
         self._results = KVTable(db, "results", Result)  # by conversation
         self._figures = KVTable(db, "usage figures", dict[str, Usage])  # by conversation, then by the figure's id
-        self._conversations = KVTable(db, "result keys", str)  # by stamp, which a repository's new name leaves alone
+        self._conversations = KVTable(db, "result keys", str)  # by stamp, so that a key survives a renamed repo
 
     def of(self, session: Session) -> Result:
         """Return a conversation's result, with all that its agent has reported so far."""
@@ -50,7 +50,7 @@ class Results:
         return usage.total(self.of(session).usage for session in sessions.values())
 
     def collect(self, stamp: str, activity: Activity, session: Session | None = None) -> None:
-        """Store what an agent has reported. Without its `session`, only an agent that was collected before counts."""
+        """Store an agent's new last message and usage. `session` may be left out once the agent has been collected."""
         if not (key := self._key(session) if session else self._conversations.get(stamp)):
             return
         known = self._results.get(key) or Result()
@@ -60,7 +60,7 @@ class Results:
                 self._results.put(key, self._updated(key, stamp, activity))
 
     def prune(self, before: float, store: Store) -> None:
-        """Forget the conversations that have long been silent, and are in no record any more."""
+        """Delete the results whose last message is older than `before`, and whose conversation is in no record."""
         silent = {key for key, result in self._results.items() if result.last_message_at < before}
         if not silent or (listing := store.scan()).faults:
             return
@@ -73,7 +73,10 @@ class Results:
                     self._conversations.delete(stamp)
 
     def _updated(self, key: str, stamp: str, activity: Activity) -> Result:
-        """Figures are merged by id, since an agent that resumes the conversation reads the same transcript again."""
+        """Return the stored result with the agent's news added.
+
+        Usage figures are merged by id, since an agent that resumes the conversation reads the same transcript again.
+        """
         result = self._results.get(key) or Result()
         if activity.last_message_at > result.last_message_at:
             result = replace(result, last_message=activity.last_message, last_message_at=activity.last_message_at)
@@ -84,7 +87,7 @@ class Results:
         return result
 
     def _key(self, session: Session) -> str:
-        """An item that is reset and started again has another conversation."""
+        """Return the key of a conversation's result. It holds the creation time, so that a reset starts anew."""
         known = session.binding and self._conversations.get(session.binding.stamp)
         return known or f"{session.ref.key} {session.created_at}"
 

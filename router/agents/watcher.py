@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 TIMEOUT = 2.0  # for a bridge to list its requests
 READ_TRANSCRIPT_AFTER = 15.0  # seconds without a report from a working agent
-DIALOG_LINGERS = 10.0  # on the screen, after its question is settled
+DIALOG_LINGERS = 10.0  # seconds that a dialog may stay on the screen after its question is settled
 
 _FROM_AGENTS = ("permission", "choice")
 CAUSES = {
@@ -76,7 +76,10 @@ class Watcher:
         self._note_failure(stamp, run, None)
 
     def activity(self, stamp: str, run: Run, older_than: float = 0) -> Activity:
-        """Return an agent's activity, with what only its transcript tells of a turn that is not reported as ended."""
+        """Return an agent's activity. During a turn, first read the transcript if it has grown since the last report.
+
+        A turn may fail with no report. The transcript is left unread if that report is not `older_than` seconds old.
+        """
         known, file = self._runs.activity(stamp), self._runs.activity_file(stamp)
         if known.state in (None, "idle") or not known.transcript or not (harness := self._harnesses.get(run.harness)):
             return known
@@ -85,14 +88,14 @@ class Watcher:
         return hook.refresh(file, harness.kind) if is_due else known
 
     def has_told(self, agent: Agent) -> bool:
-        """Return True if what holds up an agent is a question or a failure, which has a notice of its own."""
+        """Return True if the agent's dialog or usage limit already has a notice, as a question or a failure."""
         if agent.sight.limit:
             return bool(self.activity(agent.pane.stamp, agent.run).failure)
         asked = self._collect_questions(agent.pane.stamp, agent.run)
         return any(not q.outcome or clock.now() - q.settled_at < DIALOG_LINGERS for q in asked)
 
     def _collect_questions(self, stamp: str, run: Run) -> list[Question]:
-        """Bring an agent's questions into step with the requests in its channel, and return them."""
+        """Store a question for each request in the agent's channel, withdraw the others, and return the former."""
         before = self._questions.open(stamp)  # read first, so that a newer question is not taken for one that is gone
         try:
             requests = Channel(self._runs.channel_folder(stamp), TIMEOUT).requests()
@@ -105,7 +108,7 @@ class Watcher:
         return [self._follow(_question(stamp, run, request), request) for request in requests]
 
     def _collect(self, stamp: str, run: Run) -> bool:
-        """Return True if the agent is in a turn, during which it may ask without a report."""
+        """Store the agent's failure, questions and result. Return True if it is in a turn, and so may ask any time."""
         activity = self.activity(stamp, run, READ_TRANSCRIPT_AFTER)
         self._note_failure(stamp, run, activity.failure)
         self._collect_questions(stamp, run)
@@ -118,6 +121,7 @@ class Watcher:
         return activity.state in ("working", "needs-input")
 
     def _follow(self, question: Question, request: Request) -> Question:
+        """Ask a new request's question, or settle an answered one's. Return the question as it now stands."""
         stored = self._questions.get(question.id)
         if not (request.by and request.outcome):
             if not stored:
@@ -150,7 +154,7 @@ def failed(failure: Failure) -> str:
 
 
 def _question(stamp: str, run: Run, request: Request) -> Question:
-    """Hidden characters are escaped, not dropped: a person must see all of what they allow."""
+    """Build a request's question. Hidden characters are escaped, so that a person sees all of what they allow."""
     question_id = digest(stamp, request.id)
     return Question(
         id=question_id,
