@@ -1,7 +1,6 @@
 """Interrupts the agents of a record that a person has stopped, or whose turn a person ends."""
 
 import logging
-import time
 
 from registry import Record, Ref, Session, Store
 from router import clock
@@ -44,7 +43,7 @@ class Interrupter:
                 self._interrupt(agent, order.stays)
                 self._erase_own_prompt(agent, order)
         except (Wait, ChannelError) as cause:
-            if 0 <= time.time() - order.at < GIVE_UP_AFTER:
+            if 0 <= clock.now() - order.at < GIVE_UP_AFTER:
                 raise
             self._settle_in_flight(order, None)
             log.warning("the agent of %s was not interrupted: %s", conversation, cause)

@@ -6,7 +6,6 @@ import secrets
 import shutil
 import sys
 import threading
-import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from registry import Record, Ref, Session, Store, files
 from registry.records import Binding
+from router import clock
 from router.agents import prompts
 from router.agents.briefing import Briefing
 from router.agents.panes import bind, holders
@@ -129,7 +129,7 @@ class Launcher:
 
         The running agents may all be waiting for their pull requests, so those must not wait for ever.
         """
-        overdue = session is not record and record.live and time.time() - oldest.received_at > PULL_WAITS_AT_MOST
+        overdue = session is not record and record.live and clock.now() - oldest.received_at > PULL_WAITS_AT_MOST
         if overdue and not self.capacity.has_room(session.ref):
             raise Undeliverable("routing.max_agents has left no room for its own agent")
         self.capacity.require_room(session.ref)
@@ -172,7 +172,7 @@ class Launcher:
             stored.last_output = "" if given_up else output
         if given_up:
             raise DiesAtStart(f"its agent exited {STARTS} times before it heard anything: {output or '(no output)'}")
-        if 0 <= time.time() - run.launched_at < RESTART_PAUSE * run.starts:
+        if 0 <= clock.now() - run.launched_at < RESTART_PAUSE * run.starts:
             raise Wait("its agent exited as it started, and is tried again", soon=True)
 
     def _spawn(self, record: Record, session: Session, stamp: str, harness: Harness, batch: Sequence[Delivery]) -> None:
@@ -192,7 +192,7 @@ class Launcher:
             known.state, known.heard_at = None, 0
         with self.runs.changing(stamp, record.ref, session.ref) as run:
             run.starts = max(run.starts, 1) if run.cut_short else run.starts + 1
-            run.launched_at, run.shows_box, run.cut_short = time.time(), False, True
+            run.launched_at, run.shows_box, run.cut_short = clock.now(), False, True
             run.harness, run.reminder, run.confirms = harness.name, reminder, start.prompted
             run.channel, run.paste_reason = start.channel, self._paste_reason(stamp, harness, start)
             if start.prompted:

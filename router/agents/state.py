@@ -1,12 +1,12 @@
 """Reads an agent's state: from its channel, or else its screen, or else its hooks, which miss an Escape."""
 
 import re
-import time
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from registry import Record, Session
+from router import clock
 from router.agents.runs import Run, Runs
 from router.harnesses import Harness, Harnesses, Screen, Sight, State, kinds, screens
 from router.harnesses.activity import Activity
@@ -186,7 +186,7 @@ class Agents:
         is_known = not program or bool(sight.state or self._harnesses.running(program))
         has_box = bool(reader and is_known and screens.is_input_box(reader.kind.read_screen))
         channel = self._runs.channel(pane.stamp) if run.channel else None
-        return Agent(pane, named or reader, run, activity, sight, styled, ready, time.time(), has_box, channel)
+        return Agent(pane, named or reader, run, activity, sight, styled, ready, clock.now(), has_box, channel)
 
     def _recognise(self, screen: Screen) -> tuple[Harness, Sight] | None:
         """Return the built-in harness whose input box is on the screen. Behind `ssh`, nothing else names it."""
@@ -205,11 +205,11 @@ class Agents:
 
 def _lifts_at(notice: str, seen_at: float) -> float:
     """Return when a usage limit lifts, by the time of day in its notice. The notice stays on the screen after that."""
-    if not (clock := _CLOCK_TIME.search(notice)):
+    if not (found := _CLOCK_TIME.search(notice)):
         return seen_at + LIMIT_LASTS
     seen = datetime.fromtimestamp(seen_at)
-    hour = int(clock[1]) % 12 + (12 if clock[3].lower() == "p" else 0)
-    lifts = seen.replace(hour=hour, minute=int(clock[2] or 0), second=59)
+    hour = int(found[1]) % 12 + (12 if found[3].lower() == "p" else 0)
+    lifts = seen.replace(hour=hour, minute=int(found[2] or 0), second=59)
     if 0 <= seen_at - lifts.timestamp() < LIMIT_LASTS / 4:  # just past: we looked late, or the two clocks differ
         return seen_at + LIMIT_LASTS / 4
     return (lifts if lifts > seen else lifts + timedelta(days=1)).timestamp()

@@ -2,13 +2,13 @@
 
 import logging
 import shutil
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from registry import NoRecord, Record, Session, Store, StoreError
 from registry.records import Binding
+from router import clock
 from router.agents.panes import holders
 from router.agents.readiness import Readiness
 from router.agents.runs import Run, Runs, changed_at
@@ -82,7 +82,7 @@ class Supervisor:
     def _check(self, stamp: str, run: Run, last: _Signs, signs: _Signs) -> _Signs | None:
         """Look at the agent if anything has changed. Return the signs to remember, or None if its work is over."""
         has_news = (signs.reported_at, signs.sent_at) != (last.reported_at, last.sent_at)
-        is_due = has_news or time.monotonic() >= last.rests_until
+        is_due = has_news or clock.monotonic() >= last.rests_until
         if not is_due and signs.records == last.records:
             return signs
         if not (found := self._conversation(stamp, run)) or _is_over(*found):
@@ -92,7 +92,7 @@ class Supervisor:
         if not is_due:
             return signs
         at_rest = self._is_at_rest(stamp, *found)
-        return signs._replace(rests_until=time.monotonic() + LOOK_EVERY if at_rest else 0)
+        return signs._replace(rests_until=clock.monotonic() + LOOK_EVERY if at_rest else 0)
 
     def _conversation(self, stamp: str, run: Run) -> tuple[Record, Session] | None:
         """Return the agent's record and conversation, or None if it was reset, unlinked or given another pane."""
@@ -133,7 +133,7 @@ class Supervisor:
 
     def _end(self, stamps: list[str]) -> None:
         first = {stamp: self._look(stamp) for stamp in stamps}
-        time.sleep(max((STILL_FOR.get(agent.state, 0) for agent in first.values() if agent), default=0))
+        clock.sleep(max((STILL_FOR.get(agent.state, 0) for agent in first.values() if agent), default=0))
         for stamp, before in first.items():
             with self._runs.lock(stamp), suppress(StoreError, Wait):
                 self._end_one(stamp, before)

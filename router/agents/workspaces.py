@@ -1,13 +1,13 @@
 """The folder in which each agent runs: a worktree that is made, set up, and removed once it is safe to."""
 
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from registry import NoRecord, Record, Ref, Session, Store, StoreError
+from router import clock
 from router.agents.git import Worktree
 from router.agents.runs import Run, Runs
 from router.config import Config
@@ -139,8 +139,8 @@ class WorktreeCleanup:
     def sweep(self) -> None:
         """Try to remove the worktrees that were just added and, every `CLEANUP_INTERVAL`, all the others."""
         paths, self._fresh = self._fresh, set()
-        if time.monotonic() >= self._due:
-            self._due = time.monotonic() + CLEANUP_INTERVAL
+        if clock.monotonic() >= self._due:
+            self._due = clock.monotonic() + CLEANUP_INTERVAL
             paths |= {path for path, _ in self._ended.items()}
         for path in paths:
             with suppress(StoreError):  # its record may be mended

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 
 from registry import Record, Ref, Store, StoreError
+from router import clock
 from router.cluster.connection import NatsConnection, NatsUnavailable
 from router.cluster.jetstream import NatsSession, token, values_of
 from router.cluster.membership import SeatIdentity
@@ -61,7 +62,7 @@ async def release(session: NatsSession, ref: Ref, holder: str | None = None) -> 
         claim, revision = await _read(session, ref)
         if not claim or claim.released or holder not in (None, claim.holder):
             return None
-        if await _compare_and_set(session, replace(claim, released=True, at=time.time()), revision):
+        if await _compare_and_set(session, replace(claim, released=True, at=clock.now()), revision):
             return claim
 
 
@@ -169,7 +170,7 @@ class SeatClaims:
         raise Wait(_NO_ROOM)
 
     def _take(self, ref: Ref, asked_at: float = 0) -> Claim:
-        wanted = Claim(ref=ref, seat=self._me.name, holder=self._me.id, at=time.time(), asked_at=asked_at)
+        wanted = Claim(ref=ref, seat=self._me.name, holder=self._me.id, at=clock.now(), asked_at=asked_at)
         claim = self._connection.call(lambda session: _take_claim(session, wanted))
         if self._is_mine(claim):
             self._mark(ref, "taken")
@@ -200,7 +201,7 @@ class SeatClaims:
         self._mark(ref, "lost")
         log.info("stood down from %s", ref)
         self._notify(
-            f"released/{ref.key}/{time.time()}", ref, f"The claim on {ref} was released; its record is closed."
+            f"released/{ref.key}/{clock.now()}", ref, f"The claim on {ref} was released; its record is closed."
         )
 
     def _release(self, ref: Ref) -> None:

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from msgspec.structs import replace
 
 from registry import Ref, Repo, Store
+from router import clock
 from router.cluster import claims, jetstream, membership, rpc
 from router.cluster.claims import Claim, NoticeSender, SeatClaims
 from router.cluster.connection import NatsConnection, NatsUnavailable
@@ -135,7 +136,7 @@ class _Member:
     async def _send_heartbeats(self, session: NatsSession, report: Report) -> None:
         while True:
             repos = self._reconciler.repos.keys()
-            self._heartbeat = Heartbeat(*self._me, time.time(), tuple(repos), *await asyncio.to_thread(report))
+            self._heartbeat = Heartbeat(*self._me, clock.now(), tuple(repos), *await asyncio.to_thread(report))
             await membership.announce(session, self._heartbeat)
             due = time.monotonic() + HEARTBEAT_EVERY
             while time.monotonic() < due and repos == self._reconciler.repos.keys():

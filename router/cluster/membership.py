@@ -2,13 +2,13 @@
 
 import re
 import secrets
-import time
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from registry import Ref, Repo
+from router import clock
 from router.cluster.jetstream import SEATS, NatsSession, values_of
 from router.config.settings import SEAT_NAME
 from router.storage import Inbox, KVTable, codec
@@ -41,7 +41,7 @@ class Heartbeat(Struct, frozen=True):
 
     @property
     def online(self) -> bool:
-        return not self.left and time.time() - self.at < 3 * HEARTBEAT_EVERY
+        return not self.left and clock.now() - self.at < 3 * HEARTBEAT_EVERY
 
 
 async def announce(session: NatsSession, heartbeat: Heartbeat) -> None:

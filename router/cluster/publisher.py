@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from registry import Repo
+from router import clock
 from router.cluster import jetstream
 from router.cluster.connection import NatsConnection
 from router.cluster.consumer import RECOVERY_WINDOW
@@ -28,7 +29,7 @@ class Publisher:
         self._inbox, self._connection = inbox, connection
         self._names = KVTable(inbox.db, "relayed repos", Repo)  # by host and id
         self._work, self._progress = asyncio.Event(), threading.Condition()
-        self._running, self._last_at, self._created_at = False, 0.0, time.time()
+        self._running, self._last_at, self._created_at = False, 0.0, clock.now()
         self._last_unconfirmed = 0  # the last entry that was acknowledged before the stream had it
 
     def accept(self, events: Sequence[Event]) -> list[bool]:
@@ -96,7 +97,7 @@ class Publisher:
         with self._progress:
             while (first := self._inbox.event_log.outbound(1)) and first[0].seq <= seq:
                 away = (
-                    not self._running and self._is_troubled() and first[0].received_at < time.time() - PUBLISH_TIMEOUT
+                    not self._running and self._is_troubled() and first[0].received_at < clock.now() - PUBLISH_TIMEOUT
                 )
                 if away or time.monotonic() > deadline:
                     self._last_unconfirmed = max(self._last_unconfirmed, seq)
@@ -111,7 +112,7 @@ class Publisher:
 
     def _is_late(self, entry: Entry) -> bool:
         """Return True if the entry may have been acknowledged already, or may overtake another receiver's."""
-        old = entry.received_at < max(self._created_at, time.time() - PUBLISH_TIMEOUT)
+        old = entry.received_at < max(self._created_at, clock.now() - PUBLISH_TIMEOUT)
         return old or entry.seq <= self._last_unconfirmed or self._is_troubled()
 
     async def _send(self, session: NatsSession, entries: Sequence[Entry]) -> None:

@@ -4,6 +4,7 @@ import threading
 import time
 
 from registry import Record, Repo, Store
+from router import clock
 from router.cluster.claims import SeatClaims
 from router.config import Config
 from router.forges.decoding import seconds
@@ -51,7 +52,7 @@ def _configured(config: Config, inbox: Inbox) -> dict[Repo, float]:
     table, found = KVTable(inbox.db, "followed since", float), {}
     for repo in map(config.repo_of, config.repos):
         if not (since := table.get(repo.key)):
-            table.put(repo.key, since := time.time() - SKEW)
+            table.put(repo.key, since := clock.now() - SKEW)
         found[repo] = since
     return found
 
@@ -60,7 +61,7 @@ def _recorded(records: list[Record]) -> dict[Repo, float]:
     """Return each repository that a record names, with the time of its oldest record."""
     found: dict[Repo, float] = {}
     for session in (each for record in records for each in (record, *record.endpoints) if not each.ref.is_local):
-        since = found.get(session.ref.repo, time.time())
+        since = found.get(session.ref.repo, clock.now())
         if created := seconds(session.created_at):
             since = min(since, max(0, created - SKEW))
         found[session.ref.repo] = since

@@ -6,7 +6,6 @@ A page gives its template a function for each section, so that one section can f
 import base64
 import hashlib
 import re
-import time
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache, partial
@@ -20,6 +19,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from registry import NoRecord, Ref, StoreError
 from registry.records import timestamp
+from router import clock
 from router.console import board
 from router.console.auth import POLICY, Denied
 from router.console.routes import PageRequest, Route
@@ -76,7 +76,7 @@ def _moment(at: float | str) -> Markup:
     """
     try:
         seconds = datetime.fromisoformat(at).timestamp() if isinstance(at, str) else at
-        exact, ago = timestamp(seconds), time.time() - seconds
+        exact, ago = timestamp(seconds), clock.now() - seconds
     except (ValueError, OverflowError):
         return Markup()
     words = "just now" if abs(ago) < 60 else f"{_duration(ago)} ago" if ago > 0 else f"in {_duration(-ago)}"

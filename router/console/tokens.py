@@ -5,11 +5,11 @@ Only each secret's hash is stored, so a copy of the inbox lets nobody sign in.
 
 import hashlib
 import secrets
-import time
 from typing import Literal
 
 from msgspec import Struct
 
+from router import clock
 from router.app import App
 from router.config import Address
 from router.errors import ConfigError, RouterError
@@ -54,7 +54,7 @@ def revoke(app: App, principal: Principal) -> int:
 
 def is_valid(inbox: Inbox, principal: Principal, kind: Kind, secret: str) -> bool:
     found = _table(inbox).get(_key(principal, kind, secret))
-    return bool(found and time.time() < found.expires)
+    return bool(found and clock.now() < found.expires)
 
 
 def redeem(inbox: Inbox, principal: Principal, code: str) -> str | None:
@@ -77,7 +77,7 @@ def _refuse_agent(app: App, principal: Principal) -> None:
 
 
 def _issue(inbox: Inbox, principal: Principal, kind: Kind) -> str:
-    secret, table, now = secrets.token_hex(32), _table(inbox), time.time()
+    secret, table, now = secrets.token_hex(32), _table(inbox), clock.now()
     with inbox.db.transaction():
         for key, old in table.items():
             if old.expires < now:

@@ -4,7 +4,6 @@ Their tags and field names are sent between seats, and stored in plans, so they 
 """
 
 import secrets
-import time
 from collections.abc import Sequence
 
 import msgspec
@@ -12,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from registry import Ref
+from router import clock
 from router.app import App
 from router.coordinator import children
 from router.coordinator.tree import SessionTree
@@ -63,7 +63,7 @@ class SendMessage(Struct, frozen=True, tag="say"):
 
     def run(self, app: App) -> Answer:
         key = f"{self.ref.key}/message/{secrets.token_hex(6)}"
-        event = Event(key=key, kind="message", ref=self.ref, actor=self.actor, at=time.time(), text=self.text)
+        event = Event(key=key, kind="message", ref=self.ref, actor=self.actor, at=clock.now(), text=self.text)
         app.inbox.accept([replace(event, bot=False) if self.by_person else event])
         dispatch(app)
         return {"ref": str(self.ref), "queued": True, "event": key}

@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import time
 from collections.abc import Callable
 from typing import Literal
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from registry import Ref, Store, StoreError
 from registry.records import timestamp
+from router import clock
 from router.coordinator.verbs import Answer
 from router.dispatch.outbox import stop_reason
 from router.errors import RouterError, StorageError
@@ -179,7 +179,7 @@ class Requests:
             for request in self._table.values():
                 if request.outcome:
                     self._deliver_outcome(request)
-                elif request.pending and time.time() >= request.expires_at:
+                elif request.pending and clock.now() >= request.expires_at:
                     self.settle(request.id, CallOutcome("expired", "nobody decided in time"))
                 elif request.pending and (reason := self._why_stopped(request.caller)):
                     self.settle(request.id, CallOutcome("cancelled", reason))
@@ -244,7 +244,7 @@ def _write_audit(
 def _queue_outcome(inbox: Inbox, caller: Ref, verb: str, outcome: CallOutcome) -> None:
     text = f"You stopped waiting for your `{verb}` call. It ended so: {json.dumps(outcome.as_json())}"
     key = f"{caller.key}/outcome/{secrets.token_hex(6)}"
-    inbox.accept([Event(key=key, kind="message", ref=caller, actor="the router", at=time.time(), text=text)])
+    inbox.accept([Event(key=key, kind="message", ref=caller, actor="the router", at=clock.now(), text=text)])
 
 
 def _is_alive(pid: int) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from registry import Record, Ref
 from registry.files import locked
+from router import clock
 from router.app import App
 from router.config import Config
 from router.coordinator import remote, verbs
@@ -113,7 +113,7 @@ class BatchPlan(CallPlan, frozen=True):
 
     def _log_event(self, call: Call, key: str, what: str) -> None:
         actor = callers.actor(call.caller)
-        event = Event(key=key, kind="batch", ref=self.parent, actor=actor, at=time.time(), reason=what)
+        event = Event(key=key, kind="batch", ref=self.parent, actor=actor, at=clock.now(), reason=what)
         call.app.inbox.accept([event])
 
 

@@ -1,11 +1,11 @@
 """Delivers what waits for one conversation, as one prompt, once."""
 
 import logging
-import time
 from collections.abc import Sequence
 
 from registry import Record, Ref, Session, Store, StoreError
 from registry.records import RECENT_DELIVERIES
+from router import clock
 from router.agents import prompts
 from router.agents.interrupter import Interrupter
 from router.agents.launcher import DiesAtStart
@@ -196,7 +196,7 @@ class DeliveryWorker:
 
 def _gather_review(batch: Sequence[Delivery]) -> None:
     """Raise Wait for a moment after a review or an inline comment, so that they all go as one prompt."""
-    ages = [time.time() - d.received_at for d in batch if d.event.kind in ("review", "review_comment")]
+    ages = [clock.now() - d.received_at for d in batch if d.event.kind in ("review", "review_comment")]
     if ages and batch[0].stage == "queued" and 0 <= min(ages) < REVIEW_DELAY and max(ages) < 10 * REVIEW_DELAY:
         raise Wait("the rest of the review may be on its way", soon=True)
 

@@ -18,6 +18,7 @@ import truststore
 from msgspec import Raw, Struct
 
 from registry.refs import Repo
+from router import clock
 from router.config.settings import ForgeConfig
 from router.errors import ConfigError
 from router.forges import FORGES
@@ -96,7 +97,7 @@ class RateLimits:
 
     def check(self, budget: str) -> None:
         pause = self._pauses and self._pauses.get(budget)
-        if pause and abs(time.time() - pause.start) < pause.seconds:  # a clock that is set back does not prolong it
+        if pause and abs(clock.now() - pause.start) < pause.seconds:  # a clock that is set back does not prolong it
             raise _limited(pause)
 
     def note(self, budget: str, reply: httpx.Response, message: str) -> None:
@@ -106,7 +107,7 @@ class RateLimits:
             reply.status_code in (403, 503) and (wait is not None or "rate limit" in message.lower())
         )
         if refused or (wait is not None and remaining(reply.headers) == 0):
-            pause = Pause(time.time(), min(self._unnamed_wait(budget) if wait is None else wait, _LONGEST_WAIT))
+            pause = Pause(clock.now(), min(self._unnamed_wait(budget) if wait is None else wait, _LONGEST_WAIT))
             if self._pauses:
                 self._pauses.put(budget, pause)
             if refused:
@@ -114,7 +115,7 @@ class RateLimits:
 
     def _unnamed_wait(self, budget: str) -> float:
         last = self._pauses and self._pauses.get(budget)
-        again = last and time.time() < last.start + last.seconds + 10 * _FIRST_WAIT
+        again = last and clock.now() < last.start + last.seconds + 10 * _FIRST_WAIT
         return min(max(2 * last.seconds, _FIRST_WAIT), 3600) if last and again else _FIRST_WAIT
 
 
@@ -123,7 +124,7 @@ def remaining(headers: httpx.Headers) -> int | None:
 
 
 def _named_wait(headers: httpx.Headers) -> float | None:
-    now = http_date(headers.get("date", "")) or time.time()
+    now = http_date(headers.get("date", "")) or clock.now()
     retry = headers.get("retry-after", "")
     if (seconds := _number(retry)) is not None:
         return seconds
@@ -204,9 +205,9 @@ class Connection:
         self._limits.check(budget)
         credentials = FORGES[self.forge.kind].auth_headers(token) if self.is_own_host(url) else {}
         headers = credentials | ({"If-None-Match": etag} if etag else {})
-        deadline, asked = min(self.deadline, time.monotonic() + 2 * TIMEOUT), time.time()
+        deadline, asked = min(self.deadline, time.monotonic() + 2 * TIMEOUT), clock.now()
         with self._http.stream(method, url, headers=headers, json=json, timeout=_time_left(deadline)) as reply:
-            self.clock = self.clock or ForgeClock.read(reply.headers.get("date", ""), asked, time.time())
+            self.clock = self.clock or ForgeClock.read(reply.headers.get("date", ""), asked, clock.now())
             body = _read(reply, deadline, log)
         message = _error_message(body) if reply.is_error else ""
         if self.is_own_host(url):
@@ -356,10 +357,10 @@ class Client:
     def pages_if_offered(self, url: str, shape: type[T], *, within: str, **query: Query) -> list[T] | None:
         """Return a list's entries, or None if we may not read it. A refusal is cached, to spare the rate limit."""
         kept = self.cache.get(url)
-        if not (kept and abs(time.time() - kept.refused_at) < _REFUSAL_LASTS):
+        if not (kept and abs(clock.now() - kept.refused_at) < _REFUSAL_LASTS):
             with tolerating(*NOT_OFFERED):
                 return list(self.pages(url, shape, within=within, **query))
-            kept = CachedReply(refused_at=time.time())
+            kept = CachedReply(refused_at=clock.now())
         self.replies[url] = kept
         return None
 

@@ -1,6 +1,5 @@
 """One poll of one repository. It only reads: what it finds is stored afterwards, all at once or not at all."""
 
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast
@@ -8,6 +7,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from registry.refs import Ref
+from router import clock
 from router.events import Event, Item, Kind, text_digest
 from router.forges import forge_of
 from router.forges.base import NOT_OFFERED, ChangedItem, ForgeError, RepoApi, tolerating
@@ -45,7 +45,7 @@ class Cycle:
 
     def run(self) -> None:
         """Fill `news`, in order, and advance `cursor` to go with it."""
-        our_time, start = time.time(), self._beginning() if self._first else self.cursor.read_at
+        our_time, start = clock.now(), self._beginning() if self._first else self.cursor.read_at
         checked_at = self.cursor.checked_at or start
         self._since = checked_at - self.api.overlap
         self._read_changes(start - self.api.overlap)
@@ -173,7 +173,7 @@ class Cycle:
         if (started := self._subscriptions.started_at(ref)) and at > started:
             return True
         # Our clock may have been set since the record was made. Then what is new is heard, whatever the times say.
-        is_older = registered <= self.cursor.our_time or registered > time.time()
+        is_older = registered <= self.cursor.our_time or registered > clock.now()
         return at >= self._clock.translate(registered) or (is_older and at >= self._since)
 
     def _closes_of(self, ref: Ref, item: Item) -> tuple[Ref, ...] | None:

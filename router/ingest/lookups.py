@@ -49,7 +49,7 @@ class _Entry(Struct, frozen=True):
     def of(cls, review: Event) -> Self:
         """Note when a review can have been given. A hint has only its item's time, which may be out of date."""
         if review.hint:
-            return cls(review.key, True, review.at - SLACK, max(review.at, time.time()) + SLACK)
+            return cls(review.key, True, review.at - SLACK, max(review.at, clock.now()) + SLACK)
         return cls(review.key, False, review.at, review.at)
 
     def is_copy_of(self, other: Self) -> bool:

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import threading
-import time
 from collections import defaultdict
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from registry import RefError, Repo, Store, StoreError
 from registry.files import try_lock
+from router import clock
 from router.config import Config
 from router.errors import RouterError, StorageError
 from router.events import Event
@@ -125,7 +125,7 @@ class Poller:
 
     def _keep(self, listed: Repo, cycle: Cycle, moves: list[Event]) -> str:
         client = cycle.api.client
-        outcome = Outcome(succeeded_at=time.time(), fault=cycle.fault, requests_left=client.connection.requests_left)
+        outcome = Outcome(succeeded_at=clock.now(), fault=cycle.fault, requests_left=client.connection.requests_left)
         skew = client.connection.forge_clock.lead
         with self._inbox.db.transaction():
             self._inbox.accept(replace(event, polled=True, skew=skew) for event in (*moves, *cycle.news))

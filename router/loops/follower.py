@@ -5,13 +5,13 @@ crash loses nothing, and a loop that cannot be read holds back only itself.
 """
 
 import logging
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
 from msgspec import Struct
 
 from registry import Ref, Store, StoreError
+from router import clock
 from router.dispatch.outbox import Outbox
 from router.errors import StorageError, Wait
 from router.events import WORDS, Event
@@ -67,7 +67,7 @@ class LoopFollower:
 
     def follow(self) -> None:
         """Apply to the loops what `note` has stored."""
-        now = time.monotonic()
+        now = clock.monotonic()
         if self._noted or now >= self._next_retry:
             self._noted, self._next_retry = False, now + RETRY_EVERY
             self._apply_signals()
@@ -75,18 +75,18 @@ class LoopFollower:
     def sweep(self) -> bool:
         """Apply changes that were made to the records by hand, a few at a time. Return True if some are left."""
         self._find_unswept()
-        slice_ends = time.monotonic() + SWEEP_SLICE
+        slice_ends = clock.monotonic() + SWEEP_SLICE
         while self._unswept:
             ref = Ref.parse(self._unswept.popitem()[0])
             if ref.repo in self._loops.graphs:
                 self._try(ref, ref, partial(self._sweep, ref))
-            if time.monotonic() >= slice_ends:
+            if clock.monotonic() >= slice_ends:
                 break
         return bool(self._unswept)
 
     def _find_unswept(self) -> None:
         """Queue the records that have changed or, when a full sweep is due, all of them."""
-        version, now = self._store.refresh(), time.monotonic()
+        version, now = self._store.refresh(), clock.monotonic()
         all_are_due = now >= self._next_sweep
         if version == self._swept and not all_are_due:
             return

@@ -1,6 +1,5 @@
 """One loop: a graph with a pointer on it, and every way in which the pointer moves."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from registry import Ref
 from registry.records import timestamp
+from router import clock
 from router.errors import RouterError
 from router.events import digest
 from router.loops import artifacts
@@ -61,7 +61,7 @@ class Loop:
         goes_on = to == END or to in self.graph.ahead(state.node)[1:]
         if not goes_on:
             state.outdated = self._review_times()
-        state.node, state.entered_at = to, time.time()
+        state.node, state.entered_at = to, clock.now()
         state.cause, state.assigned, state.approved_by = cause, False, ""
         if to in state.skips and self.node and self.node.optional:
             self.move("skipped", self.node.on_pass, cause, reason="as was decided before")

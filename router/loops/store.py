@@ -2,12 +2,12 @@
 
 import logging
 import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from registry import Record, Session, Store, StoreError, Unreadable, files
+from router import clock
 from router.config import Config
 from router.errors import StorageError
 from router.events import Event
@@ -169,7 +169,7 @@ class LoopStore:
     def _new_loop(self, record: Record, session: Session) -> Loop:
         pull = self._is_pull(record, session)
         graph = self.graphs[record.ref.repo].of(pull)
-        fresh = state.LoopState(graph=graph.name, node=graph.start, entered_at=time.time(), pull=pull)
+        fresh = state.LoopState(graph=graph.name, node=graph.start, entered_at=clock.now(), pull=pull)
         loop = self._loop(record, session, fresh)
         loop.note("began")
         return loop

@@ -2,7 +2,6 @@
 
 import secrets
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from registry import Record, Ref, RefError, Unreadable
 from registry.records import timestamp
-from router import principals
+from router import clock, principals
 from router.agents.prompts import TEXT_LIMIT
 from router.app import App
 from router.errors import RouterError, UsageError
@@ -121,7 +120,7 @@ def _may_see(principal: Principal, record: Record) -> bool:
 def _say(app: App, thread: Record, kind: Literal["message", "reply"], actor: str, text: str) -> str:
     key, text = f"{thread.ref}/{kind}/{secrets.token_hex(6)}", checked(text)
     event = Event(
-        key=key, kind=kind, ref=thread.ref, actor=actor, at=time.time(), text=text, wants_reply=kind == "message"
+        key=key, kind=kind, ref=thread.ref, actor=actor, at=clock.now(), text=text, wants_reply=kind == "message"
     )
     app.inbox.accept([replace(event, bot=kind == "reply")])
     return key

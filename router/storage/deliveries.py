@@ -2,12 +2,12 @@
 
 import json
 import secrets
-import time
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from registry.refs import Ref, Repo
+from router import clock
 from router.errors import Wait, WaitCode
 from router.events import Event
 from router.storage import codec
@@ -76,7 +76,7 @@ class Deliveries:
         self._readmit(conversation)
         query = "SELECT 1 FROM deliveries WHERE conversation = ? AND state = 'pending' LIMIT 1 OFFSET ?"
         full = self._db.execute(query, str(conversation), BACKLOG_CAP - 1)
-        outcome = ("dead", f"the backlog is full at {BACKLOG_CAP}", time.time()) if full else ("pending", None, None)
+        outcome = ("dead", f"the backlog is full at {BACKLOG_CAP}", clock.now()) if full else ("pending", None, None)
         self._db.execute(
             "INSERT OR IGNORE INTO deliveries (event, owner, conversation, brief, state, reason, finished_at, overflow)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -175,12 +175,12 @@ class Deliveries:
         self._update(batch, f"{_QUEUED}, repeat = repeat OR ?", may_have_heard)
 
     def finish(self, batch: Sequence[Delivery], evidence: Evidence = "") -> None:
-        self._update(batch, "state = 'delivered', reason = NULL, finished_at = ?, evidence = ?", time.time(), evidence)
+        self._update(batch, "state = 'delivered', reason = NULL, finished_at = ?, evidence = ?", clock.now(), evidence)
         for delivery in batch:
-            self._counters.delivered(time.time() - delivery.received_at)
+            self._counters.delivered(clock.now() - delivery.received_at)
 
     def mark_dead(self, batch: Sequence[Delivery], reason: str) -> None:
-        self._update(batch, "state = 'dead', reason = ?, finished_at = ?", reason, time.time())
+        self._update(batch, "state = 'dead', reason = ?, finished_at = ?", reason, clock.now())
         self._counters.died(len(batch))
 
     def withdraw(self, batch: Sequence[Delivery], reason: str) -> None:

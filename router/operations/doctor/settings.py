@@ -6,6 +6,7 @@ from contextlib import closing
 
 from registry import Repo, Store, Unreadable
 from registry.records import timestamp
+from router import clock
 from router.config import Config, ForgeConfig
 from router.errors import ConfigError
 from router.forges import FORGES, repo_api, repo_writer
@@ -197,5 +198,5 @@ def _last_poll(repo: Repo, outcome: Outcome | None, every: float) -> Finding:
     when = f"was last polled at {timestamp(outcome.succeeded_at)}" if outcome.succeeded_at else "has not been polled"
     if outcome.fault:
         return note(f"{repo} {when}; the last try said: {outcome.fault}", "run `router poll` to try again")
-    stale = time.time() - outcome.succeeded_at > STALE_AFTER + every
+    stale = clock.now() - outcome.succeeded_at > STALE_AFTER + every
     return note(f"{repo} {when}", advice) if stale else ok(f"{repo} {when}")
