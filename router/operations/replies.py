@@ -19,6 +19,7 @@ from router.outbound.queue import Result
 from router.routing.linkage import linked_items
 
 POST_TIMEOUT = 20.0  # seconds for which a call waits for the forge; after that, the post stays in the queue
+SPARE_REPLIES = 20  # to one prompt, beyond one for each of its events, so that an agent in a loop floods no item
 
 
 def reply(app: App, caller: Caller, text: str, to: str = "") -> Result:
@@ -35,8 +36,12 @@ def reply(app: App, caller: Caller, text: str, to: str = "") -> Result:
     if target.ref not in own:
         raise RouterError(f"{target.ref} has no record on this seat, so nothing is posted there")
     posts = _posts(app, target.ref.repo)
-    key = digest(caller.ref.key, prompt[0].prompt if prompt else "", repr(target), text)  # a retry posts no second copy
-    result = posts.wait(posts.comment(f"reply {key}", target, text), POST_TIMEOUT)
+    series = f"reply {digest(caller.ref.key, prompt[0].prompt if prompt else '')}"
+    key = f"{series} {digest(repr(target), text)}"  # a retry posts no second copy
+    earlier = [other for other in app.outbound.keys_with(series) if not other.endswith(key)]
+    if len(earlier) >= len(heard) + SPARE_REPLIES:
+        raise RouterError(f"not posted: you have replied {len(earlier)} times since your last message; end your turn")
+    result = posts.wait(posts.comment(key, target, text), POST_TIMEOUT)
     if result.state == "failed":
         raise RouterError(f"the reply was not posted: {result.error}")
     return result

@@ -88,6 +88,10 @@ class OutboundQueue:
         waiting = self._pending.get(key)
         return Result(state="pending", error=waiting.error) if waiting else self._results.get(key)
 
+    def keys_with(self, part: str) -> set[str]:
+        """Return the keys that contain `part`, of the messages that wait or are settled."""
+        return {key for key in (*self._pending.keys(), *self._results.keys()) if part in key}
+
     def wait(self, key: str, timeout: float) -> Result | None:
         """Send what is due, and return the message's result once it is settled or the time is up."""
         deadline = clock.monotonic() + timeout

@@ -126,6 +126,22 @@ def test_a_reply_goes_to_the_origin_of_the_latest_prompt_or_of_a_key(agent_on, f
         assert "/discussions/" in next(sent.path for sent in forge.writes() if "too few" in str(sent.json))
 
 
+def test_an_agent_in_a_loop_is_refused_until_its_next_prompt(agent_on, github, monkeypatch):
+    monkeypatch.setattr(replies, "SPARE_REPLIES", 1)
+    agent = agent_on(github)
+    for text in ("One", "One"):  # a retry does not count
+        agent(messages.Reply, text=text)
+    with pytest.raises(RouterError, match="end your turn"):
+        agent(messages.Reply, text="Two")
+    agent.repo.comment(agent.number, "Go on.")
+    agent.is_prompted()
+    for text in ("Three", "Four"):
+        agent(messages.Reply, text=text)
+    with pytest.raises(RouterError, match="end your turn"):
+        agent(messages.Reply, text="Five")
+    assert agent.said() == ["One", "Go on.", "Three", "Four"]
+
+
 def test_after_an_internal_note_no_reply_is_public(agent_on, gitlab):
     agent = agent_on(gitlab)
     agent.repo.comment(agent.number, "The customer is Acme.", internal=True)
