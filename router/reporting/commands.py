@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 OWNER_ANSWERS_WITHIN = 5.0  # in a cluster, a seat that does not own the item waits so long before it may answer
 
 _SEE_LOG = "Nothing was done: the router met an error, which is in its log."
+_NO_GATE = "This work follows no loop, so there is no gate to open. To give a permission, use `/router allow ID`."
 
 
 class CommandAnswers:
@@ -61,6 +62,8 @@ class CommandAnswers:
         try:
             if result.command.verb == "status":
                 return self._status(commands.origin.ref)
+            if result.command.verb == "approve" and result.owners and not any(map(self._has_gates, result.owners)):
+                return _NO_GATE
             return self._settle(commands, result.command) if result.command.verb in QUESTION_VERBS else result.sentence
         except StorageError:
             raise
@@ -70,6 +73,9 @@ class CommandAnswers:
                 "`/router %s` in %s failed: %s", result.command.verb, commands.event, error, exc_info=not expected
             )
             return _SEE_LOG
+
+    def _has_gates(self, owner: Ref) -> bool:
+        return bool(self._app.loops and owner.repo in self._app.loops.graphs)
 
     def _status(self, ref: Ref) -> str | Summary:
         record = callers.holder_of(self._app.store, ref)

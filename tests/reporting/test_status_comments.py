@@ -151,6 +151,11 @@ def test_every_command_is_answered_once_and_a_strangers_is_not(office):
     assert office.say("/router status", office.repo.open_issue()).startswith("No agent works on this.")
 
 
+@pytest.mark.parametrize(("repo", "words"), [({}, "no gate to open"), ({"loop": "standard"}, "approval is noted")])
+def test_approve_says_when_there_is_no_gate(open_office, github, repo, words):
+    assert words in open_office(github, "status", **repo).say("/router approve")
+
+
 def test_an_internal_note_is_answered_internally(open_office, gitlab):
     office = open_office(gitlab, "status")
     office.say("/router status", internal=True)
