@@ -10,6 +10,7 @@ FAILURES = ("lost", "twice", "out of order", "in a wrong pane", "garbled", "mark
 REPEAT, END = "[router] Possible repeat", "[router] End of delivery"
 
 _NUMBER = re.compile(r"^> > event (\d+)\b", re.MULTILINE)
+_HANDED_OVER = "That is the end of the hand-over."
 _PASTE_CODE = re.compile(r"\x1b\[20[01]~")
 _LINE_BREAK = "\n> > "  # within a quote, which is also how a long line is folded
 
@@ -24,7 +25,8 @@ class Verdict:
 
 
 def numbers(prompt):
-    return [int(number) for number in _NUMBER.findall(prompt["text"])]
+    """The events that a prompt delivers. A hand-over only recalls earlier ones."""
+    return [int(number) for number in _NUMBER.findall(prompt["text"].rpartition(_HANDED_OVER)[2])]
 
 
 def _is_native(prompt):

@@ -20,6 +20,7 @@ from router.config.settings import RepoConfig
 from router.events import SELF_MARKER, WORDS, Event, Item
 from router.forges import forge_of
 from router.harnesses import Harnesses
+from router.outbound.markup import without_ending
 from router.outbound.posts import Posts
 from router.principals import is_testers
 from router.routing.commands import is_only_commands
@@ -28,11 +29,12 @@ from router.storage import Delivery, Inbox
 from router.text import clean, one_line, quote
 
 LISTED_FILES = 50
-REVIEW_EVENTS = 500  # the newest events of a pull request, among which its review is looked for
+REVIEW_EVENTS = 500  # the newest events of an item, among which its comments are looked for
 
 _UNSEEN = "Nobody watches this terminal, so what you only say here reaches no one."
 _MAYBE_UNSEEN = "The people on the forge do not see this terminal."
 _ANSWER = "To answer or report, {how}. It is posted where the latest message came from."
+_FROM_STDIN = "In a shell, give a text with backticks or `$` as `-`, and pass it on standard input."
 _ASK = "If you need a decision, ask in a reply and end your turn: the answer comes as a message."
 _ANSWER_YOURSELF = (
     "The router posts nothing for you. Answer and ask on the forge if you have a client for it, and end each text with "
@@ -76,13 +78,13 @@ class Briefing:
 
     def hand_over(self, record: Record, pull: Session) -> str:
         """Return what a pull request's agent needs to know of the work so far, in words that `allow` vouches for."""
-        seen, policy = self._inbox.item_cache.seen(pull.ref), self._policy(pull.ref)
+        seen = self._inbox.item_cache.seen(pull.ref)
         described = self._vouched_item(pull.ref) or (Item(body=seen.own_text) if seen.own_text else None)
+        described = described and replace(described, body=without_ending(described.body or ""))
         return prompts.hand_over(
-            prompts.Described(record.ref, record.url, self._task(record)),
-            prompts.Described(pull.ref, pull.url, described),
+            prompts.Described(record.ref, record.url, self._task(record), self._comments(record.ref, pull.ref)),
+            prompts.Described(pull.ref, pull.url, described, self._comments(pull.ref, pull.ref)),
             seen.item.base or "",
-            self._review_so_far(pull.ref, policy),
             self._results.of(record).last_message,
         )
 
@@ -102,7 +104,7 @@ class Briefing:
         unseen, tools = _UNSEEN if _is_spawned(session) else _MAYBE_UNSEEN, self._has_tools(record, session)
         if not self._may_post(session.ref):
             return [unseen, _ANSWER_YOURSELF, *([_ASK_THE_OWNER] if tools else [])]
-        return [unseen, _ANSWER.format(how=_how(tools, "reply", 'router reply "TEXT"')), _ASK]
+        return [unseen, _ANSWER.format(how=_how(tools, "reply", 'router reply "TEXT"')), _FROM_STDIN, _ASK]
 
     def _how_to_deliver(self, record: Record, session: Session, entry: RepoConfig | None) -> list[str]:
         if session is not record or self._inbox.item_cache.seen(session.ref).item.pull:
@@ -115,7 +117,7 @@ class Briefing:
             lines = [push, _OPEN_YOURSELF.format(closes=closes), _FOLLOWS]
         else:
             how = _how(self._has_tools(record, session), "open_pull_request", 'router open-pr --title "T" --body "B"')
-            closes = ", and its merge closes the issue" if issue else ""
+            closes = ", and its merge closes the issue" if issue and not (entry and entry.base) else ""
             lines = [push, _OPEN.format(how=how, closes=closes), _FOLLOWS]
         return lines if issue else [f"Only if you are asked for a pull request: {' '.join(lines)}"]
 
@@ -181,15 +183,19 @@ class Briefing:
         seen, policy = self._inbox.item_cache.seen(ref), self._policy(ref)
         return seen.item if policy.may_link(seen.item.author) or (policy.allow_role and seen.author_has_role) else None
 
-    def _review_so_far(self, pull: Ref, policy: Policy) -> list[Event]:
-        """Return the allowed comments on a pull request, oldest first, but for those that its agent will be sent."""
-        latest: dict[str, Event | None] = {}
-        for entry in reversed(self._inbox.event_log.latest(REVIEW_EVENTS, pull)):
-            if (event := entry.event).kind in WORDS and event.ref == pull:
+    def _comments(self, ref: Ref, reader: Ref) -> list[Event]:
+        """Return the allowed comments on an item, oldest first, but for those that the reader is about to be sent."""
+        deliveries, policy = self._inbox.deliveries, self._policy(ref)
+        brief = deliveries.latest_brief(ref)
+        latest: dict[str, Event | None] = {one.subject or one.key: one for one in brief.event.history} if brief else {}
+        for entry in reversed(self._inbox.event_log.latest(REVIEW_EVENTS, ref)):
+            if (event := entry.event).kind in WORDS and event.ref == ref:
+                sent = deliveries.of_event(entry.seq)
+                replaced = event.hint and not sent  # by the review that it stood for
                 coming = entry.state != "done" or any(
-                    delivery.conversation == pull for delivery in self._inbox.deliveries.of_event(entry.seq)
+                    one.conversation == reader and one.state == "pending" for one in sent
                 )
-                latest[event.subject or event.key] = None if coming else event
+                latest[event.subject or event.key] = None if coming or replaced else event
         return [event for event in latest.values() if event and self._is_worth_telling(event, policy)]
 
     def _is_worth_telling(self, comment: Event, policy: Policy) -> bool:

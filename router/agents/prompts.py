@@ -62,6 +62,7 @@ class Described(NamedTuple):
     ref: Ref
     url: str
     item: Item | None  # None if `allow` does not vouch for its text
+    comments: Sequence[Event] = ()
 
 
 def compose(
@@ -100,11 +101,13 @@ def reminder(ref: Ref, url: str, brief: str) -> str:
     return "\n".join(filter(None, [lost, _url(url), brief]))
 
 
-def hand_over(work: Described, pull: Described, base: str, review: Sequence[Event], last_message: str) -> str:
+def hand_over(work: Described, pull: Described, base: str, last_message: str) -> str:
     """Return the opening for a pull request's agent: what the work item's agent knew, and what has been said since."""
-    parts = [_described("Hand-over. The work item", work), _described("The pull request", pull)]
+    parts = [_described("Hand-over. The work item", work)]
+    parts += ["[router] The comments on it so far:", *_history(work.comments, work.url)] if work.comments else []
+    parts.append(_described("The pull request", pull))
     parts += [f"[router] Its base is:\n{quote(base)}"] if base else []
-    parts += ["[router] The review so far:", *_history(review, pull.url)] if review else []
+    parts += ["[router] The review so far:", *_history(pull.comments, pull.url)] if pull.comments else []
     if last_message.strip():
         parts.append(f"[router] The last message of the work item's agent:\n{_text(Visible(last_message), work.url)}")
     return "\n\n".join([*parts, _HANDED_OVER])

@@ -21,6 +21,7 @@ SHORTEST_SECRET = 6  # a shorter one would blank out ordinary words, and so give
 
 _JOINER = "\u2060"  # invisible, and enough to keep a forge from seeing a mention or a reference
 _OUR_COMMENT = re.compile(r"(<!--\s*router:)(?=\S)", re.IGNORECASE)
+_ENDING = re.compile(rf"<!-- router:key \w+ -->\s+{re.escape(SELF_MARKER)}\s*\Z")
 _COMMAND = re.compile(r"^(\s*)(?=/\w+(?:\s|$)|>>>\s*$)")  # `>>>` opens a quote on GitLab that runs to the end
 _CODE_SPAN = re.compile(r"\\.|(?P<code>(?<!`)(`++).+?(?<!`)\2(?!`))")
 _TAG = re.compile(r"\\.|(<)(?!https?://)(?=[A-Za-z/!?])")
@@ -52,6 +53,11 @@ def seal(
 def ending(key: str) -> str:
     """Return the hidden lines by which we know our own post again."""
     return f"<!-- router:key {hashlib.sha256(key.encode()).hexdigest()[:24]} -->\n{SELF_MARKER}"
+
+
+def without_ending(text: str) -> str:
+    """Return one of our own posts as it was written."""
+    return _ENDING.sub("", text)
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from router.agents import briefing, prompts
 from router.agents.git import Worktree
 from router.events import Event, Item, Seen
 from router.harnesses.activity import Activity
+from router.outbound import markup
 from tests.support import payloads as hooks
 from tests.support.desk import CONFIG
 from tests.support.repos import checkout_with_origin, commit, git
@@ -48,6 +49,7 @@ def test_a_brief_promises_only_what_is_there(desk, monkeypatch, write_back, harn
     in_order = ["Mend the gate", "Nobody watches", "its base, develop", "git push", "Test it.", "Oil it."]
     assert [text.index(part) for part in in_order] == sorted(text.index(part) for part in in_order)
     assert [part for part in (*said, *unsaid) if part in text] == said
+    assert "merge closes" not in text  # GitHub and GitLab close an issue only from the default branch
 
 
 def test_a_brief_names_attachments_and_counts_the_comments_left_out(desk):
@@ -92,6 +94,33 @@ def test_a_hand_over_holds_only_what_allow_vouches_for(desk):
     ]
     desk.app.inbox.item_cache.remember(replace(desk.app.inbox.item_cache.seen(PULL), own_text="As the agent wrote"))
     assert "> As the agent wrote" in desk.app.briefing.hand_over(record, record.endpoint(PULL))
+
+
+def handed_over(desk):
+    record = desk.record(str(ISSUE))
+    return desk.app.briefing.hand_over(record, record.endpoint(PULL))
+
+
+def test_a_hand_over_has_the_issues_allowed_comments(desk):
+    desk.send(hooks.comment("Use brass."))
+    desk.send(hooks.issue("labeled", label="agent"))
+    desk.send(hooks.comment("Use tin.", by="stranger"))
+    desk.send(hooks.comment("And oil it."))
+    with_pull(desk, author="rev", body=f"A hinge.\n\n{markup.ending('key')}")
+    text = handed_over(desk)
+    assert [text.count(words) for words in ("Use brass.", "And oil it.", "A hinge.")] == [1, 1, 1]
+    assert "Use tin." not in text and "left out" not in text
+
+
+def test_a_hand_over_has_each_review_once_also_for_an_agent_that_starts_again(desk):
+    review = Event(key="review", kind="review", ref=PULL, actor="rev", text="Nearly.", verdict="changes_requested")
+    desk.add(str(ISSUE))
+    desk.accept(replace(review, key="its webhook", hint=True))
+    with_pull(desk)
+    desk.accept(review)
+    assert "Nearly." not in handed_over(desk)
+    desk.app.inbox.deliveries.finish(desk.queue(str(PULL)))
+    assert handed_over(desk).count("Nearly.") == 1
 
 
 def test_an_agent_is_told_of_anothers_push_and_not_of_its_own(desk, tmp_path):
