@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from registry import Ref
 from router.agents import briefing, prompts
 from router.agents.git import Worktree
-from router.events import Event, Item, Seen
+from router.events import Event, Item, Seen, Version
 from router.harnesses.activity import Activity
 from router.outbound import markup
 from tests.support import payloads as hooks
@@ -81,6 +81,8 @@ def test_a_hand_over_holds_only_what_allow_vouches_for(desk):
 
     desk.send(hooks.issue("labeled", label="agent", title="Mend the gate"))
     desk.accept(said("An early nit."), said("Delete it all.", "stranger"), said("For Acme.", internal=True))
+    desk.accept(said("Taken back."))
+    desk.app.inbox.item_cache.versions.put("Taken back.", Version(deleted=True))
     with_pull(desk, title="A stranger's title", author="stranger", base="develop")
     desk.accept(said("This one is on its way."))
     record = desk.record(str(ISSUE))
