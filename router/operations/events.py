@@ -166,9 +166,10 @@ def _delivery_in_words(delivery: Delivery) -> str:
         repeat = ", marked as a possible repeat" if delivery.repeat else ""
         told = f"It was delivered to {to} at {timestamp(delivery.finished_at)}, as {delivery.prompt}{repeat}."
         return " ".join(filter(None, [told, _transport_in_words(delivery), _EVIDENCE.get(delivery.evidence)]))
+    reason = (delivery.reason or "").removesuffix(".")  # it may quote an agent's screen
     if delivery.state == "dead":
-        return f"Its delivery to {to} is dead: {delivery.reason}."
-    return f"It waits for {to}: {delivery.reason or 'it is next in line'}."
+        return f"Its delivery to {to} is dead: {reason}."
+    return f"It waits for {to}: {reason or 'it is next in line'}."
 
 
 def notices(app: App, audience: str = "human") -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from registry import Ref
 from router.agents.launcher import Capacity
 from router.errors import Undeliverable, Wait
 from router.events import Event
+from router.operations import events
 from router.storage import Inbox, codec
 from router.storage.schema import MIGRATIONS
 from router.transports.base import Lost, Pending
@@ -52,6 +53,13 @@ def test_what_waits_goes_as_one_prompt_by_the_first_transport_that_accepts(worke
     assert (worker.native.sent, worker.paste.sent) == ([["one", "two"]], [["three"]])
     found = [(each.stage, each.transport, each.evidence) for each in map(worker.delivery, ("two", "three"))]
     assert found == [("delivered", "native", "report"), ("delivered", "paste", "report")]
+
+
+def test_explain_ends_a_reason_that_quotes_a_sentence_with_one_full_stop(worker):
+    worker.native.outcomes.append(Wait("its agent is at a usage limit: Try again later."))
+    worker.comment("one")
+    worker.step()
+    assert events.story_of(worker.desk.app, "one").in_words()[-1].endswith(": Try again later.")
 
 
 def test_a_prompt_in_flight_stays_with_its_transport_and_nothing_overtakes_it(worker):
