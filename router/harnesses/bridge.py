@@ -70,7 +70,7 @@ class Bridge:
             seen = self.agent.call("status")
             if self._awaits_receipt(seen["state"]) and seen["state"] == "idle":
                 seen["state"] = "working"
-            return {**seen, "link": "ready", "version": VERSION}
+            return {"link": "ready", **seen, "version": VERSION}  # the agent may say that it is still starting
         if time.monotonic() < self._give_up_at:
             return {"link": "starting", "version": VERSION}
         return {"link": "unavailable", "reason": "the agent has not called in", "version": VERSION}

@@ -5,7 +5,7 @@ let state = "idle";
 let stopped = false; // by a person's Escape; Claude Code then drops our prompts until a person sends one
 let turnId;
 let aborted = false; // we ended the latest turn
-let toolsLoaded;
+let loading = true; // our MCP server
 let measuredAt = 0;
 let wake = () => {};
 const outbox = [];
@@ -13,7 +13,7 @@ const calls = new Map(); // the tool calls that need permission, by Claude Code'
 const costs = new Map(); // each session's dollars when we first saw it; a resumed one starts with its earlier cost
 
 const MEASURE_EVERY = 30000; // ms, within a long turn
-const TOOLS_TIMEOUT = 40000; // ms, less than the bridge waits for a receipt
+const TOOLS_TIMEOUT = 30000; // ms
 const STATES = { idle: "idle", busy: "working", waiting: "needs-input" };
 const newId = () => crypto.randomUUID().replaceAll("-", "").slice(-16);
 
@@ -53,6 +53,7 @@ async function reply($, call) {
 }
 
 async function carryOut($, call) {
+  if (call.verb === "status" && loading && state === "idle") return { link: "starting", state: "working" };
   if (call.verb === "status") return { state, stopped, draft: (await $.prompt.read()).text };
   if (call.verb === "answer") return { won: answer(call) };
   if (call.verb === "interrupt") return { interrupted: await interrupt($) };
@@ -61,15 +62,17 @@ async function carryOut($, call) {
 }
 
 async function submit($, { id, text }) {
-  await toolsLoaded;
   const result = await $.prompt.submit({ text, asUser: true }).catch((error) => ({ drop: String(error) }));
   if (result.drop === undefined) tell("entered", { id });
   else tell("dropped", { id, reason: result.drop });
 }
 
 // A turn does not wait for an MCP server, and the brief names our tools.
-function loadTools($) {
-  return Promise.race([$.mcp.connect("router"), $.clock.sleep(TOOLS_TIMEOUT)]).catch(() => {});
+async function loadTools($) {
+  try {
+    await Promise.race([$.mcp.connect("router"), $.clock.sleep(TOOLS_TIMEOUT)]);
+  } catch {} // an older Claude Code may lack these calls
+  loading = false;
 }
 
 async function interrupt($) {
@@ -139,7 +142,7 @@ export function register(on) {
   on("session.start", async ($, e, next) => {
     socketPath = await $.env.get("ROUTER_CHANNEL");
     await spent($);
-    toolsLoaded = loadTools($);
+    void loadTools($);
     void drain($);
     if (socketPath) void serve($);
     return next(e);

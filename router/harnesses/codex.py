@@ -28,7 +28,7 @@ _EVENTS = (*named_hooks.EVENTS, "Interrupt")
 # Codex gives an MCP server few of its own variables. These tell the server whose it is.
 _MCP_VARIABLES = ("TMUX", "TMUX_PANE", "TMUX_TMPDIR", "ROUTER_REF")
 _MCP_TIMEOUTS = "startup_timeout_sec=120,tool_timeout_sec=86400"  # the machine may be busy; a call may await approval
-_MCP_GRACE = "mcp_optional_startup_grace_ms=40000"  # or a turn waits only a second, and goes on without our tools
+_MCP_GRACE = "mcp_optional_startup_grace_ms=30000"  # or a turn waits only a second, and goes on without our tools
 _REMOTE_OPTION = re.compile(r"-[mc]|--(model|config|enable|disable|search|no-alt-screen|strict-config)(=|$)")
 _PERMISSION = re.compile(  # an option or a setting; beside an app-server, only a new session takes these
     r"-[sa]|--(sandbox|ask-for-approval|yolo|dangerously-bypass-approvals-and-sandbox)(=|$)"

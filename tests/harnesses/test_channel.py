@@ -124,6 +124,17 @@ def test_an_older_claude_code_starts_without_the_mod(agent):
     assert status.link == "unavailable" and "2.1.287" in status.reason
 
 
+def test_an_agent_that_is_still_loading_its_tools_is_starting_and_is_handed_nothing():
+    class Loading:
+        def call(self, verb, **fields):
+            assert verb == "status"
+            return {"link": "starting", "state": "working"}
+
+    rules = bridge.Bridge("", 0)
+    rules.agent = Loading()
+    assert (rules.status()["link"], rules.submit("a", "")["state"]) == ("starting", "refused")
+
+
 def test_a_prompt_with_no_receipt_stops_holding_up_the_next(monkeypatch):
     class Silent:
         def call(self, verb, **fields):
