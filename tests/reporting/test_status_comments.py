@@ -12,6 +12,7 @@ from router.home import Home
 from router.operations import agents, loops
 from router.operations.doctor import examine
 from router.outbound import queue
+from router.outbound.notices import BLOCKED_TOO_LONG
 from router.questions import Question
 from router.reporting import status
 from router.reporting.summary import Summaries
@@ -266,6 +267,19 @@ def test_a_dead_delivery_is_called_for_once_without_paths(open_office, github, l
         office.write()
     _, call = office.posts()
     assert "could not be delivered" in call and ("cannot run" in call) == shown and "/home" not in call
+
+
+def test_an_agent_that_stays_out_of_reach_is_called_for_once(clock, office):
+    office.say("hello")
+    office.app.inbox.deliveries.postpone(office.ref, "/home/me/work is gone", "blocked")
+    office.write()
+    assert len(office.posts()) == 1
+    for _ in range(2):
+        clock.advance(BLOCKED_TOO_LONG + 1)
+        office.app.notices.watch_queues()
+        office.write()
+    _, call = office.posts()
+    assert call.startswith("@rev **The agent cannot be reached.**") and "/home" not in call
 
 
 def test_a_runaway_pause_calls_for_a_person_and_their_own_does_not(office):
