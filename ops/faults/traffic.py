@@ -73,6 +73,8 @@ class Traffic:
         self.never_typed, self._resting = set(), None
         self.lanes, self.pulls, self._merged = [], [], collections.deque()
         self.refused = 0
+        # Two people take turns: one login that answers every prompt at once is paused, as a runaway.
+        self._authors = collections.defaultdict(lambda: itertools.cycle(("rev", "octo")))
         self.ending = threading.Event()
         self._random, self._numbers, self._lock = random.Random(seed), itertools.count(1), threading.RLock()
 
@@ -103,7 +105,7 @@ class Traffic:
             number, padding = next(self._numbers), LONG if long or self._random.random() < 0.03 else SHORT
             self.sent[number] = (lane.ref, lane.log, text := f"event {number}{padding}")
             self.counts["by poll alone"] += not lane.hooked
-            lane.forge().comment(self._random.choice(lane.items), text)
+            lane.forge().comment(self._random.choice(lane.items), text, by=next(self._authors[lane.log]))
             return number
 
     def doom(self, lane, text, reason):
