@@ -1,6 +1,7 @@
 """A fixed number of distinct, signed comments of 13 KB, sent to a loopback port over kept connections."""
 
 import asyncio
+import collections
 import itertools
 import json
 import re
@@ -15,6 +16,8 @@ from tests.support.seat import signed
 PAYLOAD_BYTES = 13_000
 TIME_LIMIT = 900
 _ids = itertools.count(10**9)
+# Two people take turns on each issue: one login that answers every prompt at once is paused, as a runaway.
+_authors = collections.defaultdict(lambda: itertools.cycle(("rev", "octo")))
 
 
 class Comment(NamedTuple):
@@ -44,7 +47,7 @@ def comments(count, panes):
 
 
 def _comment(issue, id):
-    name, payload = payloads.comment(f"comment-{id}", issue, id=id)
+    name, payload = payloads.comment(f"comment-{id}", issue, by=next(_authors[issue]), id=id)
     start = json.dumps(payload).encode()[:-1]
     headers = signed(name, start + TAIL) | {"host": "127.0.0.1", "content-length": len(start + TAIL)}
     lines = "".join(f"{key}: {value}\r\n" for key, value in headers.items())
