@@ -21,10 +21,10 @@ def test_the_recorded_gitea_story(seat, shared):
     until(lambda: all(event["outcome"] in ("delivered", "ignored") for event in seat.json("events", "list")))
 
     def headlines(conversation):
-        lines = "\n".join(seat.prompts(conversation)).replace(repo, "").splitlines()
+        lines = [line.replace(repo, "") for line in seat.lines(conversation)]
         return [line.removeprefix("| [router] ") for line in lines if line.startswith("| [router] ") and " #" in line]
 
-    until(lambda: len(headlines(issue)) >= 5 and len(headlines(pull)) >= 6)
+    until(lambda: len(headlines(issue)) >= 5 and len(headlines(pull)) >= 5)
     assert headlines(issue) == [
         "Comment by octo on #1",
         "Comment by octo on #1 (edited)",
@@ -32,7 +32,7 @@ def test_the_recorded_gitea_story(seat, shared):
         "Pull request #2 was merged by octo",
         "Comment by octo on #1",
     ]
-    assert headlines(pull)[1:] == [
+    assert headlines(pull) == [
         "Comment by rev on #2",
         "Comment by rev on #2",
         "Review by rev on #2: changes requested",
@@ -54,9 +54,11 @@ def test_every_github_sample_is_accepted_and_accounted_for(seat, shared):
             f"{seat.url}/webhooks/github", content=body, headers=signed(path.name.split(".")[0], body)
         )
         assert answer.status_code == 202, path.name
+        if path.name == "issue_comment.created.json":  # a later sample deletes it, which would withdraw it
+            seat.hears(issue, "Comment by Codertocat")
     until(lambda: all(event["outcome"] in ("delivered", "ignored") for event in seat.json("events", "list")))
     assert all(event["reason"] or event["deliveries"] for event in seat.json("events", "list"))
-    seat.hears(issue, "Comment by Codertocat")
+    assert seat.heard(issue)
 
 
 def test_another_programs_records_are_delivered_to(seat, shared):

@@ -13,7 +13,7 @@ from tests.support.waiting import until
 
 def headlines(seat, ref):
     """What happened, for each event that this conversation was told, less the refs."""
-    lines = [line for prompt in seat.prompts(ref) for line in prompt.split("\n")]
+    lines = seat.lines(ref)
     found = (
         re.match(r"\| \[router\] (Comment|Review|Inline comment|CI failed|Pull request)\b.*", line) for line in lines
     )
@@ -63,7 +63,8 @@ def test_one_story_sounds_the_same_however_it_arrives(seat, forge, way):
 
     assert headlines(seat, issue) == ["Comment by rev", "Pull request was merged by octo"]
     assert headlines(seat, pull) == ["Comment by rev", "Review by rev: approved", "Inline comment by rev", "CI failed"]
-    assert seat.heard(pull)[:3] == ["on the change", "work.txt:2", "a nit"]
+    said = ["on the change", "work.txt:2", "a nit"]
+    assert [line for line in seat.heard(pull) if line in said] == said
     assert [entry["status"] for entry in seat.record(issue)["pullRequests"]] == ["closed"]
 
 

@@ -133,10 +133,14 @@ class Seat:
     def prompts(self, ref):
         return agent.prompts(self.log_of(ref))
 
-    def heard(self, ref):
-        """Every quoted line that this conversation was sent, in order, but for those of a hand-over."""
+    def lines(self, ref):
+        """Every line that this conversation was sent, in order, but for those up to the end of a hand-over."""
         prompts = [prompt.rpartition("That is the end of the hand-over.")[2] for prompt in self.prompts(ref)]
-        return [line[4:] for prompt in prompts for line in prompt.split("\n") if line.startswith("> > ")]
+        return [line for prompt in prompts for line in prompt.split("\n")]
+
+    def heard(self, ref):
+        """The quoted ones among those lines."""
+        return [line[4:] for line in self.lines(ref) if line.startswith("> > ")]
 
     def hears(self, ref, text):
         """Wait for a prompt that holds the text, and return it."""
