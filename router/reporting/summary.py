@@ -25,6 +25,8 @@ State = Literal[
     "queued", "starting", "working", "idle", "needs-input", "failed", "exited", "paused", "closed", "unknown"
 ]
 
+BLOCK_SETTLES = 15  # seconds; an agent that has only just started is out of reach for a moment
+
 _ASKS = {
     "permission": "The agent asks for a permission.",
     "choice": "The agent has a question.",
@@ -145,7 +147,7 @@ class Summaries:
         elif condition.reason and run and not questions:
             key, step = input_key(stamp, run.trouble_since), f"Look with `router sessions attach {ref}`."
             yield Need(key, ref, "The agent waits at its terminal.", step, condition.reason, lasting=told(key))
-        elif backlog.pending and backlog.code == "blocked":
+        elif backlog.pending and backlog.code == "blocked" and clock.now() - backlog.since > BLOCK_SETTLES:
             key, step = late_key(ref, backlog.since), "`router sessions list` on its machine says why."
             yield Need(key, ref, "The agent cannot be reached.", step, backlog.reason or "", lasting=told(key))
         for _, died_at, reason in (death for death in self._deaths if death[0] == ref):

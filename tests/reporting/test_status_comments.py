@@ -273,7 +273,8 @@ def test_an_agent_that_stays_out_of_reach_is_called_for_once(clock, office):
     office.say("hello")
     office.app.inbox.deliveries.postpone(office.ref, "/home/me/work is gone", "blocked")
     office.write()
-    assert len(office.posts()) == 1
+    (status,) = office.posts()
+    assert "cannot be reached" not in status
     for _ in range(2):
         clock.advance(BLOCKED_TOO_LONG + 1)
         office.app.notices.watch_queues()
