@@ -127,7 +127,8 @@ def test_a_conversation(kind, agent, model):
 
     agent.becomes("idle")
     escaped, text = prompt("In flight")
-    assert channel.submit(escaped, text).state == "in-flight"
+    early = ("entered",) if kind == "pi" else ()  # its hook blocks it, so it may answer only when that times out
+    assert channel.submit(escaped, text).state in ("in-flight", *early)
     agent.until(gate.exists, "the hook to hold the prompt")
     agent.press("Escape")
     if kind != "pi":  # which reads no key while its hook runs
