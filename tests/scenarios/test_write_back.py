@@ -41,8 +41,8 @@ def test_a_person_needs_only_the_forge(seat, forge):
     assert "ASK to ping @everyone" in call and "scroll sideways" in call
     repo.comment(number, re.search("`(/router allow .*?)`", call)[1])
     shows(repo, number, "is allowed.")
-    (status,) = shows(repo, number, "Cost: $0.50, 24 tokens")
-    assert "Agent: idle" in status and "> Done." in status
+    at_rest = ("Agent: idle", "Cost: $0.50, 24 tokens", "> Done.")
+    until(lambda: all(posts(repo, number, part) for part in at_rest), "the status after the turn", 90)
     assert len(posts(repo, number, "")) == 4 and str(seat.folder) not in "".join(repo.said(number))
     assert len(seat.prompts("agent")) == 2
     if forge.kind == "gitea":
