@@ -2,10 +2,14 @@
 // channel.py describes the protocol.
 import { spawnSync } from "node:child_process";
 import { request } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
 
 // pi loads this file anew for each session, and one loop serves them all.
 const shared = (globalThis[Symbol.for("router")] ??= { socketPath: process.env.ROUTER_CHANNEL });
 delete process.env.ROUTER_CHANNEL;
+
+const KEYS_QUIET_MS = 400;
+const KEYS_WAIT_MS = 1500; // pi takes up to a second to quit
 
 const REPORTS = {
   session_start: () => ({}),
@@ -58,9 +62,17 @@ function settle(verb, fields) {
   shared.prompt = undefined;
 }
 
+// A key may have begun to quit pi. It would still take a prompt then, and abort the turn before the model saw it.
+async function keysAreQuiet() {
+  const deadline = performance.now() + KEYS_WAIT_MS;
+  do await sleep(20); // so that keys which are waiting are read first
+  while (performance.now() < Math.min(deadline, (shared.keyAt ?? 0) + KEYS_QUIET_MS));
+}
+
 const VERBS = {
   status: () => ({ state: state(), draft: shared.ctx?.ui.getEditorText() }),
-  submit({ id, text }) {
+  async submit({ id, text }) {
+    await keysAreQuiet();
     shared.prompt = { id, lastLine: text.trim().split("\n").at(-1) };
     // A prompt that waits in pi's own queue would be moved into the person's draft by their Escape.
     if (state() !== "idle") settle("dropped", { reason: "pi had become busy" });
@@ -88,6 +100,7 @@ export default function (pi) {
 
   pi.on("session_start", (_, ctx) => {
     Object.assign(shared, { pi, ctx });
+    ctx.ui.onTerminalInput?.(() => void (shared.keyAt = performance.now()));
     if (shared.socketPath) shared.serving ??= serve();
   });
   pi.on("session_shutdown", () => void (shared.ctx = undefined));
