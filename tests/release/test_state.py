@@ -19,7 +19,7 @@ LEAD, CHILD = ref(15), "local:hinge"
 
 
 def heard(seat, conversation):
-    return "\n".join(seat.prompts(conversation))
+    return "\n".join(seat.lines(conversation))
 
 
 def delivered(seat, key):
