@@ -17,7 +17,8 @@ PAYLOAD_BYTES = 13_000
 TIME_LIMIT = 900
 _ids = itertools.count(10**9)
 # Two people take turns on each issue: one login that answers every prompt at once is paused, as a runaway.
-_authors = collections.defaultdict(lambda: itertools.cycle(("rev", "octo")))
+# They write two each, since every other comment may go to a bare app.
+_authors = collections.defaultdict(lambda: itertools.cycle(("rev", "rev", "octo", "octo")))
 
 
 class Comment(NamedTuple):
