@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from registry import Store
 from router import clock
-from router.config.extras import how_to_add
 from router.errors import ConfigError
 from router.home import Home
 
@@ -173,6 +172,8 @@ class App:
         try:
             from router.cluster.cluster import ClusterClient
         except ModuleNotFoundError:
+            from router.config.extras import how_to_add
+
             raise ConfigError(f"[cluster] needs the cluster extra: {how_to_add('cluster')}") from None
 
         return ClusterClient(settings, self.config, self.inbox, self.store, self._has_room, self.notices.tell)
