@@ -39,7 +39,7 @@ def main():
     print(f"seed {options.seed}; if the run fails, its logs and state stay in {folder}", flush=True)
     if not run(folder, options.seed, options.faults, options.kinds or list(KINDS)):
         sys.exit(1)
-    shutil.rmtree(folder)
+    shutil.rmtree(folder, ignore_errors=True)  # a shell that is just ending may still write its history there
 
 
 def run(folder, seed, count, kinds):
