@@ -56,11 +56,20 @@ class Runs:
         self.home, self._db = home, inbox.db
         self._table = KVTable(inbox.db, "runs", Run)
         self._locks: dict[str, threading.Lock] = {}
+        self._watched: tuple[object, dict[str, tuple[Run, Path]]] = (None, {})
         self.get, self.items, self.forget = self._table.get, self._table.items, self._table.delete
 
     def version(self) -> object:
         """Return a value that changes whenever any run may have, in this process or another."""
         return self._db.outside_version(), self._db.execute("SELECT total_changes()")
+
+    def watched(self) -> dict[str, tuple[Run, Path]]:
+        """Return each run and its activity file, by stamp, for reading only. It is cached until a run may change."""
+        as_of, found = self._watched
+        if (version := self.version()) != as_of:
+            found = {stamp: (run, self.activity_file(stamp)) for stamp, run in self.items()}
+            self._watched = version, found
+        return found
 
     def lock(self, stamp: str) -> threading.Lock:
         """Return the lock that is held to deliver to this agent, and to end it."""

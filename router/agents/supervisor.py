@@ -3,7 +3,6 @@
 import logging
 import shutil
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from registry import NoRecord, Record, Session, Store, StoreError
@@ -51,8 +50,6 @@ class Supervisor:
         self._inbox, self._store, self._tmux, self._notices = inbox, store, tmux, notices
         self._runs, self._agents, self._readiness, self._cleanup = runs, agents, readiness, cleanup
         self._watcher = watcher
-        self._watched: list[tuple[str, Run, Path]] = []  # each with its stamp and its activity file
-        self._watched_as_of: object = None
         self._signs: dict[str, _Signs] = {}  # by stamp
 
     def sweep(self) -> None:
@@ -62,7 +59,7 @@ class Supervisor:
         """
         records = (self._store.refresh(), changed_at(self._store.folder))
         known, self._signs, ending = self._signs, {}, []
-        for stamp, run, activity_file in self._watch_list():
+        for stamp, (run, activity_file) in self._runs.watched().items():
             last, reported_at = known.get(stamp, _Signs()), changed_at(activity_file)
             signs = _Signs(records, reported_at, run.sent_at, last.rests_until)
             with suppress(StoreError):  # its record may be mended
@@ -72,12 +69,6 @@ class Supervisor:
                     ending.append(stamp)
         self._end(ending)
         self._cleanup.sweep()
-
-    def _watch_list(self) -> list[tuple[str, Run, Path]]:
-        if (version := self._runs.version()) != self._watched_as_of:
-            self._watched = [(stamp, run, self._runs.activity_file(stamp)) for stamp, run in self._runs.items()]
-            self._watched_as_of = version
-        return self._watched
 
     def _check(self, stamp: str, run: Run, last: _Signs, signs: _Signs) -> _Signs | None:
         """Look at the agent if anything has changed. Return the signs to remember, or None if its work is over."""

@@ -49,23 +49,19 @@ class Watcher:
         self._db, self._store, self._runs, self._harnesses = db, store, runs, harnesses
         self._questions, self._results, self._notices = questions, results, notices
         self._failures = KVTable(db, "failures", float)  # by stamp: the time of the failure that the user was told of
-        self._watched: dict[str, tuple[Run, Path]] = {}
-        self._watched_as_of: object = None
         self._idle_since: dict[str, int] = {}  # by stamp: when the activity file of an idle agent last changed
 
     def sweep(self) -> None:
         """Collect from each agent. One that is idle and has reported nothing new costs a `stat`."""
-        if (version := self._runs.version()) != self._watched_as_of:
-            self._watched = {stamp: (run, self._runs.activity_file(stamp)) for stamp, run in self._runs.items()}
-            self._watched_as_of = version
+        watched = self._runs.watched()
         asking = {question.asker: question for question in self._questions.open() if question.kind in _FROM_AGENTS}
         known, self._idle_since = self._idle_since, {}
-        for stamp, (run, file) in self._watched.items():
+        for stamp, (run, file) in watched.items():
             reported_at = changed_at(file)
             with suppress(StoreError):  # its record may be mended
                 if (known.get(stamp) == reported_at and stamp not in asking) or not self._collect(stamp, run):
                     self._idle_since[stamp] = reported_at
-        for stamp in asking.keys() - self._watched.keys():
+        for stamp in asking.keys() - watched.keys():
             if not self._runs.get(stamp):
                 self._withdraw(stamp, "its agent has ended")
 
