@@ -149,6 +149,10 @@ class Record(Session):
         """True if a person or agent closed the record. Unlike its issue closing, that ends its endpoints too."""
         return not self.live and bool(self.text("closedReason"))
 
+    @property
+    def stopped_by_person(self) -> bool:
+        return bool(self.stopped and self.data.get("closedByPerson"))
+
     def set_status(self, status: Status, reason: str = "") -> None:
         """Set the status. Making the record active also resumes its paused endpoints."""
         super().set_status(status, reason)

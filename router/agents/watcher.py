@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from registry import Record, Store, StoreError
+from registry import Store, StoreError
 from router import clock
 from router.agents.results import Results
 from router.agents.runs import Run, Runs, changed_at
@@ -112,7 +112,7 @@ class Watcher:
         session = record and record.session(run.ref)
         is_current = session and session.binding and session.binding.stamp == stamp
         self._results.collect(stamp, activity, session if is_current else None)
-        if record and _is_stopped(record):
+        if record and record.stopped_by_person:
             self._withdraw(stamp, f"{record.ref} was stopped")
         return activity.state in ("working", "needs-input")
 
@@ -171,7 +171,3 @@ def _notice(question: Question) -> str:
     text = one_line(question.text, 1000)
     is_cut = " `router questions list` shows all of it." if text.endswith("…") else ""
     return f"The agent of {question.ref} {asks}: {text}{options}{is_cut} Answer in its pane, or: {question.command}"
-
-
-def _is_stopped(record: Record) -> bool:
-    return bool(record.stopped and record.data.get("closedByPerson"))

@@ -107,8 +107,7 @@ class Outbox:
 
 def stop_reason(record: Record) -> str:
     """Return why nothing is delivered to a record that a person has stopped. Empty for any other record."""
-    stopped = record.stopped and record.data.get("closedByPerson")
-    return f"{record.ref} is closed ({record.text('closedReason')})" if stopped else ""
+    return f"{record.ref} is closed ({record.text('closedReason')})" if record.stopped_by_person else ""
 
 
 def apply(store: Store, change: Change) -> Record | None:
